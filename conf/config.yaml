@@ -1,0 +1,53 @@
+# Every default lives in this folder. `python -m lmexp.train --help` explains each setting.
+defaults:
+  - _self_
+  - model: mlp
+  - optimizer: sgd
+  - schedule: step
+  - data: names
+  - experiment: null
+  - cluster: null
+  - override hydra/launcher: lmexp
+  - override hydra/sweeper: lmexp
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+task: train
+steps: 20000
+batch_size: 32
+seed: 0
+beta1: 0.9
+beta2: 0.99
+
+finder:
+  start: 1.0e-4
+  stop: 1.0
+  steps: 1000
+  repeats: 8
+
+engine: auto
+device: auto
+workers: null
+shard: null
+store: runs
+force: false
+checkpoint_seconds: 30
+
+wandb:
+  mode: auto
+  project: lmexp
+  entity: null
+  weights: false
+
+# Hydra makes no folders of its own; other launchers keep their logs under the store.
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: ${store}/launcher
+    subdir: .
+  job:
+    name: lmexp
+  help:
+    template: ${lmexp_help:}

@@ -1,0 +1,3 @@
+# @package _global_
+schedule: constant
+warmup: 0.0

@@ -1,0 +1,3 @@
+# @package _global_
+schedule: cosine
+warmup: 0.05

@@ -1,0 +1,3 @@
+# @package _global_
+schedule: linear
+warmup: 0.05

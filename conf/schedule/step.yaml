@@ -1,0 +1,3 @@
+# @package _global_
+schedule: step
+warmup: 0.0

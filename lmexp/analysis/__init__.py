@@ -1,0 +1,1 @@
+"""Frames, verdicts, figures and reports. Reads the store and never trains."""

@@ -1,0 +1,1 @@
+"""Word lists, their splits, and context-to-target examples."""

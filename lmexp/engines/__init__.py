@@ -1,0 +1,1 @@
+"""Three ways to train the same model. Engines never touch the store."""

@@ -1,0 +1,1 @@
+"""The whole training loop in Numba."""

@@ -1,0 +1,1 @@
+"""The mathematics: the MLP, its optimizers and schedules, and the counting baselines."""

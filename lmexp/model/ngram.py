@@ -1,0 +1,91 @@
+"""What counting alone achieves: the baselines that a network has to beat."""
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from lmexp.data.dataset import Array, Dataset, Split
+from lmexp.data.windows import rank
+
+MAX_CONTEXT = 8
+BACKOFFS = (0.5, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0, 16.0)
+TUNING_WORDS = 300_000  # more would slow the choice without changing it much
+Counts = tuple[Array, Array, Array]
+
+
+def _counts(data: Dataset, fit_end: int, query: slice) -> Iterator[Counts]:
+    """For contexts of 0, 1, 2... characters, and each example in `query`: how often its pair and
+    its context occur in the first `fit_end` examples, and how many targets follow the context."""
+    span = slice(0, query.stop)
+    context = np.zeros(query.stop, np.int32)
+    for length in range(MAX_CONTEXT + 1):
+        if length:
+            context = rank(context * np.int64(data.vocab) + data.back(length, span))
+        yield _count(context, data, fit_end, query)
+
+
+def _count(context: Array, data: Dataset, fit_end: int, query: slice) -> Counts:
+    seen = context[:fit_end] * np.int64(data.vocab) + data.tokens[:fit_end]
+    seen.sort()
+    distinct = seen[np.concatenate([[True], seen[1:] != seen[:-1]])]
+    low = context[query] * np.int64(data.vocab)
+    order = np.argsort(low)  # searches in ascending order stay in the cache
+
+    def between(keys: Array, start: Array, width: int) -> Array:
+        found = np.empty(len(start), np.int64)
+        found[order] = keys.searchsorted(start[order] + width) - keys.searchsorted(start[order])
+        return found
+
+    pairs = between(seen, low + data.tokens[query], 1)
+    return pairs, between(seen, low, data.vocab), between(distinct, low, data.vocab)
+
+
+def _interpolate(shorter: Array | float, counts: Counts, backoff: float) -> Array:
+    """Witten-Bell: lean on the shorter context as much as this one's targets are varied."""
+    pairs, total, kinds = counts
+    weight = backoff * np.maximum(kinds, 1)
+    return (pairs + weight * shorter) / (total + weight)
+
+
+def _nll(probabilities: Array) -> float:
+    return float(-np.log(probabilities).mean())
+
+
+def tune(data: Dataset) -> tuple[int, float]:
+    """The context length and back-off weight that do best on a held-out tenth of training."""
+    ends = np.flatnonzero(data.tokens[data.spans["train"]] == 0)[:TUNING_WORDS] + 1
+    cut = int(ends[int(0.9 * len(ends)) - 1])
+    tried: list[Any] = [1 / data.vocab] * len(BACKOFFS)
+    scores = {}
+    for length, counts in enumerate(_counts(data, cut, slice(cut, int(ends[-1])))):
+        tried = [_interpolate(p, counts, b) for p, b in zip(tried, BACKOFFS, strict=True)]
+        scores |= {(length, b): _nll(p) for p, b in zip(tried, BACKOFFS, strict=True)}
+    return min(scores, key=scores.__getitem__)
+
+
+def probabilities(data: Dataset, split: Split, context: int, backoff: float) -> Array:
+    """[examples] The n-gram's probability of each target in the split."""
+    p: Any = 1 / data.vocab
+    for counts in islice(_counts(data, data.size("train"), data.spans[split]), context + 1):
+        p = _interpolate(p, counts, backoff)
+    return p
+
+
+def baselines(data: Dataset) -> dict[str, float]:
+    """Validation NLL of each baseline. The unigram and the bigram add one to every count."""
+    unigram, bigram = (
+        _nll((pairs + 1) / (total + data.vocab))
+        for pairs, total, _ in islice(_counts(data, data.size("train"), data.spans["val"]), 2)
+    )
+    context, backoff = tune(data)
+    return {
+        "uniform": math.log(data.vocab),
+        "unigram": unigram,
+        "bigram": bigram,
+        "ngram": _nll(probabilities(data, "val", context, backoff)),
+        "ngram_context": context,
+        "ngram_backoff": backoff,
+    }

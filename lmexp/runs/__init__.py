@@ -1,0 +1,1 @@
+"""The store, and the runner that fills it. Knows nothing of Hydra."""

@@ -1,0 +1,1 @@
+"""The wandb mirror and dashboards: the only importer of wandb."""
