@@ -16,6 +16,7 @@ task: train
 steps: 20000
 batch_size: 32
 seed: 0
+evals: 20
 beta1: 0.9
 beta2: 0.99
 

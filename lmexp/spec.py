@@ -87,6 +87,7 @@ class RunSpec(_Settings):
     steps: Int = _setting("Training steps", ge=1, le=10**8)
     batch_size: Int = _setting("Examples in a step, drawn with replacement", ge=1)
     seed: Int = _setting("Seed of the initial weights, batches and dropout", ge=0, lt=2**63)
+    evals: Int = _setting("Points at which exact NLL is measured", ge=1, le=10**4)
     data: DataSpec
     finder: FinderSpec
     engine: Literal["auto", "reference", "fused", "stacked"] = _setting(
@@ -119,7 +120,9 @@ class Options(_Settings):
     workers: Annotated[Int, Field(ge=1)] | Literal["auto"] | None = _setting(
         "Runs at a time; null is all usable cores"
     )
-    shard: str | None = _setting("i/n trains slice i of n, counted from 0", pattern=r"^\d+/\d+$")
+    shard: str | None = _setting(
+        "i/n trains slice i of n; i runs from 0 or from 1", pattern=r"^\d+/\d+$"
+    )
     store: str = _setting("The folder that keeps every result", min_length=1)
     force: bool = _setting("Retrain runs that have finished")
     checkpoint_seconds: Positive = _setting("Time between the checkpoints of a long run")
@@ -128,8 +131,8 @@ class Options(_Settings):
     @model_validator(mode="after")
     def _in_range(self) -> Self:
         index, count = self.slice
-        if index >= count:
-            raise ValueError(f"shard={self.shard} does not exist: i/n counts i from 0 to n-1")
+        if index > count or not count:
+            raise ValueError(f"shard={self.shard} does not exist: i/n needs 0 <= i <= n and n >= 1")
         return self
 
     @property
@@ -147,6 +150,14 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[prefix + key] = value
     return flat
+
+
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        group, _, name = key.rpartition(".")
+        (nested.setdefault(group, {}) if group else nested)[name] = value
+    return nested
 
 
 def _described(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, str]]:

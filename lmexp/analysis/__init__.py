@@ -1,1 +1,1 @@
-"""Frames, verdicts, figures and reports. Reads the store and never trains."""
+"""Verdicts, figures and reports. They read the store and never train."""

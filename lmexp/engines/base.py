@@ -21,7 +21,7 @@ class Engine(Protocol):
     def advance(self, start: int, rates: Array) -> Array:
         """Take the steps from `start` on at these rates [R, steps]; return their losses."""
 
-    def nll(self, runs: list[int], contexts: Array, row: Array, target: Array) -> Array:
+    def nll(self, runs: list[int], contexts: Array, row: Array, target: Array) -> Any:
         """[runs, pairs] -log p(target | contexts[row]), for runs of one block size."""
 
     def hidden(self, contexts: Array) -> list[Any]:
@@ -37,8 +37,16 @@ class Engine(Protocol):
         """Each run's weights and optimizer slots: all that a fresh engine needs to go on."""
 
 
+def to_numpy(array: Any) -> Array:
+    return array if isinstance(array, np.ndarray) else array.cpu().numpy()
+
+
 def create(
-    name: str, specs: Sequence[RunSpec], data: Dataset, device: str, states: list[Weights] | None = None
+    name: str,
+    specs: Sequence[RunSpec],
+    data: Dataset,
+    device: str,
+    states: list[Weights] | None = None,
 ) -> Engine:
     module = import_module(f"lmexp.engines.{'fused.engine' if name == 'fused' else name}")
     states = states or [initial_state(spec, data.vocab) for spec in specs]

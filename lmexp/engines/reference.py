@@ -16,7 +16,9 @@ from lmexp.spec import RunSpec
 
 
 class Reference:
-    def __init__(self, specs: Sequence[RunSpec], data: Dataset, device: str, states: list[Weights]) -> None:
+    def __init__(
+        self, specs: Sequence[RunSpec], data: Dataset, device: str, states: list[Weights]
+    ) -> None:
         # One thread is faster at these sizes, and sums in the same order whatever `workers` is.
         torch.set_num_threads(1)
         (self.spec,), (state,) = specs, states
@@ -52,16 +54,18 @@ class Reference:
         lrs = torch.tensor(rates[0], dtype=torch.float32, device=self.device)
         steps = torch.arange(len(lrs), dtype=torch.float32, device=self.device) + (start + 1)
         losses = []
-        for context, target, key, lr, step in zip(contexts, targets, noise, lrs, steps, strict=True):
+        for context, target, key, lr, step in zip(
+            contexts, targets, noise, lrs, steps, strict=True
+        ):
             loss = mlp.loss(self.p, context, target, key, self.spec)
             self._update(loss, lr, step)
             losses.append(loss.detach())
         return torch.stack(losses).cpu().numpy()[None]
 
     @torch.no_grad()
-    def nll(self, runs: list[int], contexts: Array, row: Array, target: Array) -> Array:
+    def nll(self, runs: list[int], contexts: Array, row: Array, target: Array) -> Tensor:
         scores = mlp.logits(self.p, self._indices(contexts), self.spec).log_softmax(1)
-        return -scores[self._indices(row), self._indices(target)].cpu().numpy()[None]
+        return -scores[self._indices(row), self._indices(target)][None]
 
     @torch.no_grad()
     def hidden(self, contexts: Array) -> list[Tensor]:

@@ -25,7 +25,9 @@ _BY_POSITION = ("W1", "W_direct")  # their rows are (position in the context, em
 
 
 class Stacked(Reference):
-    def __init__(self, specs: Sequence[RunSpec], data: Dataset, device: str, states: list[Weights]) -> None:
+    def __init__(
+        self, specs: Sequence[RunSpec], data: Dataset, device: str, states: list[Weights]
+    ) -> None:
         self.specs, self.vocab, self.spec = specs, data.vocab, widest(specs)
         shapes = {name: slot.shape for name, slot in layout(self.spec, data.vocab).items()}
         shapes["C"] = (data.vocab + 1, self.spec.emb_dim)
@@ -40,7 +42,9 @@ class Stacked(Reference):
         decays = [spec.weight_decay for spec in specs]
         self.decay = torch.tensor(decays, device=device) if any(decays) else None
         distance = np.arange(self.spec.block_size, 0, -1)
-        self.seen = torch.tensor(np.array([[distance <= s.block_size] for s in specs]), device=device)
+        self.seen = torch.tensor(
+            np.array([[distance <= s.block_size] for s in specs]), device=device
+        )
         self.contexts, self.targets = map(
             self._indices, self.train.examples(np.arange(len(self.train.pair)))
         )
@@ -104,12 +108,12 @@ class Stacked(Reference):
         return self.losses[:steps].cpu().numpy().T.copy()
 
     @torch.no_grad()
-    def nll(self, runs: list[int], contexts: Array, row: Array, target: Array) -> Array:
+    def nll(self, runs: list[int], contexts: Array, row: Array, target: Array) -> Tensor:
         chosen, inputs = self._indices(np.array(runs)), contexts.shape[1] * self.spec.emb_dim
         p = {n: (t[:, -inputs:] if n in _BY_POSITION else t)[chosen] for n, t in self.p.items()}
         forward = partial(mlp.logits, context=self._indices(contexts), spec=self.spec)
         scores = vmap(forward)(p).log_softmax(2)
-        return (-scores[:, self._indices(row), self._indices(target)]).cpu().numpy()
+        return -scores[:, self._indices(row), self._indices(target)]
 
     @torch.no_grad()
     def hidden(self, contexts: Array) -> list[Tensor]:

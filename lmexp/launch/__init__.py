@@ -1,1 +1,1 @@
-"""Composed Hydra configs become validated jobs, and a sweep is run and summed up."""
+"""From Hydra's composed configs to validated jobs, and the launcher that runs them."""

@@ -17,11 +17,15 @@ if TYPE_CHECKING:
 ADAM_EPS = 1e-8
 
 
-def sgd(p: Tensor, grad: Tensor, slots: list[Tensor], lr: Tensor, step: Tensor, spec: RunSpec) -> None:
+def sgd(
+    p: Tensor, grad: Tensor, slots: list[Tensor], lr: Tensor, step: Tensor, spec: RunSpec
+) -> None:
     p.addcmul_(grad, lr, value=-1)
 
 
-def adamw(p: Tensor, grad: Tensor, slots: list[Tensor], lr: Tensor, step: Tensor, spec: RunSpec) -> None:
+def adamw(
+    p: Tensor, grad: Tensor, slots: list[Tensor], lr: Tensor, step: Tensor, spec: RunSpec
+) -> None:
     mean, square = slots
     mean.lerp_(grad, 1 - spec.beta1)
     square.mul_(spec.beta2).addcmul_(grad, grad, value=1 - spec.beta2)

@@ -1,1 +1,1 @@
-"""The store, and the runner that fills it. Knows nothing of Hydra."""
+"""The store, and the runner that fills it. Nothing here knows of Hydra."""

@@ -1,1 +1,1 @@
-"""The wandb mirror and dashboards: the only importer of wandb."""
+"""The wandb mirror of the store. Only this package imports wandb."""

@@ -9,7 +9,13 @@ from lmexp.engines.fused.pointwise import ONE, ZERO, f32
 
 @summing
 def normalise(
-    z: Array, normed: Array, affine: Array, stats: Array, training: bool, eps: float, momentum: float
+    z: Array,
+    normed: Array,
+    affine: Array,
+    stats: Array,
+    training: bool,
+    eps: float,
+    momentum: float,
 ) -> None:
     """`affine` is (gain, bias); `stats` is (running mean, running variance, 1 / deviation)."""
     n = len(z)

@@ -27,7 +27,9 @@ def _zeros(*shape: int) -> Array:
 class Fused:
     eval_rows = 16_384
 
-    def __init__(self, specs: Sequence[RunSpec], data: Dataset, device: str, states: list[Weights]) -> None:
+    def __init__(
+        self, specs: Sequence[RunSpec], data: Dataset, device: str, states: list[Weights]
+    ) -> None:
         (spec,), (state,) = specs, states
         self.spec, self.train = spec, windows(data, "train", spec.block_size)
         self.chunk = int(np.clip(10**10 // step_flops(spec, data.vocab), 1, 5000))
@@ -105,7 +107,9 @@ class Fused:
         passes.train(self.net, *self.train.examples(index), keys, rates[0].copy(), start, losses[0])
         return losses
 
-    def _score(self, contexts: Array, row: Array, target: Array, layers: int) -> tuple[Array, Array]:
+    def _score(
+        self, contexts: Array, row: Array, target: Array, layers: int
+    ) -> tuple[Array, Array]:
         nll = np.empty(len(row), np.float32)
         hidden = np.empty((layers, self.spec.n_hidden, len(contexts)), np.float32)
         pairs = row.astype(np.int32), target.astype(np.uint16)

@@ -154,7 +154,9 @@ def _backward(net: Net, contexts: Array, targets: Array) -> None:
 
 
 @entry_point
-def train(net: Net, contexts: Array, targets: Array, keys: Array, rates: Array, start: int, losses: Array) -> None:
+def train(
+    net: Net, contexts: Array, targets: Array, keys: Array, rates: Array, start: int, losses: Array
+) -> None:
     """One step for each batch in contexts [steps, B, T]."""
     for i in range(len(rates)):
         _forward(net, contexts[i], keys[i])
@@ -171,7 +173,9 @@ def train(net: Net, contexts: Array, targets: Array, keys: Array, rates: Array, 
 
 
 @entry_point
-def score(net: Net, contexts: Array, row: Array, target: Array, no_keys: Array, nll: Array, hidden: Array) -> None:
+def score(
+    net: Net, contexts: Array, row: Array, target: Array, no_keys: Array, nll: Array, hidden: Array
+) -> None:
     """The NLL of each (row, target) pair, given in row order. `hidden` [L or 0, H, contexts]
     receives the hidden layers' outputs."""
     pair, batch = 0, len(net.total)

@@ -74,7 +74,13 @@ def sgd(p: Array, grad: Array, lr: np.float32, shrink: np.float32) -> None:
 
 @helper
 def adamw(
-    p: Array, grad: Array, slots: Array, lr: np.float32, shrink: np.float32, step: int, adam: tuple[float, float, float]
+    p: Array,
+    grad: Array,
+    slots: Array,
+    lr: np.float32,
+    shrink: np.float32,
+    step: int,
+    adam: tuple[float, float, float],
 ) -> None:
     beta1, beta2, eps = adam
     rate, unbias = f32(lr / (1 - beta1**step)), f32(1 / (1 - beta2**step))

@@ -1,0 +1,3 @@
+from lmexp.cli import main
+
+main()

@@ -1,0 +1,31 @@
+"""Smooth over the corners of Hydra's command line."""
+
+import re
+from pathlib import Path
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+# Their values are the user's own text, which may hold anything that Hydra's grammar reserves.
+_TEXT = ("data.path", "data.column", "data.url", "store", "wandb.project", "wandb.entity")
+_MULTIRUN = ("-m", "--multirun")
+
+
+def _quoted(text: str) -> str:
+    plain = re.fullmatch(
+        r"0|[1-9]\d*|(?!(true|false|inf|nan)$)[a-z/][\w./-]*", text, re.ASCII | re.I
+    )
+    return text if plain else QuotedString(text, Quote.single).with_quotes()
+
+
+def tidy(arguments: list[str]) -> list[str]:
+    """Quote paths and names, and let -m stand anywhere."""
+    multirun = any(argument in _MULTIRUN for argument in arguments)
+    tidied = ["-m"] * multirun
+    for argument in arguments:
+        key, _, value = argument.partition("=")
+        if key in _TEXT and not re.fullmatch(r"""|(['"]).*\1""", value):
+            whole = not multirun or key == "store" or Path(value).expanduser().exists()
+            argument = f"{key}={','.join(map(_quoted, [value] if whole else value.split(',')))}"
+        if argument not in _MULTIRUN:
+            tidied.append(argument)
+    return tidied

@@ -1,0 +1,85 @@
+"""Progress bars on a terminal, and plain lines anywhere else."""
+
+import sys
+import time
+from collections.abc import Sequence
+from typing import Self
+
+from rich import progress
+from rich.console import Console
+
+from lmexp.runs.planning import Task
+from lmexp.runs.records import Run, Sweep
+from lmexp.runs.worker import Done, Event, Progress, Started
+from lmexp.terminal import counted, number, printable, say
+
+QUIET_SECONDS = 30  # between plain lines when no run ends
+
+
+def _outcome(run: Run) -> str:
+    if run.status != "finished":
+        return f"{run.status}: {run.error}" if run.error else run.status
+    if run.settings["task"] == "lr_find":
+        return f"suggested lr {number(run.metrics['suggested_lr'], 'g')}"
+    return f"val NLL {run.metrics['val_nll']:.3f} in {run.seconds:.1f} s"
+
+
+class Display:
+    def __init__(self, tasks: Sequence[Task], sweep: Sweep) -> None:
+        self.sweep, self.began = sweep, time.monotonic()
+        self.cost = {job.id: task.seconds / len(task.jobs) for task in tasks for job in task.jobs}
+        self.total, self.ended, self.spent = sum(self.cost.values()), 0, 0.0
+        self.last_line = self.began
+        self.active: dict[str, tuple[progress.TaskID, float, float]] = {}  # bar, cost, share
+        self.bars = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TimeRemainingColumn(),
+            console=Console(stderr=True),
+            transient=True,
+            refresh_per_second=4,
+            disable=not sys.stderr.isatty(),
+        )
+        self.overall = self.bars.add_task(counted(len(self.cost), "run"), total=1)
+
+    def __enter__(self) -> Self:
+        if not self.bars.disable:
+            self.bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self.bars.disable:
+            self.bars.stop()
+
+    def _share(self) -> float:
+        return (
+            self.spent + sum(cost * share for _, cost, share in self.active.values())
+        ) / self.total
+
+    def _line(self, text: str) -> None:
+        self.last_line, share = time.monotonic(), self._share()
+        left = (self.last_line - self.began) * (1 - share) / share if share else 0
+        say(f"[{self.ended}/{len(self.cost)}] {text}" + f", about {left:,.0f} s left" * (left >= 1))
+
+    def update(self, event: Event) -> None:
+        match event:
+            case Started(jobs, _, step):
+                name = self.sweep.label(jobs[0].id) if len(jobs) == 1 else f"a stack of {len(jobs)}"
+                bar = self.bars.add_task(printable(name), total=1)
+                self.active[jobs[0].id] = bar, sum(self.cost[job.id] for job in jobs), 0.0
+                if step:
+                    say(f"Resuming {name} from its checkpoint at step {step:,}.")
+            case Progress(first, share):
+                bar, cost, _ = self.active[first]
+                self.active[first] = bar, cost, share
+                self.bars.update(bar, completed=share)
+                if self.bars.disable and time.monotonic() - self.last_line > QUIET_SECONDS:
+                    self._line(f"{self._share():.0%} done")
+            case Done(run):
+                self.ended, self.spent = self.ended + 1, self.spent + self.cost[run.id]
+                if run.id in self.active:
+                    self.bars.remove_task(self.active.pop(run.id)[0])
+                if self.bars.disable or run.status != "finished":
+                    self._line(f"{self.sweep.label(run.id)}: {_outcome(run)}")
+        self.bars.update(self.overall, completed=self._share())

@@ -1,0 +1,163 @@
+"""Mirror runs to wandb without ever waiting on it for long."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any
+
+import psutil
+
+from lmexp.errors import LmexpError
+from lmexp.runs.records import Run
+from lmexp.runs.store import Store
+from lmexp.terminal import counted, say
+from lmexp.tracking import ledger
+
+STARTUP_SECONDS = 60  # for the client's imports, which wait on no server
+SILENCE_SECONDS = 15  # a server that finishes nothing for this long is given up on
+CLOSING_SECONDS = 60  # after training, the most that a slow server is waited for
+
+
+def resolve(mode: str) -> str:
+    """`auto` stays `auto` when only the user's credentials can decide it."""
+    if mode != "auto":
+        return mode
+    if os.environ.get("WANDB_DISABLED", "").lower() in ("true", "1"):
+        return "disabled"
+    named = os.environ.get("WANDB_MODE", "").lower()
+    return {"dryrun": "offline", "run": "online", "shared": "online", "": "auto"}.get(named, named)
+
+
+def under_agent() -> bool:
+    return bool(os.environ.get("WANDB_SWEEP_ID"))
+
+
+class Mirror:
+    """Orders are queued for client.py, which starts with the first of them."""
+
+    def __init__(self, store: Store, mode: str, silence: float = SILENCE_SECONDS) -> None:
+        self.store, self.mode, self.silence = store, resolve(mode), silence
+        if self.mode not in ("auto", "online", "offline", "disabled"):
+            raise LmexpError(
+                f"WANDB_MODE={self.mode} is not valid. Use online, offline or disabled."
+            )
+        self.problem: str | None = None
+        self.sent = self.closed = 0
+        self._process: subprocess.Popen[bytes] | None = None
+        self._orders: SimpleQueue[bytes] = SimpleQueue()
+        self._news = threading.Event()
+        self._deadline = 0.0
+
+    def send(self, do: str, **order: Any) -> None:
+        if self.mode == "disabled":
+            return
+        self.sent += do in ("close", "analysis")
+        if self._process is None:
+            self._start()
+        if not self.problem:
+            self._orders.put(json.dumps({"do": do} | order).encode() + b"\n")
+
+    def log(self, run: Run) -> None:
+        self.send("close", record=vars(run))
+
+    def _start(self) -> None:
+        home = self.store.root / "wandb"
+        env = {"WANDB_DATA_DIR": str(home / "staging"), "WANDB_CACHE_DIR": str(home / "cache")}
+        env |= {"WANDB_ERROR_REPORTING": "false", "OPENBLAS_NUM_THREADS": "1"} | dict(os.environ)
+        env |= {
+            "WANDB_SILENT": "true",
+            "WANDB_MODE": "offline" if self.mode == "offline" else "online",
+        }
+        env.pop("WANDB_SERVICE", None)  # an agent's service would outlive or block ours
+        command = [sys.executable, "-m", "lmexp.tracking.client", str(self.store.root), self.mode]
+        self._deadline = time.monotonic() + STARTUP_SECONDS
+        self._process = process = subprocess.Popen(
+            command,
+            env=env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+        )
+        threading.Thread(target=self._write, args=[process.stdin], daemon=True).start()
+        threading.Thread(target=self._read, args=[process.stdout], daemon=True).start()
+
+    def _write(self, pipe: Any) -> None:
+        with suppress(OSError), pipe:
+            for order in iter(self._orders.get, b""):
+                pipe.write(order)
+
+    def _read(self, pipe: Any) -> None:
+        with pipe:
+            for answer in map(json.loads, pipe):
+                self.mode = answer.get("mode", self.mode)
+                self.problem = self.problem or answer.get("error")
+                self.closed += "closed" in answer
+                patience = self.silence if self.mode == "online" else STARTUP_SECONDS
+                self._deadline = time.monotonic() + patience
+                self._news.set()
+        self.problem = self.problem or ("its client stopped" if self.closed < self.sent else None)
+        self._news.set()
+
+    def drain(self, limit: float = float("inf")) -> None:
+        """Wait while wandb makes progress, and online for `limit` seconds at most."""
+        if self._process is None:
+            return
+        began = time.monotonic()
+        while self.closed < self.sent and not self.problem:
+            now = time.monotonic()
+            if now > max(self._deadline, began + self.silence):
+                self.problem = f"the server took nothing for {self.silence:.0f} s"
+            elif self.mode == "online" and now > began + limit:
+                self.problem = f"the upload was not done after {limit:.0f} s"
+            self._news.wait(0.2)
+            self._news.clear()
+        self._orders.put(b"")
+        with suppress(psutil.NoSuchProcess):
+            client = psutil.Process(self._process.pid)
+            family = [client, *client.children(recursive=True)]
+            if not self.problem:
+                with suppress(subprocess.TimeoutExpired):
+                    self._process.wait(5)
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+        self._process.wait()
+
+    def finish(self) -> None:
+        """End a sweep's mirror with one line about it."""
+        self.drain(CLOSING_SECONDS)
+        if self.problem:
+            say(
+                f"Warning: wandb has {self.closed} of {counted(self.sent, 'run')}: "
+                f"{self.problem.rstrip('.')}. The store has them all; `lmexp sync` uploads the rest."
+            )
+        elif self.sent:
+            later = " `lmexp sync` uploads them after `wandb login`." * (self.mode == "offline")
+            say(f"wandb: {counted(self.sent, 'run')} logged {self.mode}.{later}")
+
+
+def sync(store: Store, silence: float, project: str | None, entity: str | None) -> int:
+    """Upload each run that is not yet online, and count them."""
+    from filelock import FileLock
+
+    with store.writing(), FileLock(store.root / "work" / "sync.lock"):
+        mirror = Mirror(store, "online", silence)
+        for run in filter(None, map(store.intact, store.run_ids())):
+            if not ledger.delivered(store, run.tracking["id"]):
+                run.tracking |= {
+                    k: v for k, v in {"project": project, "entity": entity}.items() if v
+                }
+                mirror.log(run)
+        mirror.drain()
+    if mirror.problem:
+        raise LmexpError(
+            f"Uploaded {mirror.closed} of {counted(mirror.sent, 'run')}: "
+            f"{mirror.problem.rstrip('.')}. Run `lmexp sync` again for the rest."
+        )
+    return mirror.closed

@@ -1,0 +1,23 @@
+"""What lmexp's figures are called in wandb."""
+
+from typing import Any
+
+_RENAMED = {
+    "train_nll": "train/nll",
+    "val_nll": "val/nll",
+    "batch_loss": "train/batch_loss",
+    "loss": "finder/loss",
+    "loss_low": "finder/loss_low",
+    "loss_high": "finder/loss_high",
+}
+DIAGNOSTICS = ("saturated", "dead", "grad_norm", "update_ratio")
+
+
+def metric(column: str) -> str:
+    """A history column's name in wandb: `dead_2` is `layer2/dead`."""
+    name, _, layer = column.rpartition("_")
+    return f"layer{layer}/{name}" if name in DIAGNOSTICS else _RENAMED.get(column, column)
+
+
+def logged(row: dict[str, Any]) -> dict[str, Any]:
+    return {metric(k): value for k, value in row.items() if k != "step" and value is not None}
