@@ -24,7 +24,7 @@ def _stages(name: str, specs: list[RunSpec], data: Dataset, device: str) -> dict
     rates = np.array([[spec.lr] for spec in specs])
     stages = {"loss": engine.advance(0, rates)[0]}
     for key in (key for key in states[0] if "/" not in key and is_trained(key)):
-        gradient = to_numpy(engine.gradient(key))[0]
+        gradient = to_numpy(engine.gradient(key))[0].copy()
         # A stack's gradients are padded with zeros, so there only the size can be compared.
         stages[f"gradient of {key}"] = gradient if len(specs) == 1 else np.linalg.norm(gradient)
     stages["second loss"] = engine.advance(1, rates)[0]

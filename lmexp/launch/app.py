@@ -16,18 +16,19 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from lmexp.errors import LmexpError, unknown
+from lmexp.launch import SWEEP_VARIABLE
 from lmexp.launch.arguments import tidy
 from lmexp.launch.compose import resolved
 from lmexp.launch.manual import help_text
+from lmexp.launch.plugins import PLUGIN
 from lmexp.paths import CONF, SWEEPS
 from lmexp.spec import RunSpec, flatten, parse, unknown_setting
 
-_PLUGIN = "hydra_plugins.lmexp_plugin"
 
 
 def train(config: DictConfig) -> float:
     """Train one run unless the store has it. Returns validation NLL; infinity if there is none."""
-    from lmexp.launch.session import SWEEP_VARIABLE, Session
+    from lmexp.launch.session import Session
 
     hydra_config = HydraConfig.get()
     if (
@@ -58,16 +59,16 @@ def _help(_root_: DictConfig) -> str:
 
 def register(arguments: list[str]) -> None:
     configs = ConfigStore.instance()
-    configs.store("lmexp", {"_target_": f"{_PLUGIN}.Launcher"}, group="hydra/launcher")
-    sweeper = {"_target_": f"{_PLUGIN}.Sweeper", "max_batch_size": None, "params": None}
+    configs.store("lmexp", {"_target_": f"{PLUGIN}.Launcher"}, group="hydra/launcher")
+    sweeper = {"_target_": f"{PLUGIN}.Sweeper", "params": None}
     configs.store("lmexp", sweeper, group="hydra/sweeper")
     OmegaConf.register_new_resolver("lmexp_help", _help, replace=True)
     files = sweep_files()
     for argument in arguments:
-        key, _, names = argument.partition("=")
+        key, _, name = argument.partition("=")
         if key == "sweep":
-            raise LmexpError(f"A sweep is added with a plus: -m +sweep={names}")
-        for name in names.split(",") if key == "+sweep" else ():
+            raise LmexpError(f"A sweep is added with a plus: -m +sweep={name}")
+        if key == "+sweep":
             if name not in files:
                 raise unknown("sweep", name, files)
             try:

@@ -12,6 +12,7 @@ from lmexp.analysis.study import Study
 from lmexp.data.audit import small_validation_warning
 from lmexp.data.dataset import load
 from lmexp.errors import LmexpError
+from lmexp.launch import SWEEP_VARIABLE
 from lmexp.launch.progress import Display
 from lmexp.runs import datasets, runner
 from lmexp.runs.jobs import Job, identify, manifest
@@ -23,7 +24,6 @@ from lmexp.spec import Options, parse
 from lmexp.terminal import counted, say, show
 from lmexp.tracking.mirror import Mirror, under_agent
 
-SWEEP_VARIABLE = "LMEXP_SWEEP"  # tells a job under another launcher which sweep it belongs to
 
 
 @dataclass

@@ -60,7 +60,6 @@ class Client:
                 x_disable_meta=True,
                 x_disable_machine_info=True,
                 x_save_requirements=False,
-                x_server_side_derived_summary=False,
                 finish_timeout_raises=True,
             ),
         )

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
+from numba.extending import intrinsic
 
 from lmexp.paths import source_hash, user_cache
 
@@ -34,6 +35,16 @@ def view(function: F) -> F:
 def summing(function: F) -> F:
     """A helper whose sums may be regrouped into vector lanes."""
     return helper(function, fastmath={"contract", "reassoc"})
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def widest_vectors(_: Any) -> Any:
+    """Called first in a kernel. Left alone, LLVM uses only half of an AVX-512 register."""
+
+    def generate(context: Any, builder: Any, *_: Any) -> None:
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
+
+    return numba.void(), generate
 
 
 def entry_point(function: F) -> F:

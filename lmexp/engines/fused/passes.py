@@ -78,7 +78,7 @@ def _forward(net: Net, contexts: Array, keys: Array) -> None:
     for level in range(1, top + 1):
         z, units, inputs = net.outputs[level], net.sizes[level], net.sizes[level - 1]
         w = block(net.weights, net.blocks, level)
-        matmul(z, w, net.outputs[level - 1], units, inputs + 1, n, False)
+        matmul(z, w, net.outputs[level - 1], units, inputs + 1, n, ONE, ZERO)
         if level == top:
             break
         for u in range(units if net.batchnorm else 0):
@@ -91,7 +91,7 @@ def _forward(net: Net, contexts: Array, keys: Array) -> None:
 
     logits, numerators, vocab = net.outputs[top], net.deltas[top], net.sizes[top]
     if net.direct:
-        matmul(logits, block(net.weights, net.blocks, DIRECT), x, vocab, net.sizes[0], n, True)
+        matmul(logits, block(net.weights, net.blocks, DIRECT), x, vocab, net.sizes[0], n, ONE, ONE)
     peak, total = net.peak, net.total
     for b in range(n):
         peak[b], total[b] = logits[0, b], ZERO
@@ -111,7 +111,9 @@ def _nll(net: Net, example: int, target: int) -> np.float32:
 
 
 @helper
-def _backward(net: Net, contexts: Array, targets: Array) -> None:
+def _backward(net: Net, contexts: Array, targets: Array, lr: f32, shrink: f32, watched: bool) -> None:
+    """Fill in `grads`. SGD's step on a layer's matrix is taken within its product instead, which
+    halves the memory traffic; that gradient is kept only when it is `watched`."""
     n, positions = contexts.shape
     top = len(net.sizes) - 1
     d_logits, vocab, total = net.deltas[top], net.sizes[top], net.total
@@ -131,15 +133,18 @@ def _backward(net: Net, contexts: Array, targets: Array) -> None:
                 i, normed = (level - 1) * units + u, net.normed[level, u]
                 batchnorm.backpropagate(delta[u][:n], normed, affine[i], net.stats[i], d_affine[i])
         transpose(net.flipped, net.outputs[level - 1], inputs + 1, n)
-        matmul(block(net.grads, net.blocks, level), delta, net.flipped, units, n, inputs + 1, False)
-        w = block(net.weights, net.blocks, level)
-        matmul(net.deltas[level - 1], w.T, delta, inputs, units, n, False)
+        w, d_w = block(net.weights, net.blocks, level), block(net.grads, net.blocks, level)
+        matmul(net.deltas[level - 1], w.T, delta, inputs, units, n, ONE, ZERO)
+        if len(net.slots) or watched:
+            matmul(d_w, delta, net.flipped, units, n, inputs + 1, ONE, ZERO)
+        if not len(net.slots):
+            matmul(w, delta, net.flipped, units, n, inputs + 1, -lr, shrink)
 
     d_x, inputs = net.deltas[0], net.sizes[0]
     if net.direct:
         transpose(net.flipped, net.outputs[0], inputs, n)
-        matmul(block(net.grads, net.blocks, DIRECT), d_logits, net.flipped, vocab, n, inputs, False)
-        matmul(d_x, block(net.weights, net.blocks, DIRECT).T, d_logits, inputs, vocab, n, True)
+        matmul(block(net.grads, net.blocks, DIRECT), d_logits, net.flipped, vocab, n, inputs, ONE, ZERO)
+        matmul(d_x, block(net.weights, net.blocks, DIRECT).T, d_logits, inputs, vocab, n, ONE, ONE)
     if net.emb_dropout:
         multiply(_flat(net.deltas, 0, inputs), _flat(net.slopes, 0, inputs))
     d_table = block(net.grads, net.blocks, 0)
@@ -164,12 +169,15 @@ def train(
         for b in range(targets.shape[1]):
             loss += _nll(net, b, np.int64(targets[i, b]))
         losses[i] = loss / targets.shape[1]
-        _backward(net, contexts[i], targets[i])
         lr, shrink = f32(rates[i]), f32(1 - rates[i] * net.weight_decay)
+        shrink = shrink if shrink else f32(1e-30)  # 0 would tell matmul to ignore the rate
+        _backward(net, contexts[i], targets[i], lr, shrink, i == len(rates) - 1)
         if len(net.slots):
             adamw(net.weights, net.grads, net.slots, lr, shrink, start + i + 1, net.adam)
         else:
-            sgd(net.weights, net.grads, lr, shrink)
+            table, rest = net.blocks[1, 0], net.blocks[DIRECT, 0]
+            sgd(net.weights[:table], net.grads[:table], lr, shrink)
+            sgd(net.weights[rest:], net.grads[rest:], lr, shrink)
 
 
 @entry_point

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from lmexp.data.dataset import Array
-from lmexp.engines.fused.compiler import helper, inlined
+from lmexp.engines.fused.compiler import helper, inlined, widest_vectors
 from lmexp.model import noise
 
 f32 = np.float32
@@ -30,6 +30,7 @@ def exp(x: np.float32) -> np.float32:
 @helper
 def activate(code: int, z: Array, slope: Array) -> None:
     """Replace z by its activation, and note the derivative for the backward pass."""
+    widest_vectors()
     if code == 0:
         for i in range(len(z)):
             h = ONE - TWO / (exp(TWO * z[i]) + ONE)
@@ -62,6 +63,7 @@ def drop(x: Array, slope: Array, rate: float, keys: Array, unit: int) -> None:
 
 @helper
 def multiply(x: Array, by: Array) -> None:
+    widest_vectors()
     for i in range(len(x)):
         x[i] *= by[i]
 
@@ -82,6 +84,7 @@ def adamw(
     step: int,
     adam: tuple[float, float, float],
 ) -> None:
+    widest_vectors()
     beta1, beta2, eps = adam
     rate, unbias = f32(lr / (1 - beta1**step)), f32(1 / (1 - beta2**step))
     mean, square = slots[0], slots[1]
