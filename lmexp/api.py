@@ -17,9 +17,7 @@ from lmexp.analysis.study import find_run, open_model, open_study, stored_runs
 from lmexp.errors import LmexpError
 from lmexp.runs import datasets
 from lmexp.runs.model import Model
-from lmexp.runs.store import Store
-
-Folder = str | os.PathLike[str]
+from lmexp.runs.store import Folder, Store
 
 
 def load_runs(store: Folder = "runs", *, sweep: str | None = None) -> pd.DataFrame:

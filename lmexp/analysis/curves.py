@@ -56,8 +56,6 @@ def every_curve(study: Study, eps: float = EPS) -> dict[str, list[Curve]]:
 
 
 def curves(study: Study, key: str, eps: float = EPS) -> list[Curve]:
-    if not 0 < eps < math.inf:
-        raise LmexpError(f"eps={eps} is not valid. Give a gain above 0, in nats, such as 0.01.")
     if key.startswith("data.") and key in study.keys:
         raise LmexpError(
             f"Runs on different data or splits cannot be compared, so {key} has no verdict."
@@ -76,6 +74,8 @@ def curves(study: Study, key: str, eps: float = EPS) -> list[Curve]:
 
 
 def _curves(study: Study, key: str, eps: float) -> list[Curve]:
+    if not 0 < eps < math.inf:
+        raise LmexpError(f"eps={eps} is not valid. Give a gain above 0, in nats, such as 0.01.")
     tuned = [other for other in study.keys if other in TUNED and other != key]
     fixed = [other for other in study.keys if other not in (key, *tuned)]
     found = []

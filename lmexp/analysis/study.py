@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,8 +10,8 @@ from lmexp.errors import LmexpError
 from lmexp.runs import datasets
 from lmexp.runs.model import Model
 from lmexp.runs.records import Run, Sweep
-from lmexp.runs.store import Damaged, Store
-from lmexp.terminal import say
+from lmexp.runs.store import Damaged, Folder, Store
+from lmexp.terminal import label, say
 
 
 @dataclass
@@ -66,6 +66,18 @@ class Study:
         ids = dict.fromkeys(run.data for run in self.runs)
         return {i: audit for i in ids if (audit := datasets.stored_audit(self.store, i))}
 
+    def data_name(self, data_id: str) -> str:
+        """The varied settings that set this word list or split apart from the sweep's others."""
+        entry = next(e for e in self.entries if e.run and e.run.data == data_id)
+        return label({key: value for key, value in entry.values.items() if key.startswith("data.")})
+
+    def by_data(self) -> list["Study"]:
+        """One study for each word list and split."""
+        parts: dict[str, dict[str, list[Any]]] = defaultdict(dict)
+        for run in self.runs:
+            parts[run.data][run.id] = self.sweep.runs[run.id]
+        return [Study(self.store, replace(self.sweep, runs=runs)) for runs in parts.values()]
+
     def best(self) -> Run:
         if not self.trained:
             raise LmexpError(
@@ -86,12 +98,12 @@ class Study:
         ]
 
 
-def open_study(store: Any, sweep: str | None) -> Study:
+def open_study(store: Folder, sweep: str | None) -> Study:
     opened = Store(store)
     return Study(opened, opened.sweep(sweep))
 
 
-def open_model(store: Any, run: str | None, data_path: str | None) -> Model:
+def open_model(store: Folder, run: str | None, data_path: str | None) -> Model:
     opened = Store(store)
     return Model(opened, find_run(opened, run), data_path)
 

@@ -1,8 +1,8 @@
 """A sweep's results as text: the table that ends it, and its verdicts."""
 
 import shlex
+from collections.abc import Sequence
 from statistics import fmean, stdev
-from typing import Any
 
 from lmexp.analysis.curves import Curve, every_curve
 from lmexp.analysis.study import Entry, Study, grouped
@@ -56,7 +56,7 @@ def against_counting(study: Study) -> list[str]:
             continue
         name = min(("bigram", "ngram"), key=audit["baselines"].get)
         gap, name = best - audit["baselines"][name], name.replace("ngram", "n-gram")
-        on = f" on {_data_name(study, data_id)}" * (len(study.audits) > 1)
+        on = f" on {study.data_name(data_id)}" * (len(study.audits) > 1)
         lines.append(
             f"Counting beats the network{on}: the {name} is {gap:.3f} nats ahead of the best model here."
             if gap > 0
@@ -65,17 +65,12 @@ def against_counting(study: Study) -> list[str]:
     return lines
 
 
-def _data_name(study: Study, data_id: str) -> str:
-    entry = next(e for e in study.entries if e.run and e.run.data == data_id)
-    return label({key: value for key, value in entry.values.items() if key.startswith("data.")})
-
-
-def finder_lines(study: Study) -> list[str]:
+def finder_lines(study: Study, every: bool = False) -> list[str]:
     lines = []
     for run in study.runs:
         if run.settings["task"] == "lr_find" and run.status == "finished":
             rate, name = run.metrics["suggested_lr"], label(study.sweep.values(run.id))
-            if rate is None or len(study.runs) == 1:
+            if rate is None or every or len(study.runs) == 1:
                 lines.append(
                     f"{name}{': ' * bool(name)}{run.note or f'Suggested learning rate: lr={rate:g}'}"
                 )
@@ -89,7 +84,7 @@ def print_results(study: Study) -> None:
         groups = sorted(groups, key=_score)[:MAX_ROWS]
     rows = [_row(entries, study.keys) for entries in groups]
     for data_id, audit in study.audits.items():
-        on = _data_name(study, data_id) * (len(study.audits) > 1)
+        on = study.data_name(data_id) * (len(study.audits) > 1)
         for name in ("bigram", "ngram"):
             blank, score = [""] * (len(study.keys) + 2), number(audit["baselines"][name])
             spread = " " * 8 * any("±" in row[-3] for row in rows)
@@ -120,8 +115,12 @@ def print_verdicts(study: Study) -> None:
             print_verdict(curve, leave_out=study.troubles())
 
 
-def print_verdict(curve: Curve, leave_out: Any = ()) -> None:
-    show(f"With {label(curve.fixed)}: {curve.summary}" if curve.fixed else curve.summary)
+def verdict_line(curve: Curve) -> str:
+    return f"With {label(curve.fixed)}: {curve.summary}" if curve.fixed else curve.summary
+
+
+def print_verdict(curve: Curve, leave_out: Sequence[str] = ()) -> None:
+    show(verdict_line(curve))
     if curve.settle:
         show(f"To settle it: {curve.settle}")
     for warning in curve.warnings:
@@ -129,19 +128,20 @@ def print_verdict(curve: Curve, leave_out: Any = ()) -> None:
             show(f"Warning: {warning}")
 
 
-def print_curve(curve: Curve) -> None:
+def curve_table(curve: Curve) -> tuple[list[str], list[list[str]]]:
     rival = "a larger value" if curve.ordered else "the best"
-    table(
-        [curve.key, "val NLL", f"gain of {rival}", "low", "high", "verdict", "at"],
+    return [curve.key, "val NLL", f"gain of {rival}", "low", "high", "verdict", "at"], [
         [
-            [
-                literal(p.value),
-                *map(number, (p.val_nll, p.gain, p.gain_low, p.gain_high)),
-                p.verdict,
-                " / ".join(map(label, p.tuned)),
-            ]
-            for p in curve.values
-        ],
-    )
+            literal(p.value),
+            *map(number, (p.val_nll, p.gain, p.gain_low, p.gain_high)),
+            p.verdict,
+            " / ".join(map(label, p.tuned)),
+        ]
+        for p in curve.values
+    ]
+
+
+def print_curve(curve: Curve) -> None:
+    table(*curve_table(curve))
     show()
     print_verdict(curve)

@@ -25,7 +25,6 @@ from lmexp.paths import CONF, SWEEPS
 from lmexp.spec import RunSpec, flatten, parse, unknown_setting
 
 
-
 def train(config: DictConfig) -> float:
     """Train one run unless the store has it. Returns validation NLL; infinity if there is none."""
     from lmexp.launch.session import Session

@@ -48,7 +48,9 @@ def _prepare(context: HydraContext, config: DictConfig, jobs: Jobs) -> Session:
 class Launcher(launcher.Launcher):
     __module__ = PLUGIN  # Hydra looks a plugin up under this name
 
-    def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
+    def setup(
+        self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
+    ) -> None:
         self.context, self.config = hydra_context, config
 
     def launch(self, job_overrides: Jobs, initial_job_idx: int) -> Sequence[JobReturn]:
@@ -67,17 +69,25 @@ class Sweeper(sweeper.Sweeper):
     def __init__(self, params: dict[str, str] | None) -> None:
         self.params = params or {}
 
-    def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
+    def setup(
+        self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
+    ) -> None:
         self.context, self.master = hydra_context, config
         self.chosen = Plugins.instance().instantiate_launcher(hydra_context, task_function, config)
 
     def sweep(self, arguments: list[str]) -> Any:
         jobs = self._grid([*(f"{key}={value}" for key, value in self.params.items()), *arguments])
-        return [self.chosen.launch(jobs, 0) if isinstance(self.chosen, Launcher) else self._delegate(jobs)]
+        return [
+            self.chosen.launch(jobs, 0)
+            if isinstance(self.chosen, Launcher)
+            else self._delegate(jobs)
+        ]
 
     def _grid(self, arguments: list[str]) -> Jobs:
         parsed = OverridesParser.create(self.context.config_loader).parse_overrides(arguments)
-        last = {override.get_key_element(): override for override in parsed}  # the command line wins
+        last = {
+            override.get_key_element(): override for override in parsed
+        }  # the command line wins
         sizes = {
             key: len(list(islice(override.sweep_string_iterator(), MAX_JOBS + 1)))
             for key, override in last.items()
@@ -98,7 +108,9 @@ class Sweeper(sweeper.Sweeper):
         pending, outcomes = session.pending(), []
         try:
             if pending:
-                outcomes = list(self.chosen.launch([[*overrides[job.id], member] for job in pending], 0))
+                outcomes = list(
+                    self.chosen.launch([[*overrides[job.id], member] for job in pending], 0)
+                )
         except Exception as error:  # such as a cluster that refused or lost a job
             say(f"The launcher stopped: {error}")
         for job, outcome in zip_longest(pending, outcomes):

@@ -25,7 +25,6 @@ from lmexp.terminal import counted, say, show
 from lmexp.tracking.mirror import Mirror, under_agent
 
 
-
 @dataclass
 class Session:
     jobs: list[Job]
@@ -124,7 +123,7 @@ class Session:
             summary.print_results(study)
             summary.print_verdicts(study)
             if any(run.settings["task"] == "lr_find" and run.status == "finished" for run in runs):
-                from lmexp.analysis.figures import save_finder
+                from lmexp.analysis.figures.training import save_finder
 
                 show(f"The curve is in {save_finder(study)}")
             sys.stdout.flush()

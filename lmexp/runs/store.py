@@ -18,6 +18,7 @@ from lmexp.runs.records import Run, Sweep
 from lmexp.terminal import say
 
 FORMAT = 1
+Folder = str | os.PathLike[str]
 HISTORY, WEIGHTS, WORDS = "history.json", "weights.safetensors", "words.safetensors"
 _UNREADABLE = (OSError, ValueError, TypeError, KeyError, AttributeError)
 
@@ -34,8 +35,19 @@ def pack(tensors: dict[str, Array]) -> bytes:
     return safetensors.save(tensors, {"format": str(FORMAT)})
 
 
+def replace_file(path: Path, content: bytes) -> None:
+    """The old content stays until the new is whole."""
+    draft = path.parent / f".{uuid.uuid4().hex}"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 class Store:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: Folder) -> None:
         self.root = Path(path).expanduser().absolute()
         self.read("store.json")
 
@@ -66,15 +78,8 @@ class Store:
             ) from error
 
     def write(self, name: str, content: bytes) -> None:
-        path = self.root / name
-        draft = path.with_name(f".{uuid.uuid4().hex}")
         with self.writing():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                draft.write_bytes(content)
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
+            replace_file(self.root / name, content)
 
     def save_sweep(self, sweep: Sweep) -> None:
         self.write("store.json", encode({}))

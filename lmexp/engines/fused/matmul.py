@@ -45,7 +45,9 @@ def _rows(builder: Any, first: Any, count: int, end: Any) -> list[Any]:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _tile(_: Any, c: Any, a: Any, b: Any, i: Any, j: Any, m: Any, k0: Any, k1: Any, scale: Any, keep: Any) -> Any:
+def _tile(
+    _: Any, c: Any, a: Any, b: Any, i: Any, j: Any, m: Any, k0: Any, k1: Any, scale: Any, keep: Any
+) -> Any:
     """The tile of `matmul` at row i and column j, summed over k0 <= k < k1."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -86,7 +88,9 @@ def matmul(c: Array, a: Array, b: Array, m: int, k: int, n: int, scale: float, k
     for k0 in range(0, k, depth):
         for j in range(0, n, LANES):
             for i in range(0, m, ROWS):
-                _tile(c, a, b, i, j, m, k0, min(k0 + depth, k), scale, np.float32(1 if k0 else keep))
+                _tile(
+                    c, a, b, i, j, m, k0, min(k0 + depth, k), scale, np.float32(1 if k0 else keep)
+                )
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -100,13 +104,21 @@ def _flip(_: Any, to: Any, source: Any, i: Any, j: Any, m: Any) -> Any:
         lines = []
         for r, row in enumerate(_rows(builder, i, SQUARE, m)):
             inside = builder.icmp_signed("<", builder.add(i, i.type(r)), m)
-            lines.append(builder.select(inside, builder.load(pointer(1, row, j, vector), align=4), vector(None)))
+            lines.append(
+                builder.select(
+                    inside, builder.load(pointer(1, row, j, vector), align=4), vector(None)
+                )
+            )
         zips = [
             ir.VectorType(_INDEX, SQUARE)([start + e // 2 + e % 2 * SQUARE for e in range(SQUARE)])
             for start in (0, half)
         ]
         for _ in range(half.bit_length()):  # zipping the halves log2(SQUARE) times transposes
-            lines = [builder.shuffle_vector(lines[r], lines[r + half], z) for r in range(half) for z in zips]
+            lines = [
+                builder.shuffle_vector(lines[r], lines[r + half], z)
+                for r in range(half)
+                for z in zips
+            ]
         for r, line in enumerate(lines):
             builder.store(line, pointer(0, builder.add(j, j.type(r)), i, vector), align=4)
 

@@ -111,7 +111,9 @@ def _nll(net: Net, example: int, target: int) -> np.float32:
 
 
 @helper
-def _backward(net: Net, contexts: Array, targets: Array, lr: f32, shrink: f32, watched: bool) -> None:
+def _backward(
+    net: Net, contexts: Array, targets: Array, lr: f32, shrink: f32, watched: bool
+) -> None:
     """Fill in `grads`. SGD's step on a layer's matrix is taken within its product instead, which
     halves the memory traffic; that gradient is kept only when it is `watched`."""
     n, positions = contexts.shape
@@ -143,7 +145,9 @@ def _backward(net: Net, contexts: Array, targets: Array, lr: f32, shrink: f32, w
     d_x, inputs = net.deltas[0], net.sizes[0]
     if net.direct:
         transpose(net.flipped, net.outputs[0], inputs, n)
-        matmul(block(net.grads, net.blocks, DIRECT), d_logits, net.flipped, vocab, n, inputs, ONE, ZERO)
+        matmul(
+            block(net.grads, net.blocks, DIRECT), d_logits, net.flipped, vocab, n, inputs, ONE, ZERO
+        )
         matmul(d_x, block(net.weights, net.blocks, DIRECT).T, d_logits, inputs, vocab, n, ONE, ONE)
     if net.emb_dropout:
         multiply(_flat(net.deltas, 0, inputs), _flat(net.slopes, 0, inputs))

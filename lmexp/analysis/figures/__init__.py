@@ -1,0 +1,1 @@
+"""Figures, all in one style. Each function returns a Matplotlib figure."""

@@ -1,0 +1,104 @@
+"""The one style, and the parts that every figure is built from."""
+
+import math
+import unicodedata
+from collections.abc import Callable, Sequence
+from functools import cache, wraps
+from io import BytesIO
+from typing import Any, ParamSpec
+
+import matplotlib as mpl
+import seaborn as sns
+from matplotlib import font_manager, ticker
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+
+P = ParamSpec("P")
+NLL = "NLL (nats per character)"
+INK, FAINT = "#222222", "#b5b5b5"
+# Okabe and Ito's palette, which stays distinct under colour blindness, without its pale yellow.
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+DPI = 160
+_FONT = "DejaVu Sans"
+_RC: Any = {
+    **sns.axes_style("whitegrid"),
+    "font.family": _FONT,
+    "font.size": 10,
+    "axes.titlesize": 11,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#ececec",
+    "legend.fontsize": 8.5,
+    "legend.edgecolor": "none",
+    "text.parse_math": False,  # a dollar sign in a word or a path is only a dollar sign
+    "svg.hashsalt": "lmexp",
+}
+
+
+def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
+    @wraps(draw)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> Figure:
+        with mpl.rc_context(_RC):
+            return draw(*args, **kwargs)
+
+    return wrapped
+
+
+def panels(count: int) -> tuple[Figure, list[Axes]]:
+    """Each panel is a subfigure, so that the report can cut them apart for narrow screens."""
+    columns = count if count <= 3 else 2
+    rows = math.ceil(count / columns)
+    figure = Figure((5.2 * columns, 3.9 * rows), layout="constrained")
+    cells = figure.subfigures(rows, columns, squeeze=False).flat
+    return figure, [cells[i].subplots() for i in range(count)]
+
+
+def colour(rank: int) -> str:
+    return COLOURS[rank] if rank < len(COLOURS) else FAINT
+
+
+@cache
+def _glyphs() -> Any:
+    return font_manager.get_font(font_manager.findfont(_FONT)).get_charmap()
+
+
+def legible(text: str, most: int = 48) -> str:
+    """Shorten a label, and spell out the characters that the font would not show."""
+    text = text if len(text) <= most else f"{text[: most // 2]}…{text[-most // 2 :]}"
+    return "".join(
+        c if ord(c) in _glyphs() and unicodedata.category(c)[0] not in "CM" else f"U+{ord(c):04X}"
+        for c in text
+    )
+
+
+def log_scale(axis: Axis, low: float, high: float, units: bool = False) -> None:
+    """A log axis with plain labels; `units` writes 12000 as 12k."""
+    axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
+    steps = (1,) if high > 300 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 5, 7)
+    axis.set_major_locator(ticker.LogLocator(subs=steps))
+    axis.set_major_formatter(ticker.EngFormatter(sep="") if units else "{x:g}")
+    axis.set_minor_formatter(ticker.NullFormatter())
+
+
+def name_ticks(ax: Axes, names: Sequence[str]) -> None:
+    """Label positions 0, 1, 2... with as many of the names as fit."""
+    every = math.ceil(len(names) * (max(map(len, names)) + 2) / 50)
+    ax.set_xticks(range(0, len(names), every), [legible(name, 16) for name in names[::every]])
+    ax.set_xlim(-0.5, len(names) - 0.5)
+
+
+def level(ax: Axes, y: float, name: str) -> None:
+    ax.axhline(y, color="#777777", linewidth=1, linestyle=":")
+    ax.annotate(
+        name, (1, y), (0, 2), ax.get_yaxis_transform(), "offset points", ha="right", fontsize=8.5
+    )
+
+
+def render(figure: Figure, form: str) -> bytes:
+    content = BytesIO()
+    with mpl.rc_context(_RC):
+        figure.savefig(content, format=form, dpi=DPI, metadata={"Date": None})
+    return content.getvalue()

@@ -1,0 +1,70 @@
+"""The report's figures, one function each. They return Matplotlib figures: use `savefig`.
+
+`store` is the store's folder. `sweep` is a sweep's name, a prefix of its id, or "latest".
+"""
+
+from matplotlib.figure import Figure
+
+from lmexp.analysis.curves import EPS, curves
+from lmexp.analysis.figures import embeddings as characters
+from lmexp.analysis.figures import returns, training
+from lmexp.analysis.study import find_run, open_study
+from lmexp.runs.datasets import stored_audit
+from lmexp.runs.model import Model
+from lmexp.runs.store import Folder, Store
+
+__all__ = [
+    "diagnostics",
+    "embeddings",
+    "finder",
+    "frontier",
+    "heatmaps",
+    "learning_curves",
+    "plateau",
+]
+
+
+def plateau(key: str, sweep: str = "latest", *, eps: float = EPS, store: Folder = "runs") -> Figure:
+    """NLL against `key`, and the gain of each step."""
+    study = open_study(store, sweep)
+    return returns.plateau(study, curves(study, key, eps))
+
+
+def frontier(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
+    """NLL against parameters and against training compute."""
+    return returns.frontier(open_study(store, sweep))
+
+
+def heatmaps(
+    sweep: str = "latest",
+    *,
+    rows: str = "emb_dim",
+    columns: str = "n_hidden",
+    eps: float = EPS,
+    store: Folder = "runs",
+) -> Figure:
+    """Validation NLL and its gap to train NLL over two keys, with the overfitting boundary."""
+    return returns.heatmaps(open_study(store, sweep), rows, columns, eps)
+
+
+def learning_curves(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
+    """NLL and batch loss against the step."""
+    return training.learning_curves(open_study(store, sweep))
+
+
+def finder(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
+    """The range tests of a `task=lr_find` sweep."""
+    return training.finder(open_study(store, sweep))
+
+
+def diagnostics(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
+    """Saturation, dead units, gradient norms and update ratios, by layer."""
+    return training.diagnostics(open_study(store, sweep))
+
+
+def embeddings(run: str | None = None, *, store: Folder = "runs") -> Figure:
+    """The character embeddings of a run; by default the best of the latest sweep."""
+    opened = Store(store)
+    found = find_run(opened, run)
+    counts = (stored_audit(opened, found.data) or {}).get("character_counts")
+    return characters.embeddings(Model(opened, found), counts)
