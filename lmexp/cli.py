@@ -202,12 +202,12 @@ def sync(
 ) -> None:
     """Upload to wandb every run that is not there yet."""
     from lmexp.runs.store import Store
-    from lmexp.tracking import mirror
+    from lmexp.tracking import uploads
 
     opened = Store(store)
     opened.sweep()  # explains an empty store
     say(
-        f"Uploaded {counted(mirror.sync(opened, timeout, project, entity), 'run')}; all are online."
+        f"Uploaded {counted(uploads.sync(opened, timeout, project, entity), 'run')}; all are online."
     )
 
 
@@ -215,9 +215,9 @@ def sync(
 def dashboard(project: Project = None, entity: Entity = None, store: StoreDir = "runs") -> None:
     """Create or update a W&B workspace for the store's sweeps."""
     from lmexp.runs.store import Store
-    from lmexp.tracking.dashboard import publish
+    from lmexp.tracking import uploads
 
-    show(publish(Store(store), project, entity))
+    show(uploads.dashboard(Store(store), project, entity))
 
 
 def main() -> None:

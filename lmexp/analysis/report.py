@@ -1,8 +1,6 @@
 """One self-contained HTML page for one or more sweeps."""
 
 import base64
-import tempfile
-import uuid
 from collections.abc import Sequence
 from functools import cached_property
 from io import BytesIO
@@ -19,8 +17,8 @@ from lmexp.analysis.study import Study
 from lmexp.errors import LmexpError
 from lmexp.runs.model import Model
 from lmexp.runs.store import replace_file
-from lmexp.terminal import counted, label, printable, say
-from lmexp.tracking.mirror import Mirror
+from lmexp.terminal import counted, label, printable
+from lmexp.tracking import uploads
 
 SAMPLES = 24
 
@@ -61,44 +59,18 @@ class Section:
 
     def log(self) -> None:
         """Send the table, the figures and the verdicts to wandb as one analysis run."""
-        study = self.study
-        if not study.runs:
-            raise LmexpError(f"Sweep {study.sweep.id} has no runs to log. Run its command again.")
-        rows = [run.row() for run in study.runs]
-        tracking = study.runs[0].tracking | {
-            "id": f"analysis-{uuid.uuid4().hex[:12]}",
-            "name": f"analysis of {study.sweep.id}",
-            "group": study.sweep.id,
+        lines = [*map(summary.verdict_line, self.curves), *self.findings, *self.study.troubles()]
+        found = {
+            f"plateau/{c.key} {label(c.fixed)}".strip(): c.plateau for c in self.curves if c.ordered
         }
-        verdict = [summary.verdict_line(curve) for curve in self.curves] + self.findings
-        plateaus = {
-            " ".join(filter(None, [f"plateau/{c.key}", label(c.fixed)])): c.plateau
-            for c in self.curves
-            if c.ordered
-        }
-        mirror = Mirror(study.store, "auto")
-        with tempfile.TemporaryDirectory() as folder:
-            paths = {exhibit.name: Path(folder, f"{exhibit.name}.png") for exhibit in self.exhibits}
-            for exhibit in self.exhibits:
-                paths[exhibit.name].write_bytes(exhibit.png)
-            mirror.send(
-                "analysis",
-                tracking=tracking,
-                table={
-                    "columns": list(rows[0]),
-                    "data": [[row.get(k) for k in rows[0]] for row in rows],
-                },
-                figures={name: str(path) for name, path in paths.items()},
-                summary={"verdict": "\n".join(verdict + study.troubles())} | plateaus,
-            )
-            mirror.drain()
-        if mirror.problem or mirror.mode == "disabled":
-            raise LmexpError(
-                f"The analysis did not reach wandb: {(mirror.problem or 'WANDB_MODE disables it').rstrip('.')}. "
-                "The report is written; run the command again once that is mended."
-            )
-        later = f" `wandb sync` on its folder in {study.store.root / 'wandb'} uploads it."
-        say(f"wandb: the analysis run is logged {mirror.mode}.{later * (mirror.mode == 'offline')}")
+        figures = {exhibit.name: exhibit.png for exhibit in self.exhibits}
+        uploads.analysis(
+            self.study.store,
+            self.study.sweep,
+            self.study.runs,
+            figures,
+            found | {"verdict": "\n".join(lines)},
+        )
 
 
 def _panels(exhibit: Exhibit) -> list[tuple[str, str]]:

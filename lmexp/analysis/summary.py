@@ -102,30 +102,30 @@ def print_results(study: Study) -> None:
 
 
 def print_verdicts(study: Study) -> None:
+    shown = []
     for key, found in every_curve(study).items():
         show()
         if len(found) > MAX_CURVES:
             store = study.store.root
-            option = "" if store == store.cwd() / "runs" else f" --store {shlex.quote(str(store))}"
-            show(
-                f"`lmexp plateau {key}{option}` gives the verdict on each of its {len(found)} curves."
-            )
-            continue
-        for curve in found:
-            print_verdict(curve, leave_out=study.troubles())
+            option = f" --store {shlex.quote(str(store))}" * (store != store.cwd() / "runs")
+            show(f"`lmexp plateau {key}{option}` judges each of its {len(found)} curves.")
+        else:
+            shown += found
+            for curve in found:
+                show(verdict_line(curve))
+    for line in advice(shown, leave_out=study.troubles()):
+        show(line)
 
 
 def verdict_line(curve: Curve) -> str:
     return f"With {label(curve.fixed)}: {curve.summary}" if curve.fixed else curve.summary
 
 
-def print_verdict(curve: Curve, leave_out: Sequence[str] = ()) -> None:
-    show(verdict_line(curve))
-    if curve.settle:
-        show(f"To settle it: {curve.settle}")
-    for warning in curve.warnings:
-        if warning not in leave_out:
-            show(f"Warning: {warning}")
+def advice(curves: Sequence[Curve], leave_out: Sequence[str] = ()) -> list[str]:
+    """The one command that settles every curve, and each warning once."""
+    commands = sorted((curve.settle for curve in curves if curve.settle), key=len)
+    warnings = dict.fromkeys(w for curve in curves for w in curve.warnings if w not in leave_out)
+    return [*(f"To settle it: {c}" for c in commands[-1:]), *(f"Warning: {w}" for w in warnings)]
 
 
 def curve_table(curve: Curve) -> tuple[list[str], list[list[str]]]:
@@ -144,4 +144,5 @@ def curve_table(curve: Curve) -> tuple[list[str], list[list[str]]]:
 def print_curve(curve: Curve) -> None:
     table(*curve_table(curve))
     show()
-    print_verdict(curve)
+    for line in [verdict_line(curve), *advice([curve])]:
+        show(line)

@@ -22,7 +22,7 @@ from lmexp.runs.records import Run
 from lmexp.runs.store import WEIGHTS, Store
 from lmexp.spec import nest
 from lmexp.tracking import ledger
-from lmexp.tracking.names import logged
+from lmexp.tracking.names import SERIES, logged, series
 
 MAX_LIVE = 32  # more runs than this at once are logged when they end
 MAX_EMBEDDED = 2000
@@ -72,7 +72,7 @@ class Client:
             self._open(tracking, settings)
 
     def _open(self, tracking: dict[str, Any], settings: dict[str, Any]) -> None:
-        run = self._init(tracking, nest(settings), settings["task"])
+        run = self._init(tracking, nest(settings) | {SERIES: series(tracking)}, settings["task"])
         self.live[tracking["id"]] = run, run.step - 1  # a resumed run has some rows already
 
     def rows(self, key: str, rows: list[dict[str, Any]]) -> None:
@@ -130,6 +130,11 @@ class Client:
         run.summary.update(summary)
         self._finish(run, tracking["id"], failed=False)
 
+    def dashboard(self, project: str, entity: str | None) -> None:
+        from lmexp.tracking.dashboard import save
+
+        self.answer(closed=project, url=save(self.store, project, entity))
+
     def _finish(self, run: Any, key: str, failed: bool) -> None:
         def finish() -> None:
             try:
@@ -152,7 +157,7 @@ def serve(store: str, mode: str) -> None:
 
     def answer(error: Exception | None = None, **content: Any) -> None:
         if error is not None:
-            text = str(error) or type(error).__name__
+            text = str(error).rstrip(". ") or type(error).__name__
             content["error"] = text.replace(key, "(API key)") if key else text
         os.write(answers.fileno(), json.dumps(content).encode() + b"\n")
 

@@ -16,7 +16,6 @@ from lmexp.errors import LmexpError
 from lmexp.runs.records import Run
 from lmexp.runs.store import Store
 from lmexp.terminal import counted, say
-from lmexp.tracking import ledger
 
 STARTUP_SECONDS = 60  # for the client's imports, which wait on no server
 SILENCE_SECONDS = 15  # a server that finishes nothing for this long is given up on
@@ -48,6 +47,7 @@ class Mirror:
             )
         self.problem: str | None = None
         self.sent = self.closed = 0
+        self.url = ""  # of the dashboard
         self._process: subprocess.Popen[bytes] | None = None
         self._orders: SimpleQueue[bytes] = SimpleQueue()
         self._news = threading.Event()
@@ -56,7 +56,7 @@ class Mirror:
     def send(self, do: str, **order: Any) -> None:
         if self.mode == "disabled":
             return
-        self.sent += do in ("close", "analysis")
+        self.sent += do in ("close", "analysis", "dashboard")
         if self._process is None:
             self._start()
         if not self.problem:
@@ -95,7 +95,7 @@ class Mirror:
     def _read(self, pipe: Any) -> None:
         with pipe:
             for answer in map(json.loads, pipe):
-                self.mode = answer.get("mode", self.mode)
+                self.mode, self.url = answer.get("mode", self.mode), answer.get("url", self.url)
                 self.problem = self.problem or answer.get("error")
                 self.closed += "closed" in answer
                 patience = self.silence if self.mode == "online" else STARTUP_SECONDS
@@ -135,29 +135,8 @@ class Mirror:
         if self.problem:
             say(
                 f"Warning: wandb has {self.closed} of {counted(self.sent, 'run')}: "
-                f"{self.problem.rstrip('.')}. The store has them all; `lmexp sync` uploads the rest."
+                f"{self.problem}. The store has them all; `lmexp sync` uploads the rest."
             )
         elif self.sent:
             later = " `lmexp sync` uploads them after `wandb login`." * (self.mode == "offline")
             say(f"wandb: {counted(self.sent, 'run')} logged {self.mode}.{later}")
-
-
-def sync(store: Store, silence: float, project: str | None, entity: str | None) -> int:
-    """Upload each run that is not yet online, and count them."""
-    from filelock import FileLock
-
-    with store.writing(), FileLock(store.root / "work" / "sync.lock"):
-        mirror = Mirror(store, "online", silence)
-        for run in filter(None, map(store.intact, store.run_ids())):
-            if not ledger.delivered(store, run.tracking["id"]):
-                run.tracking |= {
-                    k: v for k, v in {"project": project, "entity": entity}.items() if v
-                }
-                mirror.log(run)
-        mirror.drain()
-    if mirror.problem:
-        raise LmexpError(
-            f"Uploaded {mirror.closed} of {counted(mirror.sent, 'run')}: "
-            f"{mirror.problem.rstrip('.')}. Run `lmexp sync` again for the rest."
-        )
-    return mirror.closed

@@ -1,5 +1,6 @@
 """What lmexp's figures are called in wandb."""
 
+import re
 from typing import Any
 
 _RENAMED = {
@@ -11,6 +12,11 @@ _RENAMED = {
     "loss_high": "finder/loss_high",
 }
 DIAGNOSTICS = ("saturated", "dead", "grad_norm", "update_ratio")
+SERIES = "series"  # a config key that is the same for a configuration's seeds
+
+
+def series(tracking: dict[str, Any]) -> str:
+    return re.sub(r" seed=\d+", "", f"{tracking['group']} {tracking['name']}")
 
 
 def metric(column: str) -> str:

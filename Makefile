@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN = .venv/bin
+INSTALL = $(BIN)/python -m pip install --quiet -c constraints.txt
+
+.PHONY: demo test lint benchmark
+
+demo: .venv/.base
+	$(BIN)/python -m lmexp.train -m block_size=2,3,5,8
+	$(BIN)/python -m lmexp.train -m block_size=2,3,5,8 seed=0,1,2
+	$(BIN)/lmexp report
+
+# The report's test needs a browser: one on the PATH, or else Playwright's own.
+test: lint
+	command -v chromium || command -v google-chrome || $(BIN)/playwright install chromium
+	$(BIN)/pytest -n auto --dist worksteal
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/.benchmark
+	$(BIN)/python -m benchmarks $(ARGS)
+
+.venv/.base: pyproject.toml constraints.txt lmexp/launch/shim.py
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(INSTALL) -e .
+	touch $@
+
+.venv/.dev .venv/.benchmark: .venv/.%: .venv/.base
+	$(INSTALL) -e '.[$*]'
+	touch $@

@@ -1,0 +1,89 @@
+"""What the `lmexp` command sends to wandb. Unlike a sweep's mirror, these fail when it does."""
+
+import shlex
+import tempfile
+import uuid
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from lmexp.errors import LmexpError
+from lmexp.runs.records import Run, Sweep
+from lmexp.runs.store import Store
+from lmexp.terminal import counted, say
+from lmexp.tracking import ledger
+from lmexp.tracking.mirror import Mirror
+
+
+def _given(**options: str | None) -> dict[str, str]:
+    return {key: value for key, value in options.items() if value}
+
+
+def sync(store: Store, silence: float, project: str | None, entity: str | None) -> int:
+    """Upload each run that is not yet online, and count them."""
+    with store.writing(), FileLock(store.root / "work" / "sync.lock"):
+        mirror = Mirror(store, "online", silence)
+        for run in filter(None, map(store.intact, store.run_ids())):
+            if not ledger.delivered(store, run.tracking["id"]):
+                run.tracking |= _given(project=project, entity=entity)
+                mirror.log(run)
+        mirror.drain()
+    if mirror.problem:
+        raise LmexpError(
+            f"Uploaded {mirror.closed} of {counted(mirror.sent, 'run')}: {mirror.problem}. "
+            "Run `lmexp sync` again for the rest."
+        )
+    return mirror.closed
+
+
+def dashboard(store: Store, project: str | None, entity: str | None) -> str:
+    """Create or update the workspace, and return its address."""
+    offline = f"With no account, see the offline runs with: wandb leet {shlex.quote(str(store.root / 'wandb'))}"
+    if not (run := next(filter(None, map(store.intact, store.sweep().runs)), None)):
+        raise LmexpError("The latest sweep has no runs to show yet. Run its command again.")
+    if not find_spec("wandb_workspaces"):
+        raise LmexpError(
+            f"Dashboards need `wandb login` and an extra: pip install '.[dashboard]'. {offline}"
+        )
+    place = run.tracking | _given(project=project, entity=entity)
+    mirror = Mirror(store, "online")
+    mirror.send("dashboard", project=place["project"], entity=place["entity"])
+    mirror.drain()
+    if mirror.problem:
+        raise LmexpError(f"No dashboard: {mirror.problem}. {offline}")
+    return mirror.url
+
+
+def analysis(
+    store: Store, sweep: Sweep, runs: list[Run], figures: dict[str, bytes], summary: dict[str, Any]
+) -> None:
+    """Log a sweep's table, PNG figures and verdicts as one run."""
+    if not runs:
+        raise LmexpError(f"Sweep {sweep.id} has no runs to log. Run its command again.")
+    rows, mirror = [run.row() for run in runs], Mirror(store, "auto")
+    own = {
+        "id": f"analysis-{uuid.uuid4().hex[:12]}",
+        "name": f"analysis of {sweep.id}",
+        "group": sweep.id,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        paths = {name: Path(folder, f"{name}.png") for name in figures}
+        for name, path in paths.items():
+            path.write_bytes(figures[name])
+        mirror.send(
+            "analysis",
+            tracking=runs[0].tracking | own,
+            table={"columns": list(rows[0]), "data": [list(map(row.get, rows[0])) for row in rows]},
+            figures={name: str(path) for name, path in paths.items()},
+            summary=summary,
+        )
+        mirror.drain()
+    if mirror.problem or mirror.mode == "disabled":
+        raise LmexpError(
+            f"The analysis did not reach wandb: {mirror.problem or 'WANDB_MODE disables it'}. "
+            "The report is written; run the command again once that is mended."
+        )
+    later = " After `wandb login`, the same command logs it online." * (mirror.mode == "offline")
+    say(f"wandb: the analysis run is logged {mirror.mode}.{later}")
