@@ -26,7 +26,8 @@ def _stages(name: str, specs: list[RunSpec], data: Dataset, device: str) -> dict
     for key in (key for key in states[0] if "/" not in key and is_trained(key)):
         gradient = to_numpy(engine.gradient(key))[0].copy()
         # A stack's gradients are padded with zeros, so there only the size can be compared.
-        stages[f"gradient of {key}"] = gradient if len(specs) == 1 else np.linalg.norm(gradient)
+        whole = gradient[: len(states[0][key])] if len(specs) == 1 else np.linalg.norm(gradient)
+        stages[f"gradient of {key}"] = whole
     stages["second loss"] = engine.advance(1, rates)[0]
     stages |= {f"update of {k}": v - states[0][k] for k, v in engine.states()[0].items()}
     contexts, targets = probe(data, specs[0].block_size, 40)

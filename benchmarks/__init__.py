@@ -1,0 +1,1 @@
+"""Every figure in docs/results.md: `python -m benchmarks`."""

@@ -1,0 +1,44 @@
+"""Run the benchmarks, print their figures as Markdown, and fail if a target is missed."""
+
+import argparse
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import gpu, overhead, quality, scale, steps, sweeps
+from benchmarks.harness import Bench
+
+SECTIONS = {
+    function.__name__: function
+    for function in (
+        *(steps.peers, steps.shapes, steps.diagnostics),
+        *(sweeps.headline, sweeps.launchers, sweeps.cores),
+        *(overhead.grid, overhead.reading, scale.lists),
+        *(quality.reference, quality.finder, quality.record, gpu.gpu),
+    )
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"some of {', '.join(SECTIONS)}; default all")
+    parser.add_argument("--data", type=Path, help="makemore's names.txt; by default it is fetched")
+    options = parser.parse_args()
+    if strangers := set(options.sections) - set(SECTIONS):
+        parser.error(f"no section {', '.join(strangers)}; choose from {', '.join(SECTIONS)}")
+    os.environ |= {"WANDB_ERROR_REPORTING": "false", "WANDB_MODE": "offline"}
+    print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    missed = 0
+    for name in options.sections or SECTIONS:
+        print(f"\n## {name}\n\n{SECTIONS[name].__doc__}\n")
+        print("| Figure | Measured | Target |\n|---|---|---|", flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            bench = Bench(Path(folder), options.data)
+            SECTIONS[name](bench)
+            missed += bench.missed
+    sys.exit(f"\nTargets missed: {missed}" if missed else 0)
+
+
+main()

@@ -1,0 +1,165 @@
+"""The fast engines against the reference, in stages."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+from conftest import spec_with
+
+from lmexp.data.dataset import from_words
+from lmexp.engines import packing, parity, selection
+from lmexp.engines.base import draws
+from lmexp.engines.training import Training
+from lmexp.errors import LmexpError
+from lmexp.model.schedules import SCHEDULES
+from lmexp.terminal import label
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
+FAST = [("fused", "cpu"), ("stacked", "cpu"), pytest.param("stacked", "cuda", marks=needs_gpu)]
+SHAPES = [
+    {},
+    {"block_size": 1, "emb_dim": 1, "n_hidden": 7, "batch_size": 1},
+    {"block_size": 8, "emb_dim": 17, "n_hidden": 129, "batch_size": 33, "n_layers": 2},
+    {"n_hidden": 1, "n_layers": 4, "batch_size": 5},
+    {"n_hidden": 300, "n_layers": 2, "batch_size": 290, "init_scale": 0.05},
+    {"dropout": 0.3, "emb_dropout": 0.2, "weight_decay": 0.1, "n_layers": 2, "n_hidden": 20},
+]
+LISTED = ("activation", "optimizer", "batchnorm", "direct")
+OPTIONS = [
+    dict(zip(LISTED, values, strict=True))
+    for values in product(*(selection.SUPPORTED["fused"][key] for key in LISTED))
+]
+
+
+def trained(engine, specs, data, device="cpu"):
+    training = Training(engine, specs, data, device)
+    while not training.done:
+        training.advance()
+    return training.results()
+
+
+def assert_alike(found, expected, tolerance=2e-3):
+    assert [row.keys() for row in found.history] == [row.keys() for row in expected.history]
+    for row, other in zip(found.history, expected.history, strict=True):
+        assert row == pytest.approx(other, rel=tolerance, abs=tolerance)
+    for name, value in expected.weights.items():
+        np.testing.assert_allclose(found.weights[name], value, atol=tolerance, err_msg=name)
+    np.testing.assert_allclose(found.word_nll, expected.word_nll, rtol=tolerance)
+
+
+def test_the_cases_cover_every_listed_value():
+    for supported in selection.SUPPORTED.values():
+        listed = {key: set(values) for key, values in supported.items() if values}
+        for key in listed.keys() - {"task", "device"}:
+            assert {option[key] for option in OPTIONS} == listed[key]
+
+
+@pytest.mark.parametrize(("engine", "device"), FAST)
+@pytest.mark.parametrize("shape", SHAPES, ids=label)
+def test_loss_gradients_and_updates_match_on_odd_shapes(engine, device, shape, data):
+    assert parity.difference(engine, [spec_with(**shape)], data, device) is None
+
+
+@pytest.mark.parametrize(("engine", "device"), FAST)
+@pytest.mark.parametrize("option", OPTIONS, ids=label)
+def test_each_combination_of_options_matches(engine, device, option):
+    spec = spec_with(**option, n_layers=2, n_hidden=11, emb_dim=3, weight_decay=0.1, dropout=0.1)
+    words = from_words(["abc", "bad", "cafe", "deed", "face"] * 4, 0)
+    assert parity.difference(engine, [spec], words, device) is None
+
+
+@pytest.mark.parametrize(("engine", "device"), FAST)
+@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize(("optimizer", "lr"), [("sgd", 0.1), ("adamw", 0.003)])
+def test_a_trajectory_matches_across_the_schedule(engine, device, schedule, optimizer, lr, data):
+    spec = spec_with(
+        schedule=schedule, optimizer=optimizer, lr=lr, warmup=0.1, steps=60, evals=3, n_hidden=24
+    )
+    assert_alike(trained(engine, [spec], data, device)[0], trained("reference", [spec], data)[0])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "shared",
+    [
+        {},
+        {"n_layers": 2, "batchnorm": True, "activation": "gelu", "direct": True},
+        {"optimizer": "adamw", "dropout": 0.2, "emb_dropout": 0.1, "activation": "relu"},
+    ],
+    ids=label,
+)
+def test_a_stacked_run_ignores_its_neighbours_even_one_that_turns_nan(device, shared, data):
+    own = [
+        {"block_size": 2, "emb_dim": 3, "n_hidden": 7, "lr": 0.01},
+        {"block_size": 5, "emb_dim": 2, "n_hidden": 16, "lr": 0.02, "seed": 1, "weight_decay": 0.1},
+        {"block_size": 1, "emb_dim": 6, "n_hidden": 9, "lr": 1e30, "weight_decay": 1.0},
+    ]
+    specs = [spec_with(steps=40, evals=2, **shared, **each) for each in own]
+    *sound, broken = trained("stacked", specs, data, device)
+    assert broken.diverged
+    for spec, result in zip(specs, sound, strict=False):
+        assert_alike(result, trained("reference", [spec], data)[0])
+
+
+@pytest.mark.parametrize(("engine", "device"), [("reference", "cpu"), *FAST])
+def test_resuming_gives_the_same_bits(engine, device, data):
+    options = {"optimizer": "adamw", "lr": 0.01, "dropout": 0.2, "batchnorm": True}
+    specs = [spec_with(steps=30, evals=3, n_hidden=16, **options)]
+    first = Training(engine, specs, data, device)
+    first.advance()
+    resumed = Training(engine, specs, data, device, first.checkpoints())
+    while not resumed.done:
+        resumed.advance()
+    found, (whole,) = resumed.results()[0], trained(engine, specs, data, device)
+    if device != "cpu":  # a GPU may add in any order
+        return assert_alike(found, whole)
+    assert found.history == whole.history
+    assert all(np.array_equal(found.weights[name], w) for name, w in whole.weights.items())
+
+
+def test_a_vocabulary_of_hundreds_matches():
+    words = from_words([chr(0x4E00 + i) + chr(0x4E00 + i // 2) for i in range(300)], 0)
+    assert parity.difference("fused", [spec_with(direct=True)], words) is None
+
+
+def test_batches_do_not_depend_on_chunking():
+    whole, tail = draws(spec_with(), 1000, 0, 10), draws(spec_with(), 1000, 7, 3)
+    assert np.array_equal(np.array(whole)[:, 7:], tail)
+
+
+def test_history_has_exact_nll_at_twenty_points_and_the_loss_more_often(data):
+    (result,) = trained("fused", [spec_with(steps=1000)], data)
+    exact = [row for row in result.history if "val_nll" in row]
+    assert [row["step"] for row in exact] == list(range(50, 1001, 50))
+    assert [row["lr"] for row in result.history] == pytest.approx([0.1] * 50 + [0.01] * 50)
+    assert result.word_nll.sum() / data.size("val") == pytest.approx(exact[-1]["val_nll"])
+    assert result.metrics["best_val_nll"] == min(row["val_nll"] for row in exact)
+    assert {"saturated_1", "grad_norm_1", "update_ratio_1"} < exact[0].keys()
+
+
+def test_diagnostics_see_saturated_and_dead_units(data):
+    def last(**options):
+        return trained("fused", [spec_with(steps=200, **options)], data)[0].history[-1]
+
+    assert last(init_scale=0.01)["saturated_1"] < 0.01 < 0.8 < last(init_scale=5.0)["saturated_1"]
+    relu = {"activation": "relu", "n_layers": 2, "optimizer": "adamw"}
+    assert last(**relu, lr=1e-4)["dead_2"] < 0.1 < 0.5 < last(**relu, lr=0.3)["dead_2"]
+
+
+def test_an_option_off_the_allow_list_falls_back_or_is_refused(monkeypatch):
+    monkeypatch.setitem(selection.SUPPORTED["fused"], "activation", ("tanh",))
+    engine, reason = selection.choose(spec_with(activation="relu"), 27, "cpu")
+    assert engine == "reference" and "activation=relu" in reason
+    with pytest.raises(LmexpError, match="engine=fused does not support activation=relu"):
+        selection.validate(spec_with(activation="relu", engine="fused"), 27)
+
+
+def test_stacks_split_when_padding_or_memory_would_cost_more():
+    small, large = ([spec_with(n_hidden=n, seed=s) for s in range(100)] for n in (16, 4096))
+    assert packing.pack(small, 27, "cuda", 2**40) == [list(range(100))]
+    assert len(packing.pack(small + large, 27, "cuda", 2**40)) == 2
+    assert len(packing.pack([*small, spec_with(n_layers=2)], 27, "cuda", 2**40)) == 2
+    tight = packing.pack(large, 27, "cuda", 2**30)
+    assert len(tight) > 1 and sorted(i for stack in tight for i in stack) == list(range(100))
