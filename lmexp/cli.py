@@ -206,9 +206,8 @@ def sync(
 
     opened = Store(store)
     opened.sweep()  # explains an empty store
-    say(
-        f"Uploaded {counted(uploads.sync(opened, timeout, project, entity), 'run')}; all are online."
-    )
+    count = uploads.sync(opened, timeout, project, entity)
+    say(f"Uploaded {counted(count, 'run')}; all are online.")
 
 
 @app.command()

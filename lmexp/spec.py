@@ -143,7 +143,7 @@ class Options(_Settings):
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """{"data": {"path": p}} becomes {"data.path": p}, as on the command line."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in nested.items():
         if isinstance(value, dict):
             flat |= flatten(value, f"{prefix}{key}.")

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import time
 from functools import cache
 
 import pytest
@@ -65,6 +66,13 @@ def cli(*arguments):
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
 
 
 def with_words(folder):

@@ -112,14 +112,14 @@ def audit_facts(audit: dict[str, Any]) -> dict[str, str]:
     def by_split(name: str) -> str:
         return ", ".join(f"{count:,} {split}" for split, count in audit[name].items())
 
-    scores = audit["baselines"]
+    scores, alphabet = audit["baselines"], audit["alphabet"]
     return {
         "Words": f"{audit['words']:,} ({by_split('split_words')})",
         "Examples": by_split("split_examples"),
         "Duplicates": f"{audit['duplicates']:,}",
         "Also in training": f"{by_split('also_in_train')} words"
         + "; data.split=grouped keeps copies together" * any(audit["also_in_train"].values()),
-        "Vocabulary": f"{len(audit['alphabet']) + 1:,}: the boundary and {_some(audit['alphabet'])}",
+        "Vocabulary": f"{len(alphabet) + 1:,}: the boundary and {_some(alphabet)}",
         "Rare characters": _some(audit["rare"]) if audit["rare"] else "none",
         "Lengths": "{min:,} to {max:,}, median {median:g}".format(**audit["lengths"]),
         "Context → target": "   ".join(

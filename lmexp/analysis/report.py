@@ -108,6 +108,7 @@ def write(sections: Sequence[Section], out: Path, figures: Path | None, form: st
         counted=counted,
         verdict_line=summary.verdict_line,
         curve_table=summary.curve_table,
+        own_warnings=summary.own_warnings,
     )
     files = {out: page.encode(errors="backslashreplace")}
     for section in sections:

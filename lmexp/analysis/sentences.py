@@ -24,18 +24,28 @@ def _gain(key: str, point: Point) -> str:
     )
 
 
+def _nearest(key: str, point: Point, points: list[Point], eps: float) -> str:
+    """The gain of the very next value if that is surely worthwhile, or else the largest gain."""
+    after = next(other for other in points if other.value > point.value and other.seeds)
+    gain, margin = after.step_gain or 0, after.step_margin or 0
+    step = Point(point.value, None, gain, gain - margin, gain + margin, gain_at=after.value)
+    return _gain(key, step if gain - margin > eps else point)
+
+
 def _plateau(key: str, judgement: Judgement, eps: float) -> str:
     points = judgement.points
     gaining = [point for point in points if point.verdict == "gaining"]
-    last = f" Last worthwhile gain: {_gain(key, gaining[-1])}." if gaining else ""
+    last = f" Last worthwhile gain: {_nearest(key, gaining[-1], points, eps)}." if gaining else ""
     if judgement.answer is not None:
         at = next(point for point in points if point.value == judgement.answer)
         earlier = [p.value for p in points if p.value < at.value and p.verdict == "undecided"]
         sooner = f" It may come as early as {earlier[0]}." if earlier else ""
         most = "anything" if (at.gain_high or 0) <= 0 else f"more than {at.gain_high:.3f} nats"
-        return f"Returns diminish at {key}={at.value}: no larger value gains {most} (ε = {eps:g}).{sooner}{last}"
+        bound = f"no larger value gains {most} (ε = {eps:g})"
+        return f"Returns diminish at {key}={at.value}: {bound}.{sooner}{last}"
     if gaining and gaining[-1] is points[-2]:
-        return f"Still gaining at {key}={points[-1].value}, the largest value tested (ε = {eps:g}).{last}"
+        largest = f"{key}={points[-1].value}, the largest value tested"
+        return f"Still gaining at {largest} (ε = {eps:g}).{last}"
     unclear = next(point for point in points if point.verdict == "undecided")
     if any(not point.seeds for point in points if point.value >= unclear.value):
         lacking = ", ".join(str(point.value) for point in points if not point.seeds)

@@ -40,7 +40,7 @@ class Study:
         for run_id in self.sweep.runs:
             try:
                 run = self.store.run(run_id)
-                status = run.status if run else "missing"
+                status: str = run.status if run else "missing"
             except Damaged as error:
                 say(str(error))
                 run, status = None, "damaged"

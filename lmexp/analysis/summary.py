@@ -58,7 +58,7 @@ def against_counting(study: Study) -> list[str]:
         gap, name = best - audit["baselines"][name], name.replace("ngram", "n-gram")
         on = f" on {study.data_name(data_id)}" * (len(study.audits) > 1)
         lines.append(
-            f"Counting beats the network{on}: the {name} is {gap:.3f} nats ahead of the best model here."
+            f"Counting beats the network{on}: the {name} is {gap:.3f} nats ahead of the best model."
             if gap > 0
             else f"The best model{on} beats the {name} by {-gap:.3f} nats."
         )
@@ -71,9 +71,8 @@ def finder_lines(study: Study, every: bool = False) -> list[str]:
         if run.settings["task"] == "lr_find" and run.status == "finished":
             rate, name = run.metrics["suggested_lr"], label(study.sweep.values(run.id))
             if rate is None or every or len(study.runs) == 1:
-                lines.append(
-                    f"{name}{': ' * bool(name)}{run.note or f'Suggested learning rate: lr={rate:g}'}"
-                )
+                answer = run.note or f"Suggested learning rate: lr={rate:g}"
+                lines.append(f"{name}: {answer}" if name else answer)
     return lines
 
 
@@ -113,7 +112,7 @@ def print_verdicts(study: Study) -> None:
             shown += found
             for curve in found:
                 show(verdict_line(curve))
-    for line in advice(shown, leave_out=study.troubles()):
+    for line in advice(shown, study.troubles()):
         show(line)
 
 
@@ -121,10 +120,16 @@ def verdict_line(curve: Curve) -> str:
     return f"With {label(curve.fixed)}: {curve.summary}" if curve.fixed else curve.summary
 
 
-def advice(curves: Sequence[Curve], leave_out: Sequence[str] = ()) -> list[str]:
+def own_warnings(curve: Curve, troubles: Sequence[str]) -> list[str]:
+    """Without those that only name a part of the sweep's `troubles` again."""
+    named = tuple(line.partition(":")[0] for line in troubles)
+    return [warning for warning in curve.warnings if not warning.startswith(named)]
+
+
+def advice(curves: Sequence[Curve], troubles: Sequence[str] = ()) -> list[str]:
     """The one command that settles every curve, and each warning once."""
     commands = sorted((curve.settle for curve in curves if curve.settle), key=len)
-    warnings = dict.fromkeys(w for curve in curves for w in curve.warnings if w not in leave_out)
+    warnings = dict.fromkeys(w for curve in curves for w in own_warnings(curve, troubles))
     return [*(f"To settle it: {c}" for c in commands[-1:]), *(f"Warning: {w}" for w in warnings)]
 
 

@@ -3,10 +3,11 @@
 import hashlib
 from contextlib import suppress
 from functools import cache
+from typing import Any
 
 import numpy as np
 
-from lmexp.data.dataset import Array, Dataset, from_words
+from lmexp.data.dataset import Dataset, from_words
 from lmexp.engines.base import create, initial_state, to_numpy
 from lmexp.engines.evaluation import probe
 from lmexp.model.weights import Weights, is_trained
@@ -17,7 +18,7 @@ TOLERANCE = 2e-4  # of a tensor's norm; rounding alone stays under a tenth of th
 _WORDS = ["abc", "bad", "cafe", "deed", "face", "bead", "fad", "decade", "cab", "ace"]
 
 
-def _stages(name: str, specs: list[RunSpec], data: Dataset, device: str) -> dict[str, Array]:
+def _stages(name: str, specs: list[RunSpec], data: Dataset, device: str) -> dict[str, Any]:
     """What the first of these runs computes in two steps, in the order it is computed."""
     states = [_lively(spec, data.vocab) for spec in specs]
     engine = create(name, specs, data, device, states)
@@ -51,17 +52,16 @@ def difference(engine: str, specs: list[RunSpec], data: Dataset, device: str = "
     for stage, expected in _stages("reference", specs[:1], data, "cpu").items():
         if np.ndim(found[stage]) == 0:
             expected = np.linalg.norm(expected)
-        if (
-            not np.linalg.norm(found[stage] - expected)
-            <= TOLERANCE * np.linalg.norm(expected) + 1e-7
-        ):
+        error = np.linalg.norm(found[stage] - expected)
+        if not error <= TOLERANCE * np.linalg.norm(expected) + 1e-7:
             return stage
     return None
 
 
 def mismatch(engine: str, spec: RunSpec) -> str | None:
     """`difference` on a small model with this run's options, remembered per source hash."""
-    small = {"block_size": 3, "emb_dim": 4, "n_hidden": 9, "batch_size": 16, "seed": 0, "lr": 0.1}
+    small: dict[str, Any] = {"block_size": 3, "emb_dim": 4, "n_hidden": 9, "batch_size": 16}
+    small |= {"seed": 0, "lr": 0.1}
     small |= {"n_layers": min(spec.n_layers, 3), "init_scale": None, "beta1": 0.9, "beta2": 0.99}
     small |= {
         key: 0.25 * bool(getattr(spec, key)) for key in ("dropout", "emb_dropout", "weight_decay")

@@ -33,7 +33,7 @@ SUPPORTED = {
 
 def validate(spec: RunSpec, vocab: int) -> None:
     """Refuse what no engine can run, or the engine asked for by name cannot."""
-    names = {"activation": ACTIVATIONS, "optimizer": OPTIMIZERS, "schedule": SCHEDULES}
+    names = {"activation": [*ACTIVATIONS], "optimizer": [*OPTIMIZERS], "schedule": [*SCHEDULES]}
     for key, known in names.items():
         if getattr(spec, key) not in known:
             raise unknown(key, getattr(spec, key), known)
@@ -49,13 +49,11 @@ def validate(spec: RunSpec, vocab: int) -> None:
 
 
 def _unsupported(engine: str, spec: RunSpec) -> str | None:
+    if engine == "stacked" and spec.lr == "auto":  # the finder takes one run at a time
+        return "does not support lr=auto"
     for key, value in spec:
         allowed = SUPPORTED[engine].get(key, ())
-        if (allowed is not None and value not in allowed) or (engine, key, value) == (
-            "stacked",
-            "lr",
-            "auto",
-        ):
+        if allowed is not None and value not in allowed:
             return f"does not support {key}={literal(value)}"
     return None
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import linear_regression
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,7 @@ class Training:
         self.engine = create(engine, specs, data, device, [saved.state for saved in resume])
         self.step = resume[0].step if resume else 0
         self.histories = [saved.history for saved in resume] or [[] for _ in specs]
-        self.losses = np.array([saved.losses for saved in resume] or [[]] * len(specs), np.float32)
+        self.losses = np.array([s.losses for s in resume], np.float32).reshape(len(specs), -1)
         self.peak_rates = np.array([[spec.lr] for spec in specs])
         self.evals = spread(self.spec.steps, self.spec.evals)
         self.points = sorted({*self.evals, *spread(self.spec.steps, LOSS_POINTS)})
@@ -141,5 +142,5 @@ def _trend(history: list[Row]) -> dict[str, Any]:
         (math.log2(r["step"]), r["val_nll"]) for r in rows if r["step"] >= 0.6 * rows[-1]["step"]
     ]
     if len(late) > 1:
-        trend["late_gain"] = float(-np.polyfit(*np.array(late).T, deg=1)[0])
+        trend["late_gain"] = -linear_regression(*zip(*late, strict=True)).slope
     return trend

@@ -11,6 +11,7 @@ import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
@@ -30,11 +31,8 @@ def train(config: DictConfig) -> float:
     from lmexp.launch.session import Session
 
     hydra_config = HydraConfig.get()
-    if (
-        "sweep" in hydra_config.runtime.choices
-        and hydra_config.mode.name == "RUN"
-        and SWEEP_VARIABLE not in os.environ
-    ):  # type: ignore[union-attr]
+    alone = hydra_config.mode == RunMode.RUN and SWEEP_VARIABLE not in os.environ
+    if alone and "sweep" in hydra_config.runtime.choices:
         raise LmexpError("+sweep describes several runs. Add -m to the command.")
     session = Session.prepare([resolved(config)], [], list(hydra_config.overrides.task), None)
     session.train()

@@ -81,10 +81,8 @@ class Session:
             elif under_agent():  # the agent waits for a result, wherever it comes from
                 self.mirror.log(run)
         if SWEEP_VARIABLE not in os.environ:
-            stored = len(self.own) - len(todo)
-            say(
-                f"Sweep {self.sweep.id}: {counted(len(todo), 'run')} to train, {stored:,} already in the store."
-            )
+            stored = f"{len(self.own) - len(todo):,} already in the store"
+            say(f"Sweep {self.sweep.id}: {counted(len(todo), 'run')} to train, {stored}.")
         return todo
 
     def train(self) -> None:

@@ -59,7 +59,7 @@ def tune(data: Dataset) -> tuple[int, float]:
     ends = np.flatnonzero(data.tokens[data.spans["train"]] == 0)[:TUNING_WORDS] + 1
     cut = int(ends[int(0.9 * len(ends)) - 1])
     tried: list[Any] = [1 / data.vocab] * len(BACKOFFS)
-    scores = {}
+    scores: dict[tuple[int, float], float] = {}
     for length, counts in enumerate(_counts(data, cut, slice(cut, int(ends[-1])))):
         tried = [_interpolate(p, counts, b) for p, b in zip(tried, BACKOFFS, strict=True)]
         scores |= {(length, b): _nll(p) for p, b in zip(tried, BACKOFFS, strict=True)}

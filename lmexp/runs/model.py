@@ -50,9 +50,7 @@ class Model:
                 f"Run {self.id} has other tensors than the model in lmexp/model. Train it again."
             )
         if self._run.provenance["source"] != source_hash():
-            say(
-                f"Run {self.id} was trained by another version of the model's source; this one runs it."
-            )
+            say(f"Run {self.id} was trained by another version of the model's source.")
         name, _ = selection.choose(self._spec, vocab, "cpu")
         # An engine is built on data, and any with the same alphabet will do.
         return create(

@@ -100,7 +100,7 @@ class Store:
         sweeps = self.sweeps()
         if not sweeps:
             raise LmexpError(
-                f"No sweeps in {self.root}. Train with `python -m lmexp.train`, or pass --store DIR."
+                f"No sweeps in {self.root}. Run `python -m lmexp.train`, or pass --store DIR."
             )
         if name in (None, "latest"):
             return sweeps[-1]

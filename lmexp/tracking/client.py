@@ -101,7 +101,7 @@ class Client:
         model = Model(self.store, stored)
         tokens = ["(boundary)", *model.alphabet][:MAX_EMBEDDED]
         vectors = np.round(model.weights["C"].astype(float), 5).tolist()
-        columns = ["token", *(f"d{i}" for i in range(len(vectors[0])))]
+        columns: list[str | int] = ["token", *(f"d{i}" for i in range(len(vectors[0])))]
         tables = {
             "embeddings": wandb.Table(
                 columns, [[t, *v] for t, v in zip(tokens, vectors, strict=False)]

@@ -40,7 +40,8 @@ def sync(store: Store, silence: float, project: str | None, entity: str | None) 
 
 def dashboard(store: Store, project: str | None, entity: str | None) -> str:
     """Create or update the workspace, and return its address."""
-    offline = f"With no account, see the offline runs with: wandb leet {shlex.quote(str(store.root / 'wandb'))}"
+    folder = shlex.quote(str(store.root / "wandb"))
+    offline = f"With no account, see the offline runs with: wandb leet {folder}"
     if not (run := next(filter(None, map(store.intact, store.sweep().runs)), None)):
         raise LmexpError("The latest sweep has no runs to show yet. Run its command again.")
     if not find_spec("wandb_workspaces"):

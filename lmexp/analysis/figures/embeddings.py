@@ -5,7 +5,7 @@ import unicodedata
 import numpy as np
 from matplotlib.figure import Figure
 
-from lmexp.analysis.figures.style import FAINT, colour, legible, panels, styled
+from lmexp.analysis.figures.style import FAINT, colour, legend_below, legible, panels, styled
 from lmexp.runs.model import Model
 
 MAX_LABELS = 70
@@ -31,7 +31,8 @@ def embeddings(model: Model, counts: list[int] | None) -> Figure:
         points, names[1] = np.column_stack([points, np.arange(len(points))]), "token number"
 
     common = np.argsort(-np.array(counts or [0] * len(model.alphabet)), kind="stable") + 1
-    ax.scatter(*points[common].T, s=6, color=FAINT, linewidths=0, rasterized=len(common) > 500)
+    x, y = points.T
+    ax.scatter(x, y, s=6, color=FAINT, linewidths=0, rasterized=len(common) > 500)
     span, placed = np.ptp(points, axis=0) + 1e-9, list[tuple[np.ndarray, float]]()
     for token in [0, *common[: 10 * MAX_LABELS]]:
         character = model.alphabet[token - 1] if token else "."
@@ -45,8 +46,10 @@ def embeddings(model: Model, counts: list[int] | None) -> Figure:
         shape = "circle" if len(text) == 1 and not is_vowel(character) else "square"
         box = {"boxstyle": f"{shape},pad=0.2", "fc": shade, "ec": "white", "alpha": 0.9}
         ax.text(
-            *points[token],
+            x[token],
+            y[token],
             text,
+            zorder=4 - len(placed) / (MAX_LABELS + 2),
             color="white",
             ha="center",
             va="center",
@@ -55,7 +58,7 @@ def embeddings(model: Model, counts: list[int] | None) -> Figure:
         )
     for marker, rank, name in [("s", 1, "vowel"), ("o", 0, "other"), ("o", 6, "boundary (.)")]:
         ax.plot([], marker, color=colour(rank), label=name)
-    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.13), ncols=3)
+    legend_below(ax, 3)
     ax.margins(0.08)
     ax.set(title=title, xlabel=names[0], ylabel=names[1])
     return figure

@@ -27,7 +27,10 @@ class Exhibit:
 
 def exhibits(study: Study, verdicts: dict[str, list[Curve]], eps: float) -> Iterator[Exhibit]:
     for key, curves in verdicts.items():
-        caption = f"NLL against {key}. Bars on the left are 90% intervals over seeds; those on the right also count the finite validation set."
+        caption = (
+            f"NLL against {key}, with 90% intervals over seeds. The bars on the differences also "
+            "count the finite validation set."
+        )
         yield Exhibit(f"plateau-{key}", caption, returns.plateau(study, curves))
     parts = study.by_data()
     for number, part in enumerate(parts, 1):
@@ -52,7 +55,8 @@ def _for_one_list(study: Study, eps: float) -> Iterator[tuple[str, str, Figure]]
         )
         caption = (
             "Each cell is the mean over seeds, at the best of any other varied setting. A model "
-            "overfits when it beats a smaller one by more than ε on training words but not on validation."
+            "overfits when it beats a smaller one by more than ε on training words but not on "
+            "validation."
         )
         yield "heatmaps", caption, returns.heatmaps(study, rows, columns, eps)
     if len({run.flops for run in study.trained}) > 1:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from lmexp.analysis.figures.style import (
     INK,
     NLL,
     colour,
+    legend_below,
     legible,
     level,
     log_scale,
@@ -42,7 +44,11 @@ def plateau(study: Study, curves: Sequence[Curve]) -> Figure:
         numbers = points.drop(columns=["value", "verdict", "gain_at", "tuned"]).astype(float)
         x = np.array([values.index(point.value) for point in curve.values], float)
         x += 0.05 * (rank - (len(curves) - 1) / 2) * (len(curves) <= len(COLOURS))
-        look = {"color": colour(rank), "zorder": 3 - rank / len(curves), "markersize": 5}
+        look: dict[str, Any] = {
+            "color": colour(rank),
+            "zorder": 3 - rank / len(curves),
+            "markersize": 5,
+        }
         name = legible(label(curve.fixed)) if len(curves) > 1 else "validation"
         named = rank < len(COLOURS)
         left.errorbar(
@@ -58,7 +64,9 @@ def plateau(study: Study, curves: Sequence[Curve]) -> Figure:
             left.plot(x, numbers.train_nll, "--" if joined else "_", linewidth=1, alpha=0.7, **look)
         if curve.plateau is not None and named:
             at = [point.value for point in curve.values].index(curve.plateau)
-            left.plot(x[at], numbers.val_nll[at], "o", mfc="none", **look | {"markersize": 13})
+            left.plot(
+                x[at], numbers.val_nll[at], "o", mfc="none", color=colour(rank), markersize=13
+            )
         if first.ordered:
             right.errorbar(
                 x[1:] - 1,
@@ -69,9 +77,8 @@ def plateau(study: Study, curves: Sequence[Curve]) -> Figure:
                 **look,
             )
         else:
-            right.errorbar(
-                x, numbers.gain, numbers.gain_high - numbers.gain, fmt="o", capsize=2, **look
-            )
+            behind = numbers.val_nll - numbers.val_nll.min()
+            right.errorbar(x, behind, numbers.gain_high - numbers.gain, fmt="o", capsize=2, **look)
 
     left.plot([], "--" if joined else "_", color=INK, linewidth=1, label="train")
     if any(curve.plateau is not None for curve in curves):
@@ -79,7 +86,7 @@ def plateau(study: Study, curves: Sequence[Curve]) -> Figure:
     if len({curve.data_id for curve in curves}) == 1 and (audit := study.audits.get(first.data_id)):
         level(left, audit["baselines"]["bigram"], "bigram")
         level(left, audit["baselines"]["ngram"], "n-gram")
-    left.legend(loc="upper center", bbox_to_anchor=(0.5, 0.94), ncols=2 + (len(curves) == 1))
+    legend_below(left, 3 if len(label(first.fixed)) < 18 else 2)
     left.set(title=f"NLL against {first.key}", xlabel=first.key, ylabel=NLL)
     name_ticks(left, names)
     right.axhline(0, color=INK, linewidth=0.8)
@@ -163,7 +170,7 @@ def _outline(ax: Axes, inside: np.ndarray) -> None:
     for shade, width in (("white", 5.5), (COLOURS[4], 3)):
         look = {"colors": shade, "linewidths": width, "capstyle": "projecting", "clip_on": False}
         ax.vlines(x, row, row + 1, **look)  # type: ignore[arg-type]
-        line = ax.hlines(y, column, column + 1, **look)  # type: ignore[arg-type]
-    name = "overfits" if inside.any() else "no model here overfits"
-    line.set_visible(bool(inside.any()))
-    ax.legend([line], [name], loc="upper right", bbox_to_anchor=(1.02, -0.08), frameon=False)
+        ax.hlines(y, column, column + 1, **look)  # type: ignore[arg-type]
+    name = "the models inside overfit" if inside.any() else "no model here overfits"
+    ax.plot([], color=COLOURS[4], linewidth=3 * inside.any(), label=name)
+    legend_below(ax, 1)

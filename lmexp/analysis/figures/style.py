@@ -75,10 +75,10 @@ def legible(text: str, most: int = 48) -> str:
 
 
 def log_scale(axis: Axis, low: float, high: float, units: bool = False) -> None:
-    """A log axis with plain labels; `units` writes 12000 as 12k."""
-    axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
-    steps = (1,) if high > 300 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 5, 7)
-    axis.set_major_locator(ticker.LogLocator(subs=steps))
+    """A log axis where the range calls for one, with plain labels; `units` writes 12000 as 12k."""
+    if high > 5 * low:
+        axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
+        axis.set_major_locator(ticker.LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5)))
     axis.set_major_formatter(ticker.EngFormatter(sep="") if units else "{x:g}")
     axis.set_minor_formatter(ticker.NullFormatter())
 
@@ -95,6 +95,10 @@ def level(ax: Axes, y: float, name: str) -> None:
     ax.annotate(
         name, (1, y), (0, 2), ax.get_yaxis_transform(), "offset points", ha="right", fontsize=8.5
     )
+
+
+def legend_below(ax: Axes, columns: int) -> None:
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=columns, borderaxespad=0)
 
 
 def render(figure: Figure, form: str) -> bytes:

@@ -1,5 +1,7 @@
 """What happened during training: learning curves, the range test and the layers' health."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import seaborn as sns
@@ -42,7 +44,8 @@ def learning_curves(study: Study) -> Figure:
     ].mean()
     for rank, name in enumerate(means.label):
         curve, named = curves.loc[name], rank < len(COLOURS)
-        look = {"color": colour(rank), "linewidth": 1.5 if named else 0.5, "zorder": 2 + named}
+        look: dict[str, Any] = {"color": colour(rank), "zorder": 2 + named}
+        look["linewidth"] = 1.3 if named else 0.5
         shown = legible(name) if len(means) > 1 else "validation"
         left.plot(
             curve.val_nll.dropna(),
@@ -52,8 +55,8 @@ def learning_curves(study: Study) -> Figure:
             **look,
         )
         if len(means) <= len(COLOURS):
-            left.plot(curve.train_nll.dropna(), "--", **look | {"linewidth": 0.8})
-        right.plot(curve.batch_loss, **look | {"linewidth": 1 if named else 0.5})
+            left.plot(curve.train_nll.dropna(), "--", color=colour(rank), linewidth=0.8)
+        right.plot(curve.batch_loss, **look)
     if len(means) <= len(COLOURS):
         left.plot([], "--", color=INK, linewidth=0.8, label="train")
     left.legend(

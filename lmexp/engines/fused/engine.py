@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class Fused:
         blocks, size = [], 0
         for rows, columns in [
             (data.vocab, spec.emb_dim),
-            *((units, padded(inputs + 1)) for inputs, units in zip(sizes, sizes[1:], strict=False)),
+            *((units, padded(inputs + 1)) for inputs, units in pairwise(sizes)),
             (data.vocab * spec.direct, padded(sizes[0])),
             (normalised, 2),
         ]:

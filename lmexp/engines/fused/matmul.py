@@ -5,7 +5,6 @@ The two inner kernels are written in LLVM's vector instructions, which compile f
 
 from typing import Any
 
-import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
@@ -13,6 +12,7 @@ from numba.extending import intrinsic
 
 from lmexp.data.dataset import Array
 from lmexp.engines.fused.compiler import helper
+from lmexp.engines.fused.pointwise import f32
 
 # A tile of ROWS by LANES sums fills most vector registers and leaves the rest for the operands.
 ROWS, LANES = (10, 32) if binding.get_host_cpu_features().get("avx512f") else (6, 16)
@@ -81,16 +81,14 @@ def _tile(
 
 
 @helper
-def matmul(c: Array, a: Array, b: Array, m: int, k: int, n: int, scale: float, keep: float) -> None:
+def matmul(c: Array, a: Array, b: Array, m: int, k: int, n: int, scale: f32, keep: f32) -> None:
     """c[:m, :n] = a[:m, :k] @ b[:k, :n], or unless `keep` is 0, keep * c + scale * that.
     The rows of b and c are `padded`, since n is rounded up to whole tiles; a may be a transpose."""
     depth = -(-k // max(1, k // DEPTH))
     for k0 in range(0, k, depth):
         for j in range(0, n, LANES):
             for i in range(0, m, ROWS):
-                _tile(
-                    c, a, b, i, j, m, k0, min(k0 + depth, k), scale, np.float32(1 if k0 else keep)
-                )
+                _tile(c, a, b, i, j, m, k0, min(k0 + depth, k), scale, f32(1 if k0 else keep))
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -105,7 +105,7 @@ def _forward(net: Net, contexts: Array, keys: Array) -> None:
 
 
 @helper
-def _nll(net: Net, example: int, target: int) -> np.float32:
+def _nll(net: Net, example: int, target: np.int64) -> np.float32:
     logit = net.outputs[len(net.sizes) - 1, target, example]
     return np.log(net.total[example]) + (net.peak[example] - logit)
 

@@ -1,0 +1,63 @@
+"""Every file in conf/ and sweeps/, and our composing of them against Hydra's."""
+
+import sys
+
+import hydra
+import pytest
+from conftest import run, train
+from hydra.core.global_hydra import GlobalHydra
+from hydra.types import RunMode
+
+import lmexp
+from lmexp.launch import app
+from lmexp.launch.compose import Composer, resolved
+from lmexp.paths import CONF, PACKAGE, SWEEPS
+
+
+@pytest.mark.parametrize("file", sorted(CONF.glob("*/*.yaml")), ids=lambda file: file.stem)
+def test_every_config_file_runs(file):
+    train(f"{file.parent.name}={file.stem}", "steps=2")
+    assert lmexp.load_runs().status.tolist() == ["finished"]
+
+
+@pytest.mark.parametrize("file", sorted(SWEEPS.glob("*.yaml")), ids=lambda file: file.stem)
+def test_every_sweep_file_runs_with_three_seeds(file):
+    train("-m", f"+sweep={file.stem}", "steps=2", "evals=1", "finder.steps=2", "finder.repeats=1")
+    runs = lmexp.load_runs(sweep=file.stem)
+    assert len(runs) > runs.seed.nunique() >= 3 and set(runs.status) == {"finished"}
+
+
+def test_jobs_are_composed_as_stock_hydra_composes_them():
+    jobs = [
+        [],
+        ["block_size=5", "lr=1e-3", "data.lowercase=false"],
+        ["lr=0.5", "optimizer=adamw", "schedule=cosine"],
+        ["experiment=quick", "optimizer=sgd", "n_hidden=7"],
+        ["n_hidden=${steps}", "seed=${block_size}", "block_size=4", "experiment=tiny"],
+        ["data=makemore", "data.split_seed=1", "store=runs-${data.split_seed}"],
+        ["++seed=3", "+extra.key=[1,2]", "~init_scale", "finder={steps:5}"],
+        ["wandb.project=${oc.env:WANDB_MODE}"],
+        ["block_size=2"],
+    ]
+    app.register([])
+    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        loader = GlobalHydra.instance().config_loader()
+        compose = Composer(loader, loader.load_configuration("config", [], RunMode.MULTIRUN))
+        for job in jobs:
+            assert compose(job) == resolved(hydra.compose("config", job))
+        assert compose(["seed=${hydra:job.num}"], 7)["seed"] == 7
+
+
+def test_the_wheel_works_in_an_empty_folder(here, monkeypatch):
+    python = [sys.executable, "-m"]
+    run([*python, "build", "--wheel", "--no-isolation", "--outdir", "dist", PACKAGE.parent])
+    run([*python, "pip", "install", "--no-deps", "--target", "site", *here.glob("dist/*.whl")])
+    (here / "empty").mkdir()
+    monkeypatch.chdir(here / "empty")
+    monkeypatch.setenv("PYTHONPATH", str(here / "site"))
+    where = run([sys.executable, "-c", "from lmexp.paths import CONF; print(CONF)"]).stdout
+    assert where.strip() == str(here / "site/lmexp/conf")
+    done = run([*python, "lmexp.train", "-m", "+sweep=context", "steps=5", "evals=1", "seed=0"])
+    assert "6 runs to train" in done.stderr
+    run([here / "site/bin/lmexp", "report"])
+    assert "block_size" in (here / "empty/report.html").read_text("utf-8")

@@ -1,0 +1,132 @@
+"""Real processes, real signals, and stores in a bad way."""
+
+import errno
+import os
+import resource
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+from conftest import cli, lmexp_process, train, training, wait_until
+
+import lmexp
+from lmexp.errors import LmexpError
+from lmexp.runs.store import Store
+
+
+@pytest.fixture
+def start():
+    started = []
+
+    def starter(*arguments):
+        pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+        started.append(psutil.Popen(training(*arguments), start_new_session=True, **pipes))
+        return started[-1]
+
+    yield starter
+    for process in started:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def files(pattern, store="runs"):
+    return {path.relative_to(store): path.read_bytes() for path in Path(store).glob(pattern)}
+
+
+def alive(processes):
+    return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+
+
+@pytest.mark.parametrize("engine", ["fused", "reference"])
+def test_ctrl_c_stops_everything_and_says_how_to_go_on(start, engine):
+    options = (f"engine={engine}", "workers=2", "checkpoint_seconds=0.1", "wandb.mode=offline")
+    process = start("-m", "seed=0,1", "steps=50000000", *options)
+    wait_until(lambda: len(list(Path().glob("runs/work/*.checkpoint"))) == 2)
+    wait_until(lambda: list(Path().glob("runs/wandb/offline-run*")))
+    children = process.children(recursive=True)
+    os.killpg(process.pid, signal.SIGINT)
+    errors = process.communicate(timeout=2)[1]
+    assert process.returncode == 130 and "Traceback" not in errors and "same command" in errors
+    assert children and not alive(psutil.wait_procs(children, 1)[1])
+
+
+def test_after_kill_9_only_the_missing_runs_are_trained(start):
+    sweep = ("-m", "seed=range(60)", "steps=1000")
+    for reached in (1, 9, 20):
+        process = start(*sweep)
+        wait_until(lambda n=reached: len(list(Path().glob("runs/results/*"))) >= n)
+        process.kill()
+        process.wait()
+        assert len(lmexp.load_runs()) == len(list(Path().glob("runs/results/*")))
+    before, stored = files("results/*/*"), len(lmexp.load_runs())
+    assert stored < 60 and f"train, {stored} already" in train(*sweep).stderr
+    assert before.items() < files("results/*/*").items() and len(lmexp.load_runs()) == 60
+
+
+@pytest.mark.parametrize(("engine", "steps"), [("fused", 60_000), ("reference", 1500)])
+def test_a_killed_run_resumes_to_the_same_bits(start, engine, steps):
+    options = (f"engine={engine}", f"steps={steps}", "optimizer=adamw", "dropout=0.1")
+    process = start(*options, "checkpoint_seconds=0.05")
+    wait_until(lambda: list(Path().glob("runs/work/*.checkpoint")))
+    process.kill()
+    process.wait()
+    assert "from its checkpoint" in train(*options).stderr
+    train(*options, "store=whole")
+    for name in ("weights.safetensors", "history.json"):
+        assert files(f"results/*/{name}") == files(f"results/*/{name}", "whole") != {}
+    assert not files("work/*.checkpoint")
+
+
+def test_overlapping_sweeps_store_each_run_once(start, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")  # which logs a run each time it is trained
+    both = [start("-m", f"seed={seeds}", "steps=20000") for seeds in ("0,1,2,3", "3,2,1,4")]
+    assert [process.wait(120) for process in both] == [0, 0]
+    assert sorted(lmexp.load_runs().seed) == [0, 1, 2, 3, 4]
+    assert len(list(Path().glob("runs/wandb/offline-run*"))) == 5
+
+
+def test_a_disk_that_fills_keeps_the_old_result_under_force():
+    def small_files_only():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+
+    train()
+    before = files("results/*/*")
+    done = train("force=true", status=1, preexec_fn=small_files_only)
+    assert "Cannot write to the store" in done.stderr and files("results/*/*") == before
+    assert "1 run to train" in train("force=true").stderr
+    assert files("results/*/*").keys() == before.keys()
+
+
+def test_a_read_only_store_can_be_read_and_refuses_writes(swept, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    store = Store(swept[0])
+    for method in ("write_bytes", "mkdir", "rename"):  # permissions would not stop root
+        monkeypatch.setattr(Path, method, refuse)
+    assert "verdict" in cli("plateau", "block_size", "--store", store.root).stdout
+    with pytest.raises(LmexpError, match=r"Read-only file system.*store=DIR"):
+        store.save_sweep(store.sweep())
+
+
+def test_a_result_caught_between_two_renames_is_still_there():
+    train()
+    (folder,) = Path().glob("runs/results/*")
+    folder.rename(folder.with_suffix(".old"))
+    assert lmexp.load_runs().id.tolist() == [folder.name]
+    train("force=true")
+    assert list(Path().glob("runs/results/*")) == [folder]
+
+
+@pytest.mark.parametrize("name", ["run.json", "weights.safetensors", "history.json"])
+def test_a_corrupt_run_is_named_skipped_and_retrained(swept, name):
+    shutil.copytree(swept[0], "runs")
+    victim = next(Path().glob(f"runs/results/*/{name}"))
+    victim.write_bytes(victim.read_bytes()[:-40] + b"0" * 40)
+    listed = lmexp_process("runs", "--format", "csv")
+    assert victim.parent.name in listed.stderr and victim.parent.name not in listed.stdout
+    assert "1 run to train" in train(*Store("runs").sweep().command).stderr
+    assert len(lmexp.load_runs()) == 9

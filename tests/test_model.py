@@ -1,0 +1,161 @@
+"""The mathematics, against torch's own modules and against counting by hand."""
+
+import math
+from collections import Counter
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+from conftest import spec_with
+from torch import nn
+
+from lmexp.data.dataset import from_words
+from lmexp.data.windows import windows
+from lmexp.engines import finder
+from lmexp.engines.base import create, draws
+from lmexp.engines.evaluation import mean_nll
+from lmexp.launch.app import compose_spec
+from lmexp.model import mlp, ngram, sampling
+from lmexp.model.schedules import lr_share
+from lmexp.model.weights import BATCHNORM_MOMENTUM, init, n_params
+
+
+def test_parameter_counts():
+    assert n_params(spec_with(), 27) == 11_897
+    assert n_params(compose_spec(["experiment=tiny"]), 27) == 3_481
+    assert n_params(spec_with(direct=True, batchnorm=True), 27) == 11_897 + 30 * 27 + 200
+
+
+@pytest.mark.parametrize(("activation", "gain"), [("tanh", 5 / 3), ("relu", 2**0.5)])
+def test_initial_weights(activation, gain, data):
+    spec = spec_with(activation=activation)
+    assert init(spec, 27)["W1"].std() == pytest.approx(gain / 30**0.5, rel=0.03)
+    first = mean_nll(create("reference", [spec], data, "cpu"), [spec], data, "val")
+    assert first == pytest.approx(math.log(27), abs=0.05)
+
+
+def test_batch_norm_and_adamw_match_torchs_own(data):
+    spec = spec_with(batchnorm=True, optimizer="adamw", weight_decay=0.1, n_hidden=16)
+    w = {name: torch.tensor(value) for name, value in init(spec, 27).items()}
+    norm = nn.BatchNorm1d(16, momentum=BATCHNORM_MOMENTUM)
+    hidden = [nn.Flatten(), nn.Linear(30, 16, bias=False), norm, nn.Tanh()]
+    theirs = nn.Sequential(nn.Embedding(27, 10), *hidden, nn.Linear(16, 27))
+    ours = [w["C"], w["W1"].T, w["gain1"], w["b1"], w["W_out"].T, w["b_out"]]
+    for parameter, value in zip(theirs.parameters(), ours, strict=True):
+        parameter.data = value.contiguous()
+    optimizer = torch.optim.AdamW(theirs.parameters(), 0.01, (0.9, 0.99), weight_decay=0.1)
+    batches = windows(data, "train", 3).examples(draws(spec, data.size("train"), 0, 25)[0])
+    contexts, targets = (torch.tensor(part.astype(int)) for part in batches)
+    for context, target in zip(contexts, targets, strict=True):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(theirs(context), target).backward()
+        optimizer.step()
+
+    engine = create("reference", [spec], data, "cpu")
+    engine.advance(0, np.full((1, 25), 0.01))
+    torch.testing.assert_close(engine.p["running_var1"], norm.running_var)
+    single = contexts[0, :1]  # only running statistics can score one example
+    torch.testing.assert_close(
+        mlp.logits(engine.p, single, spec), theirs.eval()(single), atol=1e-4, rtol=1e-4
+    )
+
+
+def test_dropout_drops_its_share_independently_and_keeps_the_mean():
+    keys = torch.tensor(draws(spec_with(batch_size=4000), 10, 0, 1)[1][0])
+    kept = mlp.dropout(torch.ones(4000, 50), 0.3, keys, 513)
+    assert (kept == 0).float().mean() == pytest.approx(0.3, abs=0.005)
+    assert kept.mean() == pytest.approx(1, abs=0.01)
+    assert (torch.corrcoef(kept.T) - torch.eye(50)).abs().max() < 0.08
+
+
+@pytest.mark.parametrize(
+    ("schedule", "warmup", "shares"),
+    [
+        ("step", 0, [1, 1, 1, 0.1, 0.1, 0.1]),
+        ("constant", 0, [1] * 6),
+        ("linear", 0.34, [0.5, 1, 1, 0.75, 0.5, 0.25]),
+        ("cosine", 0.34, [0.5, 1, 1, 0.8536, 0.5, 0.1464]),
+    ],
+)
+def test_schedules(schedule, warmup, shares):
+    spec = spec_with(schedule=schedule, warmup=warmup, steps=6)
+    assert lr_share(spec, np.arange(6)) == pytest.approx(shares, abs=1e-4)
+
+
+def test_the_bigram_is_what_counting_by_hand_gives(data):
+    def pairs(split):
+        return [pair for word in data.words(split) for pair in pairwise(f".{word}.")]
+
+    counts, totals = Counter(pairs("train")), Counter(a for a, _ in pairs("train"))
+    expected = np.mean([-math.log((counts[p] + 1) / (totals[p[0]] + 27)) for p in pairs("val")])
+    found = ngram.baselines(data)
+    assert found["bigram"] == pytest.approx(expected)
+    assert found["ngram"] < found["bigram"] < found["unigram"] < found["uniform"]
+
+
+def test_the_ngram_is_a_distribution_tuned_without_validation_words(data):
+    tuned, start = ngram.tune(data), data.spans["val"].start
+    changed, total = from_words(data.words("train"), 0), 0
+    for token in range(27):
+        changed.tokens[changed.spans["val"].start] = token
+        total += ngram.probabilities(changed, "val", 3, 2.0)[0]
+    assert total == pytest.approx(1)
+    scrambled = type(data)(**vars(data) | {"tokens": data.tokens.copy()})
+    scrambled.tokens[start:] = 1
+    assert ngram.tune(scrambled) == tuned
+
+
+def test_sampling_follows_the_model_and_its_controls():
+    def draw(n=3000, **options):
+        def model(contexts):
+            return np.tile(np.log([0.2, 0.6, 0.2]), (len(contexts), 1))
+
+        return sampling.sample(model, "ab", 2, n, np.random.default_rng(0), **options)
+
+    letters = Counter("".join(draw()))
+    assert letters["a"] / letters.total() == pytest.approx(0.75, abs=0.02)
+    assert all(draw())
+    assert set(draw(top_k=1, max_length=5)) == set(draw(temperature=0, max_length=5)) == {"aaaaa"}
+    assert all(word.startswith("bab") for word in draw(prefix="bab"))
+
+
+def find(data, **changes):
+    spec = spec_with(n_hidden=50)
+    spec = spec.but(finder=spec.finder.model_copy(update=changes))
+    return finder.find("fused", spec, data, "cpu", lambda _: None)
+
+
+def test_the_finder_stops_at_divergence_and_shows_its_spread(data):
+    found = find(data, stop=1000.0)
+    *sound, last = found.history
+    assert last["loss"] is None and last["lr"] < 100
+    assert all(row["loss_low"] <= row["loss"] for row in sound)
+    assert 0.05 < found.metrics["suggested_lr"] < 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"steps": 20}, "too short"),
+        ({"start": 1e-9, "stop": 1e-7}, "flat"),
+        ({"stop": 0.01}, "still falling"),
+        ({"start": 50.0, "stop": 100.0}, "Lower finder.start"),
+    ],
+)
+def test_a_curve_that_cannot_be_read_gets_an_explanation(data, changes, reason):
+    found = find(data, **changes).metrics
+    assert found["suggested_lr"] is None and reason in found["note"]
+
+
+def test_one_wild_repeat_does_not_decide(data, monkeypatch):
+    calm, real = find(data).metrics["suggested_lr"], finder._trace
+
+    def wild(name, spec, *rest):
+        trace = real(name, spec, *rest)
+        if spec.seed == 0:
+            trace[5], trace[6:] = -100, np.inf
+        return trace
+
+    monkeypatch.setattr(finder, "_trace", wild)
+    assert find(data).metrics["suggested_lr"] == pytest.approx(calm, rel=0.5)

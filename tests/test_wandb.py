@@ -1,0 +1,179 @@
+"""The real wandb client: offline, and online against a stand-in server."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from itertools import product
+from pathlib import Path
+
+import pytest
+import yaml
+from conftest import cli, lmexp_process, run, train, training, wait_until
+from wandb_server import KEY, Server
+
+import lmexp
+from lmexp.paths import SWEEPS
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with Server() as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        yield server
+        server.shutdown()
+
+
+def offline_records(folder):
+    command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", *folder.glob("*.wandb")]
+    return [json.loads(line) for line in run(command).stdout.splitlines()]
+
+
+def config(logged):
+    return {key: item["value"] for key, item in json.loads(logged["config"]).items()}
+
+
+def steps(logged):
+    return [row["_step"] for row in logged["history"].values() if "lr" in row]
+
+
+def test_without_credentials_runs_are_offline_and_make_no_request(server, monkeypatch):
+    monkeypatch.delenv("WANDB_API_KEY")
+    assert "2 runs logged offline" in train("-m", "block_size=2,3").stderr
+    assert server.requests == 0
+    stored = lmexp.load_runs().set_index("block_size")
+    for folder in Path().glob("runs/wandb/offline-run*"):
+        records = offline_records(folder)
+        opening = next(record["run"] for record in records if record["type"] == "run")
+        size = opening["config"]["update"]["block_size"]
+        assert opening["display_name"] == f"block_size={size}"
+        assert opening["run_group"].startswith("block_size-")
+        rows = json.dumps([record for record in records if record["type"] == "history"])
+        assert all(f'"{name}"' in rows for name in ("train/nll", "train/batch_loss", "lr"))
+        assert str(stored.val_nll[size]) in rows
+        stored = stored.drop(size)
+    assert stored.empty
+    advice = lmexp_process("dashboard", status=1).stderr
+    assert "wandb login" in advice and "wandb leet" in advice
+    assert "wandb login" in lmexp_process("sync", status=1).stderr
+
+
+def test_online_runs_have_history_summary_tables_and_weights(server):
+    done = train("-m", "lr=0.1,auto", "finder.steps=10", "wandb.weights=true", status=1)
+    assert "2 runs logged online" in done.stderr
+    good, failed = sorted(server.runs.values(), key=lambda logged: logged["displayName"])
+    stored = lmexp.load_runs(sweep="latest").iloc[0]
+    assert (good["exits"], failed["exits"]) == ([0], [1])
+    assert good["groupName"] == failed["groupName"] and config(good)["data"]["split_seed"] == 42
+    assert steps(good) == list(range(2, 201, 2))
+    assert good["summary"]["val/nll"] == stored.val_nll
+    assert (good["summary"]["samples"]["nrows"], good["summary"]["embeddings"]["nrows"]) == (20, 27)
+    assert f"weights-{stored.id}" in server.artifacts
+    assert "Uploaded 0 runs" in cli("sync").stderr
+
+
+def test_rows_arrive_while_the_run_trains(server):
+    with subprocess.Popen(training("steps=100000000", "evals=5000")) as process:
+        try:
+            wait_until(lambda: any(logged["history"] for logged in list(server.runs.values())))
+            assert process.poll() is None
+        finally:
+            process.send_signal(signal.SIGINT)
+
+
+def test_wandb_mode_is_respected_and_sync_delivers_once(server):
+    train("-m", "seed=0,1", env=os.environ | {"WANDB_MODE": "offline"})
+    train("seed=2", "wandb.mode=disabled")
+    assert server.requests == 0
+    assert "Uploaded 3 runs" in cli("sync").stderr
+    assert "Uploaded 0 runs" in cli("sync").stderr
+    assert [(len(steps(r)), r["exits"]) for r in server.runs.values()] == [(100, [0])] * 3
+
+
+@pytest.mark.parametrize("fault", ["down", "slow", 401, 429, 500])
+def test_a_bad_server_costs_one_warning_and_sync_makes_up_for_it(server, fault):
+    env = os.environ | ({"WANDB_BASE_URL": "http://127.0.0.1:9"} if fault == "down" else {})
+    server.status = fault if isinstance(fault, int) else 200
+    server.delay = 100 * (fault == "slow")
+    impatient = "from lmexp.tracking.mirror import Mirror; Mirror.__init__.__defaults__ = (3,)"
+    script = f"{impatient}; from lmexp.train import main; main()"
+    done = run([sys.executable, "-c", script, *training("-m", "seed=0,1")[3:]], env=env)
+    assert done.stderr.count("Warning") == 1 and "lmexp sync" in done.stderr
+    assert lmexp.load_runs().status.tolist() == ["finished"] * 2
+
+    server.status, server.delay = 200, 0
+    assert "Uploaded 2 runs" in cli("sync").stderr
+    assert [(len(steps(r)), r["exits"]) for r in server.runs.values()] == [(100, [0])] * 2
+    written = [path for path in Path("runs").rglob("*") if path.is_file()]
+    assert KEY not in done.stderr and not [p for p in written if KEY.encode() in p.read_bytes()]
+
+
+def test_a_run_cut_off_half_way_is_completed_not_repeated(server):
+    train()
+    ((key, logged),) = server.runs.items()
+    logged["history"] = dict(list(logged["history"].items())[:40])
+    Path(f"runs/online/{key}.json").write_text('{"format": 1, "delivered": false}')
+    cli("sync")
+    assert list(server.runs) == [key] and steps(logged) == list(range(2, 201, 2))
+
+
+def named(spec):
+    """The metrics and config keys anywhere in a workspace's panels."""
+    for section in spec["section"]["panelBankConfig"]["sections"]:
+        for panel in (panel["config"] for panel in section["panels"]):
+            yield from panel.get("metrics", [])
+            yield from (column["accessor"] for column in panel.get("columns", []))
+            yield from filter(None, map(panel.get, ("xAxis", "yAxis", "groupBy")))
+
+
+def test_the_dashboard_names_only_what_is_logged_and_updates_in_place(server):
+    train("-m", "activation=tanh,relu", "n_layers=2", "data.split_seed=1,2")
+    train("task=lr_find", "finder.steps=100")
+    assert cli("dashboard").stdout == cli("dashboard").stdout
+    (view,) = server.views.values()
+    logged = set()
+    for each in server.runs.values():
+        logged |= {name for row in each["history"].values() for name in row}
+        logged |= {f"summary:{name}" for name in each["summary"]}
+        for key, value in config(each).items():
+            inner = [f".{name}" for name in value] if isinstance(value, dict) else [""]
+            logged |= {key, *(f"config:{key}.value{name}" for name in inner)}
+    names = set(named(json.loads(view["spec"])))
+    assert {"val/nll", "finder/loss", "layer2/dead", "config:activation.value"} < names
+    assert names - logged == set()
+
+
+def test_a_report_is_logged_as_one_analysis_run(server, swept):
+    shutil.copytree(swept[0], "runs")
+    cli("report", "--wandb")
+    (logged,) = server.runs.values()
+    assert logged["jobType"] == "analysis" and logged["summary"]["runs"]["nrows"] == 9
+    assert "Scope: block_size" in logged["summary"]["verdict"]
+    assert "figures/plateau-block_size" in logged["summary"]
+    assert KEY not in Path("report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("file", sorted(SWEEPS.glob("wandb/*.yaml")), ids=lambda file: file.stem)
+def test_an_agents_command_reports_to_its_run_even_from_the_store(server, file):
+    from wandb.sdk.launch.sweeps.utils import create_sweep_command, create_sweep_command_args
+
+    sweep = yaml.safe_load(file.read_text())
+    for end, name in product((0, -1), ("trained", "stored")):
+        chosen = {
+            key: {"value": (p.get("values") or [p["min"], p["max"]])[end]}
+            for key, p in sweep["parameters"].items()
+        }
+        *command, macro = create_sweep_command(sweep["command"])
+        arguments = create_sweep_command_args({"args": chosen})[macro.strip("${}")]
+        command = [sys.executable if word == "${interpreter}" else word for word in command]
+        agent = {"WANDB_SWEEP_ID": "sweep1", "WANDB_RUN_ID": f"{name}{end}"}
+        done = run([*command, *arguments, "steps=20", "evals=1"], env=os.environ | agent)
+        assert ("0 runs to train" in done.stderr) == (name == "stored")
+        logged, stored = server.runs[f"{name}{end}"], lmexp.load_runs(sweep="latest").iloc[0]
+        assert logged["summary"][sweep["metric"]["name"]] == stored.val_nll
+        assert logged["sweep"] == "sweep1"
+        assert all(stored[key] == item["value"] for key, item in chosen.items())
+    assert len(server.runs) == 4
