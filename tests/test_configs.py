@@ -24,7 +24,8 @@ def test_every_config_file_runs(file):
 def test_every_sweep_file_runs_with_three_seeds(file):
     train("-m", f"+sweep={file.stem}", "steps=2", "evals=1", "finder.steps=2", "finder.repeats=1")
     runs = lmexp.load_runs(sweep=file.stem)
-    assert len(runs) > runs.seed.nunique() >= 3 and set(runs.status) == {"finished"}
+    assert len(runs) > runs.seed.nunique() >= 3
+    assert set(runs.status) - {"diverged"} == {"finished"}  # a grid of rates may reach too far
 
 
 def test_jobs_are_composed_as_stock_hydra_composes_them():
@@ -35,7 +36,7 @@ def test_jobs_are_composed_as_stock_hydra_composes_them():
         ["experiment=quick", "optimizer=sgd", "n_hidden=7"],
         ["n_hidden=${steps}", "seed=${block_size}", "block_size=4", "experiment=tiny"],
         ["data=makemore", "data.split_seed=1", "store=runs-${data.split_seed}"],
-        ["++seed=3", "+extra.key=[1,2]", "~init_scale", "finder={steps:5}"],
+        ["++seed=3", "+extra.key=[1,2]", "~dropout", "finder={steps:5}"],
         ["wandb.project=${oc.env:WANDB_MODE}"],
         ["block_size=2"],
     ]

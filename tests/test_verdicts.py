@@ -71,7 +71,9 @@ def one(truth, seeds=3, **noise):
 
 
 def test_noise_is_no_plateau_and_the_limit_is_named():
-    by_seeds = judge(*one([2.1, 2.1], seed_noise=0.01))
+    losses, tokens = one([2.1, 2.1], seed_noise=0)
+    losses[2] = {seed: row + 0.01 * (seed - 1) * tokens for seed, row in losses[2].items()}
+    by_seeds = judge(losses, tokens)
     by_words = judge(*one([2.1, 2.1], seed_noise=0, words=30, word_noise=0.3))
     assert by_seeds.answer is by_words.answer is None
     assert 3 < by_seeds.seeds_needed < by_words.seeds_needed == math.inf

@@ -23,6 +23,7 @@ def server(monkeypatch):
     with Server() as server:
         for name, value in server.env.items():
             monkeypatch.setenv(name, value)
+        monkeypatch.delenv("WANDB_MODE")
         yield server
         server.shutdown()
 
@@ -140,7 +141,7 @@ def test_the_dashboard_names_only_what_is_logged_and_updates_in_place(server):
         logged |= {f"summary:{name}" for name in each["summary"]}
         for key, value in config(each).items():
             inner = [f".{name}" for name in value] if isinstance(value, dict) else [""]
-            logged |= {key, *(f"config:{key}.value{name}" for name in inner)}
+            logged |= {f"{key}.value", *(f"config:{key}.value{name}" for name in inner)}
     names = set(named(json.loads(view["spec"])))
     assert {"val/nll", "finder/loss", "layer2/dead", "config:activation.value"} < names
     assert names - logged == set()
@@ -158,17 +159,18 @@ def test_a_report_is_logged_as_one_analysis_run(server, swept):
 
 @pytest.mark.parametrize("file", sorted(SWEEPS.glob("wandb/*.yaml")), ids=lambda file: file.stem)
 def test_an_agents_command_reports_to_its_run_even_from_the_store(server, file):
-    from wandb.sdk.launch.sweeps.utils import create_sweep_command, create_sweep_command_args
+    from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
+    macros = {"${env}": "/usr/bin/env", "${interpreter}": sys.executable}
     sweep = yaml.safe_load(file.read_text())
     for end, name in product((0, -1), ("trained", "stored")):
         chosen = {
             key: {"value": (p.get("values") or [p["min"], p["max"]])[end]}
             for key, p in sweep["parameters"].items()
         }
-        *command, macro = create_sweep_command(sweep["command"])
+        *command, macro = sweep["command"]
         arguments = create_sweep_command_args({"args": chosen})[macro.strip("${}")]
-        command = [sys.executable if word == "${interpreter}" else word for word in command]
+        command = [macros.get(word, word) for word in command]
         agent = {"WANDB_SWEEP_ID": "sweep1", "WANDB_RUN_ID": f"{name}{end}"}
         done = run([*command, *arguments, "steps=20", "evals=1"], env=os.environ | agent)
         assert ("0 runs to train" in done.stderr) == (name == "stored")

@@ -17,7 +17,7 @@ class Server(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.env = {"WANDB_BASE_URL": self.url, "WANDB_API_KEY": KEY, "WANDB_MODE": ""}
+        self.env = {"WANDB_BASE_URL": self.url, "WANDB_API_KEY": KEY}
         self.status, self.delay, self.requests = 200, 0, 0
         self.runs = defaultdict(lambda: {"history": {}, "exits": [], "files": []})
         self.views, self.artifacts, self.unknown = {}, [], []
