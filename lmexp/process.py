@@ -46,6 +46,12 @@ def command(farewell: str = "") -> Iterator[None]:
     use_utf8()
     # Each core gets a run of its own, and BLAS's idle threads would spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    with exit_on_error():
+        yield
+
+
+@contextmanager
+def exit_on_error() -> Iterator[None]:
     try:
         yield
         sys.stdout.flush()

@@ -69,7 +69,8 @@ def test_the_longest_starts_first_and_only_new_runs_are_trained(here):
     ],
 )
 def test_bad_input_is_explained_before_anything_is_written(arguments, message):
-    assert message in train(*arguments.split(), status=1).stderr
+    said = train(*arguments.split(), status=1).stderr
+    assert said.startswith("Error: ") and message in said
     assert not Path("runs").exists()
 
 

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import hydra
@@ -23,6 +23,7 @@ from lmexp.launch.compose import resolved
 from lmexp.launch.manual import help_text
 from lmexp.launch.plugins import PLUGIN
 from lmexp.paths import CONF, SWEEPS
+from lmexp.process import exit_on_error
 from lmexp.spec import RunSpec, flatten, parse, unknown_setting
 
 
@@ -32,11 +33,12 @@ def train(config: DictConfig) -> float:
 
     hydra_config = HydraConfig.get()
     alone = hydra_config.mode == RunMode.RUN and SWEEP_VARIABLE not in os.environ
-    if alone and "sweep" in hydra_config.runtime.choices:
-        raise LmexpError("+sweep describes several runs. Add -m to the command.")
-    session = Session.prepare([resolved(config)], [], list(hydra_config.overrides.task), None)
-    session.train()
-    return session.conclude().get(session.jobs[0].id, float("inf"))
+    with exit_on_error() if alone else nullcontext():  # before Hydra adds its own complaint
+        if alone and "sweep" in hydra_config.runtime.choices:
+            raise LmexpError("+sweep describes several runs. Add -m to the command.")
+        session = Session.prepare([resolved(config)], [], list(hydra_config.overrides.task), None)
+        session.train()
+        return session.conclude().get(session.jobs[0].id, float("inf"))
 
 
 def sweep_files() -> dict[str, Path]:
