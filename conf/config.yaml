@@ -6,7 +6,6 @@ defaults:
   - schedule: step
   - data: names
   - experiment: null
-  - cluster: null
   - override hydra/launcher: lmexp
   - override hydra/sweeper: lmexp
   - override hydra/job_logging: none

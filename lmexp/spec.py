@@ -181,7 +181,7 @@ _SYNONYMS = {
 def unknown_setting(key: str) -> LmexpError:
     if key in _SYNONYMS:
         return LmexpError(f"Unknown setting '{key}'. Did you mean {_SYNONYMS[key]}?")
-    return unknown("setting", key, [*SETTINGS, "experiment", "+sweep", "cluster"])
+    return unknown("setting", key, [*SETTINGS, "experiment", "+sweep"])
 
 
 def parse(config: Mapping[str, Any]) -> tuple[RunSpec, Options]:

@@ -14,9 +14,9 @@ from lmexp.launch.compose import Composer, resolved
 from lmexp.paths import CONF, PACKAGE, SWEEPS
 
 
-@pytest.mark.parametrize("file", sorted(CONF.glob("*/*.yaml")), ids=lambda file: file.stem)
+@pytest.mark.parametrize("file", sorted(CONF.glob("*/**/*.yaml")), ids=lambda file: file.stem)
 def test_every_config_file_runs(file):
-    train(f"{file.parent.name}={file.stem}", "steps=2")
+    train(f"{file.parent.relative_to(CONF)}={file.stem}", "steps=2")
     assert lmexp.load_runs().status.tolist() == ["finished"]
 
 

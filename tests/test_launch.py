@@ -66,6 +66,8 @@ def test_the_longest_starts_first_and_only_new_runs_are_trained(here):
         ("data.path=missing.txt", "missing.txt: No such file"),
         ("-m seed=0,1 shard=3/2", "shard=3/2 does not exist"),
         ("block_size", "key=value"),
+        ("--resolve", "only be used in conjunction with --cfg"),
+        ("-m hydra.launcher.partition=cpu", "Could not override 'hydra.launcher.partition'"),
     ],
 )
 def test_bad_input_is_explained_before_anything_is_written(arguments, message):
@@ -130,6 +132,18 @@ def test_other_launchers_validate_skip_and_save_alike(launcher, here):
     assert "2 runs to train, 1 already" in done.stderr and "Scope: block_size" in done.stdout
     assert lmexp.load_runs(sweep="latest").status.tolist() == ["finished"] * 3
     assert sorted(path.name for path in here.iterdir()) == ["runs", "words.txt"]
+
+
+def test_the_slurm_config_submits_an_array_and_reports_a_refusal(here, monkeypatch):
+    for name in ("sbatch", "srun"):
+        (here / name).write_text('#!/bin/sh\ncp "$1" submitted\nexit 1')
+        (here / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{here}{os.pathsep}{os.environ['PATH']}")
+    slurm = ("-m", "hydra/launcher=slurm", "hydra.launcher.partition=cpu")
+    assert "2 runs failed" in train(*slurm, "seed=0,1", status=1).stderr
+    script = Path("submitted").read_text()
+    assert all(f"#SBATCH --{o}" in script for o in ("array=0-1", "partition=cpu", "mem=2GB"))
+    assert "partition: cpu" in train(*slurm, "--cfg", "hydra").stdout
 
 
 def test_the_task_function_returns_validation_nll(here):

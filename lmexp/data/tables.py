@@ -8,6 +8,7 @@ from statistics import mode
 
 from lmexp.errors import LmexpError
 from lmexp.spec import DataSpec
+from lmexp.terminal import counted
 
 DELIMITERS = {"tab": "\t", "semicolon": ";", "comma": ",", "pipe": "|"}
 _HEAD = 200  # rows that decide what kind of file this is
@@ -75,7 +76,7 @@ def _column(rows: Iterable[Row], index: int, width: int, path: Path) -> Iterator
     for line, row in rows:
         if len(row) <= index or _filled(row[width:]):
             raise LmexpError(
-                f"{path}, line {line}: {len(row)} cells where the table has {width}. "
+                f"{path}, line {line}: {counted(len(row), 'cell')} where the table has {width}. "
                 "Mend or remove that row, or set data.delimiter."
             )
         yield row[index]

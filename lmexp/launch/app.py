@@ -78,15 +78,16 @@ def register(arguments: list[str]) -> None:
 
 def _explain(error: Exception) -> LmexpError:
     text = str(error)
-    if match := re.search(r"Could not override '([^']+)'", text):
+    if match := re.search(r"Could not override '((?!hydra)[^']+)'", text):
         return unknown_setting(match[1])
-    if match := re.search(r"Could not find '([\w/]+)/([^']*)'", text):
-        if (CONF / match[1]).is_dir():
+    if match := re.search(r"Could not (?:find|load) '([\w/]+)/([^']*)'", text):
+        if (CONF / match[1]).is_dir() and not match[1].startswith("hydra"):
             return unknown(
                 match[1], match[2], [file.stem for file in (CONF / match[1]).glob("*.yaml")]
             )
         return LmexpError(
-            f"{match[0]}. Its plugin comes with an extra: pip install '.[joblib]' or '.[slurm]'."
+            f"{match[0]}. The launchers are lmexp, basic, joblib (pip install '.[joblib]'), and "
+            "slurm, submitit_slurm and submitit_local (pip install '.[slurm]')."
         )
     if match := re.search(r"Ambiguous value for argument '(.*)'", text):
         return LmexpError(f"{match[1]} gives several values. Add -m to sweep over them.")
@@ -101,6 +102,10 @@ def _explained() -> Iterator[None]:
         yield
     except (HydraException, OmegaConfBaseException) as error:
         raise _explain(error) from error
+    except ValueError as error:
+        if " --" not in str(error):
+            raise
+        raise LmexpError(f"{error}. --hydra-help lists these flags.") from error
 
 
 def compose_spec(arguments: list[str]) -> RunSpec:

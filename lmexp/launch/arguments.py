@@ -8,6 +8,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 # Their values are the user's own text, which may hold anything that Hydra's grammar reserves.
 _TEXT = ("data.path", "data.column", "data.url", "store", "wandb.project", "wandb.entity")
 _MULTIRUN = ("-m", "--multirun")
+_PRINTING = ("-c", "--cfg", "-i", "--info")
 
 
 def _quoted(text: str) -> str:
@@ -20,7 +21,8 @@ def _quoted(text: str) -> str:
 def tidy(arguments: list[str]) -> list[str]:
     """Quote paths and names, and let -m stand anywhere."""
     multirun = any(argument in _MULTIRUN for argument in arguments)
-    tidied = ["-m"] * multirun
+    # Hydra refuses -m beside the flags that only print the config.
+    tidied = ["-m"] * (multirun and not any(a.split("=")[0] in _PRINTING for a in arguments))
     for argument in arguments:
         key, _, value = argument.partition("=")
         if key in _TEXT and not re.fullmatch(r"""|(['"]).*\1""", value):

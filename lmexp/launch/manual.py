@@ -24,9 +24,9 @@ def help_text(defaults: Mapping[str, object], sweeps: Iterable[str]) -> str:
     settings = [
         f"  {f'{key}={literal(defaults[key])}':<24} {text}" for key, text in SETTINGS.items()
     ]
-    groups = {
-        d.name: [f.stem for f in d.glob("*.yaml")] for d in sorted(CONF.iterdir()) if d.is_dir()
-    }
+    groups: dict[str, list[str]] = {}
+    for file in sorted(CONF.glob("*/**/*.yaml")):
+        groups.setdefault(file.parent.relative_to(CONF).as_posix(), []).append(file.stem)
     choices = [
         f"  {f'{group}=':<24} {', '.join(sorted(names))}"
         for group, names in (groups | {"+sweep": list(sweeps)}).items()
