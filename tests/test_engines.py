@@ -8,7 +8,7 @@ import torch
 from conftest import spec_with
 
 from lmexp.data.dataset import from_words
-from lmexp.engines import packing, parity, selection
+from lmexp.engines import packing, parity, race, selection
 from lmexp.engines.base import draws
 from lmexp.engines.training import Training
 from lmexp.errors import LmexpError
@@ -154,6 +154,20 @@ def test_an_option_off_the_allow_list_falls_back_or_is_refused(monkeypatch):
     assert engine == "reference" and "activation=relu" in reason
     with pytest.raises(LmexpError, match="engine=fused does not support activation=relu"):
         selection.validate(spec_with(activation="relu", engine="fused"), 27)
+
+
+@pytest.mark.parametrize("winner", ["fused", "reference"])
+def test_a_large_model_gets_the_engine_that_won_its_race_once(winner, monkeypatch, tmp_path):
+    large = spec_with(n_layers=2, n_hidden=1024, steps=1000)
+    monkeypatch.setattr(race, "user_cache", lambda: tmp_path)
+    monkeypatch.setattr(race, "_step_seconds", lambda e: type(e).__name__.lower() != winner)
+    race._remembered.cache_clear()
+    assert selection.choose(large, 27, "cpu")[0] == winner
+    race._remembered.cache_clear()
+    monkeypatch.setattr(race, "_step_seconds", None)  # a second race would fail
+    assert selection.choose(large.but(seed=1), 27, "cpu")[0] == winner
+    assert selection.choose(large.but(engine="fused"), 27, "cpu")[0] == "fused"
+    assert selection.choose(spec_with(), 27, "cpu")[0] == "fused"
 
 
 def test_stacks_split_when_padding_or_memory_would_cost_more():

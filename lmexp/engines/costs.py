@@ -34,9 +34,3 @@ def run_bytes(spec: RunSpec, vocab: int) -> int:
     units = max(spec.block_size * spec.emb_dim, spec.n_hidden, vocab)
     activations = (spec.n_layers + 2) * units * max(spec.batch_size, 128)
     return 4 * (10 * n_params(spec, vocab) + 8 * activations)
-
-
-def outgrows_fused(spec: RunSpec, vocab: int) -> bool:
-    """The fused product has no cache blocking, so BLAS overtakes it on large layers and batches."""
-    widest = max(spec.block_size * spec.emb_dim, spec.n_hidden, vocab)
-    return spec.batch_size * widest > 2**18 and spec.batch_size > 64

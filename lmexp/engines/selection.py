@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import psutil
 
-from lmexp.engines import costs, packing, parity
+from lmexp.engines import costs, packing, parity, race
 from lmexp.errors import LmexpError, unknown
 from lmexp.model.activations import ACTIVATIONS
 from lmexp.model.optimizers import OPTIMIZERS
@@ -64,14 +64,10 @@ def choose(spec: RunSpec, vocab: int, device: str) -> tuple[str, str | None]:
         return "reference", None
     fast = spec.engine if spec.engine != "auto" else "fused" if device == "cpu" else "stacked"
     reason = _unsupported(fast, spec)
-    if (
-        not reason
-        and (spec.engine, fast) == ("auto", "fused")
-        and costs.outgrows_fused(spec, vocab)
-    ):
-        reason = "is slower than torch's BLAS on matrices this large"
     if not reason and (stage := parity.mismatch(fast, spec)):
         reason = f"differs from the model in lmexp/model (at the {stage})"
+    if not reason and (spec.engine, fast) == ("auto", "fused") and race.reference_wins(spec, vocab):
+        reason = "is slower than torch's BLAS on this machine for a model this large"
     if reason and spec.engine == fast:
         raise LmexpError(f"engine={fast} {reason}. Use engine=auto or engine=reference.")
     return (
