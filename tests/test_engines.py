@@ -12,6 +12,8 @@ from lmexp.engines import packing, parity, race, selection
 from lmexp.engines.base import draws
 from lmexp.engines.training import Training
 from lmexp.errors import LmexpError
+from lmexp.runs.jobs import identify
+from lmexp.runs.planning import plan
 from lmexp.model.schedules import SCHEDULES
 from lmexp.terminal import label
 
@@ -168,6 +170,15 @@ def test_a_large_model_gets_the_engine_that_won_its_race_once(winner, monkeypatc
     assert selection.choose(large.but(seed=1), 27, "cpu")[0] == winner
     assert selection.choose(large.but(engine="fused"), 27, "cpu")[0] == "fused"
     assert selection.choose(spec_with(), 27, "cpu")[0] == "fused"
+
+
+def test_auto_stays_on_the_cpu_and_points_to_a_gpu_only_for_a_large_sweep(monkeypatch, capsys):
+    monkeypatch.setattr("shutil.which", lambda _: "nvidia-smi")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    for runs, hinted in [(4, False), (320, True)]:
+        tasks = plan([identify(spec_with(seed=seed, steps=20_000)) for seed in range(runs)], 2)
+        assert {(task.engine, task.device) for task in tasks} == {("fused", "cpu")}
+        assert ("device=cuda" in capsys.readouterr().err) == hinted
 
 
 def test_stacks_split_when_padding_or_memory_would_cost_more():

@@ -1,6 +1,6 @@
 """Rough costs, for ordering jobs, packing stacks and choosing a device. Only ratios matter.
 
-The constants come from the machines in docs/results.md.
+The CPU's constants are rounded from benchmarks; the GPU's are estimates, never measured.
 """
 
 from lmexp.model.weights import n_params, step_flops

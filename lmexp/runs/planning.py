@@ -33,14 +33,14 @@ def plan(jobs: Sequence[Job], workers: int) -> list[Task]:
 
 def _tasks(jobs: list[Job], vocab: int, workers: int) -> list[Task]:
     free = [job.spec for job in jobs if selection.may_take_gpu(job.spec)]
-    gpu = selection.gpu_is_faster(free, vocab, workers)
-    if gpu:
-        say(f"Using the GPU: it is faster than {counted(workers, 'core')} for this sweep.")
+    if selection.gpu_is_faster(free, vocab, workers):  # only a hint: CUDA is untested
+        say(
+            f"The GPU may be faster than {counted(workers, 'core')} for this sweep. "
+            "device=cuda takes it; lmexp has not been tested on one."
+        )
     groups, reasons = defaultdict(list), set()
     for job in jobs:
-        device = job.spec.device
-        if device == "auto":
-            device = "cuda" if gpu and selection.may_take_gpu(job.spec) else "cpu"
+        device = "cpu" if job.spec.device == "auto" else job.spec.device
         engine, reason = selection.choose(job.spec, vocab, device)
         groups[engine, device].append(job)
         if reason and reason not in reasons:
