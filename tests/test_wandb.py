@@ -54,7 +54,7 @@ def test_without_credentials_runs_are_offline_and_make_no_request(server, monkey
         assert opening["run_group"].startswith("block_size-")
         rows = json.dumps([record for record in records if record["type"] == "history"])
         assert all(f'"{name}"' in rows for name in ("train/nll", "train/batch_loss", "lr"))
-        assert str(stored.val_nll[size]) in rows
+        assert str(stored.val_nll[size]) in rows and "nrows" not in rows
         stored = stored.drop(size)
     assert stored.empty
     advice = lmexp_process("dashboard", status=1).stderr

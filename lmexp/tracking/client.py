@@ -111,7 +111,7 @@ class Client:
             tables["samples"] = wandb.Table(["word"], [[word] for word in model.sample(seed=0)])
         except LmexpError as error:  # the model's source has changed since
             run.summary["samples_error"] = str(error)
-        run.log(tables)
+        run.summary.update(tables)  # in the history, their sizes would be drawn as charts
         if stored.tracking["weights"]:
             artifact = wandb.Artifact(f"weights-{stored.id}", "model")
             artifact.add_file(str(self.store.folder(stored.id) / WEIGHTS))
