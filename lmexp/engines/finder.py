@@ -9,7 +9,6 @@ from lmexp.data.dataset import Array, Dataset
 from lmexp.engines.base import create, to_numpy
 from lmexp.engines.evaluation import probe
 from lmexp.engines.training import DIVERGED_ABOVE_UNIFORM, Result, finite, spread
-from lmexp.model.optimizers import OPTIMIZERS
 from lmexp.spec import RunSpec
 
 POINTS = 50
@@ -41,8 +40,6 @@ def find(
         for i, point in enumerate(points[: reached + 1])
     ]
     rate, note = suggest(rates[points - 1], loss, steps)
-    if rate is not None:
-        rate = float(f"{rate * OPTIMIZERS[spec.optimizer].finder_share:.2g}")
     return Result(history, {"suggested_lr": rate, "note": note})
 
 
@@ -78,4 +75,4 @@ def suggest(rates: Array, loss: Array, steps: int) -> tuple[float | None, str | 
         )
     if best >= len(loss) - 2:
         return None, f"The loss is still falling at lr={rates[-1]:.2g}. Raise finder.stop."
-    return float(rates[best]), None
+    return float(f"{rates[best]:.2g}"), None

@@ -36,7 +36,6 @@ def adamw(
 class Optimizer(NamedTuple):
     update: Callable[[Tensor, Tensor, list[Tensor], Tensor, Tensor, RunSpec], None]
     slots: tuple[str, ...] = ()  # state kept per parameter, starting at zero
-    finder_share: float = 1.0  # the finder suggests this share of the rate at the curve's minimum
 
 
 OPTIMIZERS = {
