@@ -4,5 +4,5 @@ hydra:
   sweeper:
     params:
       activation: tanh,relu,gelu
-      lr: 0.05,0.1,0.2,0.4
+      lr: 0.1,0.2,0.4,0.8,1.6
       seed: 0,1,2

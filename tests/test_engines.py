@@ -12,9 +12,9 @@ from lmexp.engines import packing, parity, race, selection
 from lmexp.engines.base import draws
 from lmexp.engines.training import Training
 from lmexp.errors import LmexpError
+from lmexp.model.schedules import SCHEDULES
 from lmexp.runs.jobs import identify
 from lmexp.runs.planning import plan
-from lmexp.model.schedules import SCHEDULES
 from lmexp.terminal import label
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
