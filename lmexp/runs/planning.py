@@ -33,10 +33,10 @@ def plan(jobs: Sequence[Job], workers: int) -> list[Task]:
 
 def _tasks(jobs: list[Job], vocab: int, workers: int) -> list[Task]:
     free = [job.spec for job in jobs if selection.may_take_gpu(job.spec)]
-    if selection.gpu_is_faster(free, vocab, workers):  # only a hint: CUDA is untested
+    if selection.gpu_is_faster(free, vocab, workers):  # a hint: the costs are estimates
         say(
             f"The GPU may be faster than {counted(workers, 'core')} for this sweep. "
-            "device=cuda takes it; lmexp has not been tested on one."
+            "That is an estimate; device=cuda tries it."
         )
     groups, reasons = defaultdict(list), set()
     for job in jobs:
