@@ -71,7 +71,7 @@ def test_eval_agrees_with_training_and_its_parts_add_up(stored):
 def test_the_mixtures_weight_is_not_fitted_on_the_words_it_scores(stored, monkeypatch):
     """The network is perfect on one half and hopeless on the other, so an honest fit loses."""
     model = lmexp.load_model()
-    odd = model.data.word_index("val") % 2
+    odd = model.data.val_word % 2
     monkeypatch.setattr(model, "example_nll", lambda split: np.where(odd, 0.0, 50.0))
     scores = scoring.evaluate(model, "val", mix=True)
     assert scores["mixed_nll"] > scores["ngram_nll"] + 10

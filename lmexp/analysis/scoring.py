@@ -34,7 +34,7 @@ def _mixture(model: Model, split: Split) -> dict[str, Any]:
     }
     network, counts = both["val"]
     if split == "val":
-        odd = data.word_index("val") % 2 == 1
+        odd = data.val_word % 2 == 1
         weight = np.where(odd, *(_best_weight(network[half], counts[half]) for half in (~odd, odd)))
     else:
         weight = np.array(_best_weight(network, counts))

@@ -4,7 +4,7 @@ import hashlib
 import random
 from collections import Counter
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -41,9 +41,10 @@ class Dataset:
         points = _code_points("\0" + self.alphabet)[self.tokens[self.spans[split]]]
         return points.tobytes().decode("utf-32-le").split("\0")[:-1]
 
-    def word_index(self, split: Split) -> Array:
-        """[examples] Each example's word, numbered by first appearance; copies share a number."""
-        words = self.words(split)
+    @cached_property
+    def val_word(self) -> Array:
+        """[val examples] Each one's word, numbered by first appearance; copies share a number."""
+        words = self.words("val")
         numbers = {word: i for i, word in enumerate(dict.fromkeys(words))}
         return np.repeat([numbers[word] for word in words], [len(word) + 1 for word in words])
 

@@ -109,7 +109,6 @@ class Training:
 
     @np.errstate(all="ignore")
     def results(self) -> list[Result]:
-        word = self.data.word_index("val")
         nlls = example_nll(self.engine, self.specs, self.data, "val")
         results = []
         for state, history, nll in zip(self.engine.states(), self.histories, nlls, strict=True):
@@ -121,7 +120,7 @@ class Training:
                     metrics=final | _trend(history),
                     diverged=None in final.values() or history[-1]["train_nll"] > ceiling,
                     weights={name: value for name, value in state.items() if "/" not in name},
-                    word_nll=np.bincount(word, nll).astype(np.float32),
+                    word_nll=np.bincount(self.data.val_word, nll).astype(np.float32),
                 )
             )
         return results

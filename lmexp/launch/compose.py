@@ -1,6 +1,7 @@
 """Compose each job's config as Hydra would, a hundred times as fast."""
 
 import copy
+import pickle
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -30,23 +31,24 @@ class Composer:
     def _full(self, overrides: Sequence[str]) -> DictConfig:
         return self.loader.load_sweep_config(self.master, list(overrides))
 
-    def _base(self, groups: tuple[str, ...]) -> tuple[DictConfig, bool]:
+    def _base(self, groups: tuple[str, ...]) -> tuple[bytes, bool]:
         config = _without_hydra(self._full(groups))
-        return config, "${hydra" in OmegaConf.to_yaml(config)
+        # Unpickling copies a config nine times as fast as deepcopy does.
+        return pickle.dumps(config), "${hydra" in OmegaConf.to_yaml(config)
 
     def _chooses_group(self, override: Override) -> bool:
         return self.is_group(override.key_or_group) and not isinstance(override.value(), dict)
 
     def __call__(self, overrides: Sequence[str], number: int = 0) -> dict[str, Any]:
         groups = tuple(text for text in overrides if self._chooses_group(self.parse(text)))
-        config, needs_hydra = self.base(groups)
+        base, needs_hydra = self.base(groups)
         if needs_hydra or any("hydra" in text for text in overrides):
             config = self._full(overrides)
             with open_dict(config):
                 config.hydra.job.id = config.hydra.job.num = number
             HydraConfig.instance().set_config(config)
             return resolved(_without_hydra(copy.deepcopy(config)))
-        config = copy.deepcopy(config)
+        config = pickle.loads(base)
         values = [self.parse(text) for text in overrides if text not in groups]
         ConfigLoaderImpl._apply_overrides_to_config(values, config)
         return resolved(config)

@@ -109,7 +109,7 @@ class _Work:
         except Exception as error:
             return self._fail(f"{type(error).__name__}: {error}", traceback.format_exc())
         seconds = (time.monotonic() - self.began) / len(results)
-        tokens = np.bincount(self.data.word_index("val")).astype(np.int32)
+        tokens = np.bincount(self.data.val_word).astype(np.int32)
         for job, result in zip(self.task.jobs, results, strict=True):
             files = {HISTORY: encode({"rows": result.history})}
             if result.word_nll is not None:
