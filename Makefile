@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN = .venv/bin
-INSTALL = $(BIN)/python -m pip install --quiet -c constraints.txt
+# Most installed modules are never imported, so Python compiles each one on first use instead.
+INSTALL = $(BIN)/python -m pip install --quiet --no-compile -c constraints.txt
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint benchmark
 

@@ -1,5 +1,6 @@
 """How both commands start and stop."""
 
+import gc
 import os
 import signal
 import socket
@@ -46,8 +47,11 @@ def command(farewell: str = "") -> Iterator[None]:
     use_utf8()
     # Each core gets a run of its own, and BLAS's idle threads would spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make millions of lasting objects, not worth scanning often, nor at exit.
+    gc.set_threshold(50_000)
     with exit_on_error():
         yield
+    gc.freeze()
 
 
 @contextmanager

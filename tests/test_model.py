@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -101,7 +102,7 @@ def test_the_ngram_is_a_distribution_tuned_without_validation_words(data):
         changed.tokens[changed.spans["val"].start] = token
         total += ngram.probabilities(changed, "val", 3, 2.0)[0]
     assert total == pytest.approx(1)
-    scrambled = type(data)(**vars(data) | {"tokens": data.tokens.copy()})
+    scrambled = replace(data, tokens=data.tokens.copy())
     scrambled.tokens[start:] = 1
     assert ngram.tune(scrambled) == tuned
 

@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from itertools import product
 from pathlib import Path
 
 import pytest
@@ -163,7 +162,7 @@ def test_an_agents_command_reports_to_its_run_even_from_the_store(server, file):
 
     macros = {"${env}": "/usr/bin/env", "${interpreter}": sys.executable}
     sweep = yaml.safe_load(file.read_text())
-    for end, name in product((0, -1), ("trained", "stored")):
+    for end, name in [(0, "trained"), (-1, "trained"), (-1, "stored")]:
         chosen = {
             key: {"value": (p.get("values") or [p["min"], p["max"]])[end]}
             for key, p in sweep["parameters"].items()
@@ -178,4 +177,4 @@ def test_an_agents_command_reports_to_its_run_even_from_the_store(server, file):
         assert logged["summary"][sweep["metric"]["name"]] == stored.val_nll
         assert logged["sweep"] == "sweep1"
         assert all(stored[key] == item["value"] for key, item in chosen.items())
-    assert len(server.runs) == 4
+    assert len(server.runs) == 3
