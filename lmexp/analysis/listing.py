@@ -41,7 +41,8 @@ def print_csv(runs: Sequence[Run]) -> None:
 def runs_table(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
     """A header and rows, with the settings that differ."""
     first = runs[0].settings
-    keys = [key for key in first if any(run.settings.get(key) != first[key] for run in runs)]
+    differing = {key for run in runs for key, _ in run.settings.items() ^ first.items()}
+    keys = [key for key in first if key in differing]
     header = [
         "id",
         "status",

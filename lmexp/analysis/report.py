@@ -63,7 +63,7 @@ class Section:
         found = {
             f"plateau/{c.key} {label(c.fixed)}".strip(): c.plateau for c in self.curves if c.ordered
         }
-        figures = {exhibit.name: exhibit.png for exhibit in self.exhibits}
+        figures = {exhibit.name: render(exhibit.figure, "png") for exhibit in self.exhibits}
         uploads.analysis(
             self.study.store,
             self.study.sweep,
@@ -75,7 +75,8 @@ class Section:
 
 def _panels(exhibit: Exhibit) -> list[tuple[str, str]]:
     """Each panel's title and image. Apart, they can stack on a phone and stay legible."""
-    whole, figure, found = Image.open(BytesIO(exhibit.png)), exhibit.figure, []
+    figure, found = exhibit.figure, []
+    whole = Image.open(BytesIO(render(figure, "tiff")))  # which takes no time to compress
     for panel in (panel for panel in figure.subfigs if panel.axes):
         left, bottom, right, top = panel.bbox_relative.extents
         box = (
@@ -114,7 +115,7 @@ def write(sections: Sequence[Section], out: Path, figures: Path | None, form: st
     for section in sections:
         for exhibit in section.exhibits if figures else ():
             path = Path(figures or "", f"{section.study.sweep.id}-{exhibit.name}.{form}")
-            files[path] = exhibit.png if form == "png" else render(exhibit.figure, form)
+            files[path] = render(exhibit.figure, form)
     for path, content in files.items():
         try:
             replace_file(path, content)

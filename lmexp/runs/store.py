@@ -7,6 +7,7 @@ import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,12 @@ def encode(content: dict[str, Any]) -> bytes:
 
 def pack(tensors: dict[str, Array]) -> bytes:
     return safetensors.save(tensors, {"format": str(FORMAT)})
+
+
+def _read(folder: Path, name: str) -> bytes:
+    # Joining and opening with pathlib costs more than reading such small files does.
+    with FileIO(f"{folder}/{name}") as file:
+        return file.readall()
 
 
 def replace_file(path: Path, content: bytes) -> None:
@@ -116,16 +123,16 @@ class Store:
 
     def folder(self, run_id: str) -> Path:
         # A result that is being replaced steps aside for an instant.
-        folder = self.root / "results" / run_id
+        folder = self.root / f"results/{run_id}"
         return folder if folder.exists() else folder.with_suffix(".old")
 
     def run(self, run_id: str) -> Run | None:
         """The run, after checking each of its files; None if it is not in the store."""
         folder, name = self.folder(run_id), "run.json"
         try:
-            run = Run(**self._decode((folder / name).read_bytes()))
+            run = Run(**self._decode(_read(folder, name)))
             for name, checksum in run.files.items():
-                if zlib.crc32((folder / name).read_bytes()) != checksum:
+                if zlib.crc32(_read(folder, name)) != checksum:
                     raise ValueError
         except _UNREADABLE as error:
             if not folder.exists():
@@ -146,10 +153,10 @@ class Store:
     def history(self, run: Run) -> list[dict[str, Any]]:
         if HISTORY not in run.files:
             return []
-        return self._decode((self.folder(run.id) / HISTORY).read_bytes())["rows"]
+        return self._decode(_read(self.folder(run.id), HISTORY))["rows"]
 
     def tensors(self, run: Run, name: str) -> dict[str, Array]:
-        return safetensors.load((self.folder(run.id) / name).read_bytes())
+        return safetensors.load(_read(self.folder(run.id), name))
 
     def publish(self, run: Run, files: dict[str, bytes]) -> None:
         """Write the run aside and rename it into place. The caller holds the run's lock."""

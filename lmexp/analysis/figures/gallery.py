@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from matplotlib.figure import Figure
 
 from lmexp.analysis.curves import SIZES, Curve
 from lmexp.analysis.figures import returns, training
 from lmexp.analysis.figures.embeddings import embeddings
-from lmexp.analysis.figures.style import render
 from lmexp.analysis.study import Study
 from lmexp.runs.model import Model
 
@@ -19,10 +17,6 @@ class Exhibit:
     name: str
     caption: str
     figure: Figure
-
-    @cached_property
-    def png(self) -> bytes:
-        return render(self.figure, "png")
 
 
 def exhibits(study: Study, verdicts: dict[str, list[Curve]], eps: float) -> Iterator[Exhibit]:

@@ -102,7 +102,7 @@ def legend_below(ax: Axes, columns: int) -> None:
 
 
 def render(figure: Figure, form: str) -> bytes:
-    content = BytesIO()
+    content, undated = BytesIO(), {"Date": None} if form == "svg" else None
     with mpl.rc_context(_RC):
-        figure.savefig(content, format=form, dpi=DPI, metadata={"Date": None})
+        figure.savefig(content, format=form, dpi=DPI, metadata=undated)
     return content.getvalue()

@@ -156,7 +156,7 @@ def diagnostics(study: Study) -> Figure:
             palette=dict(zip(names, shades, strict=False)),
             marker=".",
             errorbar=None,
-            legend=len(names) <= 12,
+            legend=1 < len(names) <= 12,
             ax=ax,
         )
         if kind in ("saturated", "dead"):
