@@ -1,5 +1,6 @@
 """What lmexp costs beside training."""
 
+import os
 from dataclasses import replace
 
 from benchmarks.harness import Bench, in_turn, process
@@ -31,6 +32,7 @@ def reading(bench: Bench) -> None:
     files = {name: (crowded.folder(run.id) / name).read_bytes() for name in run.files}
     for number in range(9_999):
         crowded.publish(replace(run, id=f"{number:012x}"), files)
+    os.sync()  # or the timed commands would share the machine with that writing
     for name, arguments, most in [
         ("lmexp --help", ["--help"], 0.5),
         ("lmexp runs, 10,000 runs", ["runs", "--all", "--store", crowded.root], 5),
