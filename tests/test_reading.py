@@ -64,6 +64,7 @@ def test_eval_agrees_with_training_and_its_parts_add_up(stored):
         total = sum(part["nll"] * part["examples"] for part in parts if part["examples"])
         assert total / scores["examples"] == pytest.approx(scores["nll"])
     assert scores["mixed_nll"] < scores["nll"]
+    assert scores["ngram_nll"] == pytest.approx(lmexp.load_audit()["baselines"]["ngram"])
     assert loaded("eval", "--split", "test")["nll"] != scores["nll"]
     assert "n-gram alone" in cli("eval", "--mix-ngram").stdout
 

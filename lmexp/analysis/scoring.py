@@ -1,5 +1,6 @@
 """One model's NLL on a split, taken apart."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,39 +10,43 @@ from lmexp.model import ngram
 from lmexp.runs.model import Model
 
 LAST_POSITION = 16  # later characters are counted together
-_WEIGHTS = np.linspace(0, 1, 101)
+_WEIGHTS = np.linspace(0, 1, 51)
 
 
 def _part(nll: Array) -> dict[str, Any]:
     return {"nll": float(nll.mean()) if len(nll) else None, "examples": len(nll)}
 
 
-def _mix(network: Array, counts: Array, weight: Any) -> Array:
+def _mix(network: Array, counts: Array, weight: float) -> Array:
     return -np.log(weight * network + (1 - weight) * counts + 1e-300)
 
 
-def _best_weight(network: Array, counts: Array) -> float:
-    return float(min(_WEIGHTS, key=lambda weight: _mix(network, counts, weight).sum()))
+def _fit(network: Array, counts: Array) -> tuple[int, float]:
+    """The row of `counts` and the network's weight that mix best."""
+    pairs = product(range(len(counts)), _WEIGHTS)
+    return min(pairs, key=lambda pair: _mix(network, counts[pair[0]], pair[1]).sum())
 
 
 def _mixture(model: Model, split: Split) -> dict[str, Any]:
-    """Bengio's mixture. Test words get the weight fitted on validation; each half of the
-    validation words gets the weight fitted on the other half."""
-    data, settings = model.data, ngram.tune(model.data)
+    """Bengio's mixture. The network smooths the counts, so their back-off is fitted again with
+    its weight: on validation for test words, and on the other half for validation words."""
+    data, (context, backoff) = model.data, ngram.tune(model.data)
+    backoffs = np.array(ngram.BACKOFFS)[:, None]
     both = {
-        s: (np.exp(-model.example_nll(s)), ngram.probabilities(data, s, *settings))
+        s: (np.exp(-model.example_nll(s)), ngram.probabilities(data, s, context, backoffs))
         for s in {"val", split}
     }
-    network, counts = both["val"]
-    if split == "val":
-        odd = data.val_word % 2 == 1
-        weight = np.where(odd, *(_best_weight(network[half], counts[half]) for half in (~odd, odd)))
-    else:
-        weight = np.array(_best_weight(network, counts))
+    (val_network, val_counts), (network, counts) = both["val"], both[split]
+    odd, whole = data.val_word % 2 == 1, slice(None)
+    folds: Any = [(odd, ~odd), (~odd, odd)] if split == "val" else [(whole, whole)]
+    mixed, weights = np.empty((2, len(network)))
+    for fitted, scored in folds:
+        row, weight = _fit(val_network[fitted], val_counts[:, fitted])
+        mixed[scored], weights[scored] = _mix(network[scored], counts[row, scored], weight), weight
     return {
-        "ngram_nll": float(-np.log(both[split][1]).mean()),
-        "mixed_nll": float(_mix(*both[split], weight).mean()),
-        "network_weight": float(weight.mean()),
+        "ngram_nll": float(-np.log(counts[ngram.BACKOFFS.index(backoff)]).mean()),
+        "mixed_nll": float(mixed.mean()),
+        "network_weight": float(weights.mean()),
     }
 
 

@@ -43,7 +43,7 @@ def _count(context: Array, data: Dataset, fit_end: int, query: slice) -> Counts:
     return pairs, between(seen, low, data.vocab), between(distinct, low, data.vocab)
 
 
-def _interpolate(shorter: Array | float, counts: Counts, backoff: float) -> Array:
+def _interpolate(shorter: Array | float, counts: Counts, backoff: Array | float) -> Array:
     """Witten-Bell: lean on the shorter context as much as this one's targets are varied."""
     pairs, total, kinds = counts
     weight = backoff * np.maximum(kinds, 1)
@@ -66,8 +66,9 @@ def tune(data: Dataset) -> tuple[int, float]:
     return min(scores, key=scores.__getitem__)
 
 
-def probabilities(data: Dataset, split: Split, context: int, backoff: float) -> Array:
-    """[examples] The n-gram's probability of each target in the split."""
+def probabilities(data: Dataset, split: Split, context: int, backoff: Array | float) -> Array:
+    """[examples] The probability of each target in the split; a row for each back-off weight
+    when given a column of them."""
     p: Any = 1 / data.vocab
     for counts in islice(_counts(data, data.size("train"), data.spans[split]), context + 1):
         p = _interpolate(p, counts, backoff)
