@@ -7,8 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test lint benchmark
 
 demo: .venv/.base
-	$(BIN)/python -m lmexp.train -m block_size=2,3,5,8
-	$(BIN)/python -m lmexp.train -m block_size=2,3,5,8 seed=0,1,2
+	$(BIN)/python -m lmexp.train -m block_size=2,3,5,8 settle=true
 	$(BIN)/lmexp report
 
 # The report's test needs a browser: one on the PATH, or else Playwright's own.

@@ -7,8 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import gpu, overhead, quality, scale, steps, sweeps
-from benchmarks.harness import Bench
+from benchmarks import gpu, overhead, quality, scale, searches, steps, sweeps
+from benchmarks.harness import Bench, standard_second
 
 SECTIONS = {
     function.__name__: function
@@ -16,6 +16,7 @@ SECTIONS = {
         *(steps.peers, steps.shapes, steps.diagnostics),
         *(sweeps.headline, sweeps.launchers, sweeps.cores),
         *(overhead.grid, overhead.reading, scale.lists),
+        *(searches.settle, searches.small_lists, searches.tune),
         *(quality.reference, quality.finder, quality.record, gpu.gpu),
     )
 }
@@ -30,6 +31,7 @@ def main() -> None:
         parser.error(f"no section {', '.join(strangers)}; choose from {', '.join(SECTIONS)}")
     os.environ |= {"WANDB_ERROR_REPORTING": "false", "WANDB_MODE": "offline"}
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    print(f"A standard second takes {standard_second():.2f} s here.")
     missed = 0
     for name in options.sections or SECTIONS:
         print(f"\n## {name}\n\n{SECTIONS[name].__doc__}\n")

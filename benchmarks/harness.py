@@ -8,15 +8,18 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+import numpy as np
 import psutil
+from threadpoolctl import threadpool_limits
 
 from lmexp.data.dataset import Dataset, load
 from lmexp.launch.app import compose_spec
-from lmexp.spec import RunSpec
+from lmexp.settings.spec import RunSpec
 
 HEADLINE = ("-m", "block_size=2,3,5,8")
 _stores = itertools.count()
@@ -55,6 +58,15 @@ def in_turn(rivals: Mapping[str, Callable[[], float]], rounds: int) -> dict[str,
     """Each rival's median figure. They take turns, so that a noisy spell hits them all."""
     figures = [[rival() for rival in rivals.values()] for _ in range(rounds)]
     return dict(zip(rivals, map(median, zip(*figures, strict=True)), strict=True))
+
+
+@cache
+def standard_second() -> float:
+    """In this machine's seconds. The standard core multiplies large matrices at 160 GFLOP/s."""
+    a = np.random.default_rng(0).random((1024, 1024), np.float32)
+    with threadpool_limits(1):
+        rate = 2 * 1024**3 / min(timed(lambda: a @ a) for _ in range(20))
+    return 160e9 / rate
 
 
 @dataclass

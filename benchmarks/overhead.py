@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from benchmarks.harness import Bench, in_turn, process
-from lmexp.runs.store import Store
+from lmexp.store.folder import Store
 
 ONE_STEP = ("-m", "steps=1", "wandb.mode=disabled", "block_size=1,2,3,4,5", "n_hidden=100,200")
 

@@ -43,29 +43,25 @@ def reference(bench: Bench) -> None:
 
 
 def finder(bench: Bench) -> None:
-    """Validation NLL at each rule's rate, above the best on a factor-2 grid; means of 3 seeds."""
-    close, diverged = dict.fromkeys(("lmexp", "steepest slope", "minimum over ten"), 0), 0
-    for case in FINDER_CASES:
-        test = _runs(bench, *case.split(), "task=lr_find", "wandb.mode=disabled")
-        curve = lmexp.load_history(bench.folder, sweep="latest").set_index("lr").loss.dropna()
-        smooth = curve.rolling(5, center=True, min_periods=1).mean()
-        rules = [test.suggested_lr[0], smooth.diff().idxmin(), smooth.idxmin() / 10]
-        rules = [float(f"{rate:.2g}") for rate in np.nan_to_num(rules, nan=1.0)]
+    """Validation NLL at lr=auto and at the range test's own rate, above the best on a factor-2
+    grid; means of 3 seeds."""
+    for case in ["optimizer=sgd block_size=8", *FINDER_CASES]:
+        shape = [*case.split(), "evals=1"]
+        plain = _runs(bench, *shape, "task=lr_find", "wandb.mode=disabled").suggested_lr[0]
         grid = (0.025 if "sgd" in case else 0.0005) * 2 ** np.arange(7)
-        runs = _runs(bench, *case.split(), f"lr={','.join(map(str, [*grid, *rules]))}", *SEEDS)
-        nll = runs.val_nll.where(runs.status == "finished", np.inf).groupby(runs.lr).mean()
-        best = nll[grid].idxmin()
+        runs = _runs(bench, *shape, f"lr={','.join(map(str, [*grid, plain]))},auto", *SEEDS)
+        nll = (
+            runs.val_nll.where(runs.status == "finished", np.inf)
+            .groupby(runs.lr, sort=False)
+            .mean()
+        )
+        best = nll.loc[list(grid)].idxmin()
         assert grid[0] < best < grid[-1], f"the grid misses the best rate for {case}"
-        excess = nll[rules] - nll[best]
-        cells = [f"{value:+.3f} at {rate:g}" for rate, value in excess.items()]
-        print(f"| {case} | best {best:g}; {'; '.join(cells)} | |", flush=True)
-        diverged += np.isinf(excess.iloc[0])
-        for name, value in zip(close, excess, strict=True):
-            close[name] += value <= 0.015
-    for name, count in close.items():
-        least = len(FINDER_CASES) - 1 if name == "lmexp" else -np.inf
-        bench.line(f"{name}: within 0.015 nats", count, f"{{}} of {len(FINDER_CASES)}", least)
-    bench.line("lmexp: diverged", diverged, "{}", most=0)
+        name = (
+            f"{case}: best {best:g}; the range test's {plain:g} gives {nll[plain] - nll[best]:+.3f}"
+        )
+        found = runs.suggested_lr.median()
+        bench.line(f"{name}; auto, near {found:g}", nll["auto"] - nll[best], "{:+.3f}", most=0.01)
 
 
 def record(bench: Bench) -> None:

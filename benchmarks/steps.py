@@ -10,14 +10,13 @@ import yaml
 
 from benchmarks.harness import Bench, in_turn, timed
 from lmexp.data.dataset import Dataset
-from lmexp.engines import diagnostics as health
-from lmexp.engines import selection
-from lmexp.engines.base import create
-from lmexp.engines.training import Training
-from lmexp.model.weights import step_flops
+from lmexp.models.mlp.weights import step_flops
 from lmexp.paths import SWEEPS
-from lmexp.spec import RunSpec
+from lmexp.settings.spec import RunSpec
 from lmexp.terminal import label
+from lmexp.training.dispatch import Setup
+from lmexp.training.engines import selection
+from lmexp.training.loop import Training
 
 LARGE = [
     {"n_layers": 2, "n_hidden": 512, "batch_size": 256},
@@ -43,7 +42,7 @@ def _one_core() -> Iterator[None]:
 
 
 def _timer(name: str, spec: RunSpec, data: Dataset, seconds: float = 0.1):
-    engine = create(name, [spec], data, "cpu")
+    engine = Setup(name, [spec], data).start()
 
     def step(count: int) -> float:
         return timed(lambda: engine.advance(0, np.full((1, count), 1e-3))) / count
@@ -79,7 +78,8 @@ def _swept_shapes() -> list[dict[str, object]]:
     found = {}
     for file in sorted(SWEEPS.glob("*.yaml")):
         params = yaml.safe_load(file.read_text())["hydra"]["sweeper"]["params"]
-        grid = {k: yaml.safe_load(f"[{v}]") for k, v in params.items() if k not in ("lr", "seed")}
+        shaping = [key for key in params if key not in ("lr", "seed", "data.fraction")]
+        grid = {key: yaml.safe_load(f"[{params[key]}]") for key in shaping}
         for values in product(*grid.values()):
             shape = dict(zip(grid, values, strict=True))
             found[label(shape)] = shape
@@ -114,14 +114,14 @@ def diagnostics(bench: Bench) -> None:
     runs = []
 
     def train() -> None:
-        runs.append(Training("fused", [spec], data, "cpu"))
+        runs.append(Training(Setup("fused", [spec], data)))
         while not runs[-1].done:
             runs[-1].advance()
 
     def measure() -> None:
         engine = runs[-1].engine
         for _ in range(spec.evals):
-            health.measure(engine, [spec], data, health.hidden_weights(engine, spec))
+            engine.watch()()
 
     seconds = in_turn({"run": lambda: timed(train), "part": lambda: timed(measure)}, 5)
     bench.line("a default run, with its evaluations", seconds["run"], "{:.2f} s")

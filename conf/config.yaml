@@ -1,6 +1,7 @@
 # Every default lives in this folder. `python -m lmexp.train --help` explains each setting.
 defaults:
   - _self_
+  - model_keys  # the settings of the models that the command names; see lmexp/launch/configs.py
   - model: mlp
   - optimizer: sgd
   - schedule: step
@@ -18,12 +19,20 @@ seed: 0
 evals: 20
 beta1: 0.9
 beta2: 0.99
+grad_clip: null
+average: false
+early_stop: false
+init_from: null
 
 finder:
   start: 1.0e-4
   stop: 1.0
   steps: 1000
   repeats: 8
+
+settle: false
+budget: 120
+eps: 0.01
 
 engine: auto
 device: auto
@@ -45,7 +54,7 @@ hydra:
   run:
     dir: .
   sweep:
-    dir: ${store}/launcher
+    dir: ${lmexp_path:${store}/launcher}
     subdir: .
   job:
     name: lmexp

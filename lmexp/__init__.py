@@ -1,28 +1,48 @@
 """Find where returns diminish for the character-level MLP language model."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
 from lmexp.errors import LmexpError
 
 __all__ = [
     "LmexpError",
+    "Model",
+    "compare",
+    "evaluate",
     "figures",
     "load_audit",
     "load_history",
     "load_model",
     "load_runs",
     "plateau",
+    "recommend",
     "run_sweep",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    """The public names are imported on first use, so that the commands start quickly."""
-    if name not in __all__:
-        raise AttributeError(f"module 'lmexp' has no attribute '{name}'")
-    return (
-        import_module("lmexp.figures")
-        if name == "figures"
-        else getattr(import_module("lmexp.api"), name)
+if TYPE_CHECKING:
+    from lmexp import figures
+    from lmexp.api import (
+        Model,
+        compare,
+        evaluate,
+        load_audit,
+        load_history,
+        load_model,
+        load_runs,
+        plateau,
+        recommend,
+        run_sweep,
     )
+else:
+
+    def __getattr__(name):
+        """The public names are imported on first use, so that the commands start quickly."""
+        if name not in __all__:
+            raise AttributeError(f"module 'lmexp' has no attribute '{name}'")
+        if name == "figures":
+            return import_module("lmexp.figures")
+        return getattr(import_module("lmexp.api"), name)
+
+    def __dir__():
+        return __all__

@@ -3,72 +3,97 @@
 `store` is the store's folder. `sweep` is a sweep's name, a prefix of its id, or "latest".
 """
 
+from __future__ import annotations
+
 import os
-import re
-import subprocess
-import sys
-from typing import Any
+from typing import TYPE_CHECKING, Literal
 
-import pandas as pd
-
-from lmexp.analysis import frames
-from lmexp.analysis.curves import EPS, Curve, curves
-from lmexp.analysis.study import find_run, open_model, open_study, stored_runs
 from lmexp.errors import LmexpError
-from lmexp.runs import datasets
-from lmexp.runs.model import Model
-from lmexp.runs.store import Folder, Store
+from lmexp.inference import evaluation
+from lmexp.inference.model import Model as Model
+from lmexp.reporting import lookup, plateaus, recommendation
+from lmexp.settings.options import EPS
+from lmexp.store import datasets
+from lmexp.store.folder import Folder, Store
+from lmexp.verdicts import comparison
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def load_runs(store: Folder = "runs", *, sweep: str | None = None) -> pd.DataFrame:
     """One row per run, with the columns of `lmexp runs --format json`; by default every run."""
-    return frames.runs_frame(stored_runs(Store(store), sweep))
+    from lmexp.reporting import frames  # pandas is slow to import
+
+    return frames.runs_frame(lookup.stored_runs(Store(store), sweep))
 
 
 def load_history(store: Folder = "runs", *, sweep: str | None = None) -> pd.DataFrame:
     """One row per run and logged step; by default for every run. `id` joins it to `load_runs`."""
+    from lmexp.reporting import frames
+
     opened = Store(store)
-    return frames.history_frame(opened, stored_runs(opened, sweep))
+    return frames.history_frame(opened, lookup.stored_runs(opened, sweep))
 
 
 def load_model(
-    run: str | None = None, store: Folder = "runs", *, data: Folder | None = None
+    run: str | None = None,
+    store: Folder = "runs",
+    *,
+    data: Folder | None = None,
+    trust_source: bool = False,
 ) -> Model:
     """The model of the run with this id prefix; by default the best of the latest sweep.
-    `data` is where its word list is now, if that has moved."""
-    return open_model(store, run, None if data is None else os.fspath(data))
+    `data` is where its word list is now, if that has moved. `trust_source` executes the store's
+    copy of the model's file when yours is missing or differs."""
+    opened, path = Store(store), None if data is None else os.fspath(data)
+    return Model(opened, lookup.find_run(opened, run), path, trust_source)
 
 
-def load_audit(run: str | None = None, store: Folder = "runs") -> dict[str, Any]:
+def load_audit(run: str | None = None, store: Folder = "runs") -> datasets.Audit:
     """What `lmexp data --format json` gives, baselines included, for the run's word list."""
     opened = Store(store)
-    found = find_run(opened, run)
-    return datasets.stored_audit(opened, found.data) or datasets.describe(
-        datasets.reload(opened, found)
-    )
+    found = lookup.find_run(opened, run)
+    stored = datasets.stored_audit(opened, found.data)
+    return stored or datasets.describe(datasets.reload(opened, found))
 
 
 def plateau(
     key: str, sweep: str = "latest", *, eps: float = EPS, store: Folder = "runs"
-) -> list[Curve]:
+) -> list[plateaus.Curve]:
     """Where returns on `key` diminish: one curve for each value of the other varied settings."""
-    return curves(open_study(store, sweep), key, eps)
+    return plateaus.curves(lookup.open_study(store, sweep), key, eps)
+
+
+def recommend(
+    sweep: str = "latest", *, eps: float | None = None, store: Folder = "runs"
+) -> recommendation.Recommendation:
+    """The configuration to use, and whether that is settled; by default at the sweep's own eps."""
+    return recommendation.recommend(lookup.first_list(lookup.open_study(store, sweep)), eps)
+
+
+def compare(a: str, b: str, *, store: Folder = "runs") -> comparison.Comparison:
+    """Two runs, or the recommendations of two sweeps, on the same validation words."""
+    opened = Store(store)
+    return comparison.compare(opened, *(lookup.configuration(opened, name) for name in (a, b)))
+
+
+def evaluate(
+    *models: Model, split: Literal["val", "test"] = "val", mix_ngram: bool = False
+) -> evaluation.Scores:
+    """What `lmexp eval --format json` gives. Several models are scored as an ensemble."""
+    if not models:
+        raise LmexpError("Give a model to evaluate, as in evaluate(load_model()).")
+    return evaluation.evaluate(models, split, mix_ngram)
 
 
 def run_sweep(*overrides: str, store: Folder = "runs") -> str:
-    """Run `python -m lmexp.train -m` with these overrides, and return the sweep's id.
+    """Do what `python -m lmexp.train -m` does with these overrides, and return the sweep's id.
     Runs that the store has are not trained again."""
-    command = [sys.executable, "-m", "lmexp.train", "-m", *overrides, f"store={os.fspath(store)}"]
-    lines = []
-    with subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, encoding="utf-8"
-    ) as process:
-        assert process.stderr is not None
-        for line in process.stderr:
-            lines.append(line)
-            if line.startswith(("Sweep", "Warning")):
-                print(line, end="", flush=True)
-    named = re.search(r"^Sweep (\S+): ", "".join(lines), re.MULTILINE)
-    if process.returncode or not named:
-        raise LmexpError("".join(lines[-10:]).strip())
-    return named[1]
+    from lmexp.launch import app
+
+    if flags := [
+        word for word in overrides if word.startswith("-") and word not in ("-m", "--multirun")
+    ]:
+        raise LmexpError(f"run_sweep takes settings as key=value, and {flags[0]} is a flag.")
+    return str(app.run(["-m", *overrides, f"store={os.fspath(store)}"], quiet=True))

@@ -5,13 +5,12 @@
 
 from matplotlib.figure import Figure
 
-from lmexp.analysis.curves import EPS, curves
-from lmexp.analysis.figures import embeddings as characters
-from lmexp.analysis.figures import returns, training
-from lmexp.analysis.study import find_run, open_study
-from lmexp.runs.datasets import stored_audit
-from lmexp.runs.model import Model
-from lmexp.runs.store import Folder, Store
+from lmexp.reporting.figures import embeddings as characters
+from lmexp.reporting.figures import histories, returns
+from lmexp.reporting.lookup import find_run, open_study
+from lmexp.reporting.plateaus import curves
+from lmexp.settings.options import EPS
+from lmexp.store.folder import Folder, Store
 
 __all__ = [
     "diagnostics",
@@ -49,22 +48,20 @@ def heatmaps(
 
 def learning_curves(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """NLL and batch loss against the step."""
-    return training.learning_curves(open_study(store, sweep))
+    return histories.learning_curves(open_study(store, sweep))
 
 
 def finder(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """The range tests of a `task=lr_find` sweep."""
-    return training.finder(open_study(store, sweep))
+    return histories.finder(open_study(store, sweep))
 
 
 def diagnostics(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """Saturation, dead units, gradient norms and update ratios, by layer."""
-    return training.diagnostics(open_study(store, sweep))
+    return histories.diagnostics(open_study(store, sweep))
 
 
 def embeddings(run: str | None = None, *, store: Folder = "runs") -> Figure:
     """The character embeddings of a run; by default the best of the latest sweep."""
     opened = Store(store)
-    found = find_run(opened, run)
-    counts = (stored_audit(opened, found.data) or {}).get("character_counts")
-    return characters.embeddings(Model(opened, found), counts)
+    return characters.embeddings(opened, find_run(opened, run))

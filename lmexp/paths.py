@@ -17,11 +17,12 @@ def user_cache() -> Path:
     return platformdirs.user_cache_path("lmexp")
 
 
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
+
+
 @cache
-def source_hash(*folders: str) -> str:
-    """Hash the Python files under these folders; by default, all that a result depends on."""
-    digest = hashlib.sha256()
-    for folder in folders or ("data", "model", "engines"):
-        for file in sorted((PACKAGE / folder).rglob("*.py")):
-            digest.update(file.read_bytes())
-    return digest.hexdigest()[:16]
+def source_hash(*patterns: str) -> str:
+    """Hash the package's files that match these patterns."""
+    files = [file for pattern in patterns for file in sorted(PACKAGE.glob(pattern))]
+    return digest("".join(file.read_text("utf-8") for file in files))

@@ -3,11 +3,13 @@
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from functools import cache
 
 from rich.cells import cell_len
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+_PLAIN = re.compile(r"(?!(true|false|null|inf|nan)$)[a-z/][\w./-]*", re.ASCII | re.IGNORECASE)
 
 
 def use_utf8() -> None:
@@ -24,18 +26,24 @@ def say(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
+@cache
+def say_once(text: str) -> None:
+    """For a remark that each batch of a sweep would repeat."""
+    say(text)
+
+
 def show(text: str = "") -> None:
     print(printable(text))
 
 
-def literal(value: Any) -> str:
+def literal(value: object) -> str:
     """A setting's value as it is typed on the command line."""
     if value is None:
         return "null"
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def label(values: Mapping[str, Any]) -> str:
+def label(values: Mapping[str, object]) -> str:
     return " ".join(f"{key}={literal(value)}" for key, value in values.items())
 
 
@@ -44,7 +52,20 @@ def number(value: float | None, style: str = ".3f") -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def listed(items: Iterable[object], last: str = "and") -> str:
+    *others, final = map(literal, items)
+    return f"{', '.join(others)} {last} {final}" if others else final
+
+
+def override(key: str, value: object) -> str:
+    """key=value, quoted where Hydra's grammar would read the value as something else."""
+    if isinstance(value, str) and not _PLAIN.fullmatch(value):
+        escaped = re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + m[2].replace("'", "\\'"), value)
+        return f"{key}='{escaped}'"
+    return f"{key}={literal(value)}"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -1,14 +1,23 @@
+import io
+import json
 import os
+import shutil
 import subprocess
 import sys
 import time
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from lmexp.data.corpus import BUNDLED
 from lmexp.data.dataset import from_words
-from lmexp.launch.app import compose_spec
+from lmexp.errors import LmexpError
+from lmexp.launch import app
+from lmexp.paths import PACKAGE
+from lmexp.store.folder import Store
 
 NAMES = BUNDLED.read_text().split()[::13]
 TRAIN = [sys.executable, "-m", "lmexp.train"]
@@ -21,12 +30,13 @@ os.environ |= {
     "WANDB_MODE": "disabled",
     "WANDB_BASE_URL": "http://127.0.0.1:9",
     "NETRC": os.devnull,
+    "OPENBLAS_NUM_THREADS": "1",
 }
 
 
 @cache
 def _default():
-    return compose_spec([])
+    return app.compose_spec([])
 
 
 def spec_with(**changes):
@@ -42,15 +52,56 @@ def run(command, status=0, **options):
     return done
 
 
-def train(*arguments, **options):
-    """The real command, on ./words.txt at a small budget unless the arguments say otherwise."""
-    return run(training(*arguments), **options)
+def _small(arguments):
+    given = {str(argument).partition("=")[0] for argument in arguments}
+    small = {"data.path": "words.txt", "steps": 200}
+    return [*(f"{k}={v}" for k, v in small.items() if k not in given), *map(str, arguments)]
+
+
+def launch(arguments, status=0, **options):
+    """What a command line prints, and its status as the real command would give it."""
+    out, err, code = io.StringIO(), io.StringIO(), 0
+    with redirect_stdout(out), redirect_stderr(err):
+        try:
+            app.run(list(arguments), **options)
+        except LmexpError as error:
+            print(f"Error: {error}", file=err)
+            code = 1
+        except SystemExit as end:  # after --help
+            code = end.code
+    assert code == status, out.getvalue() + err.getvalue()
+    return SimpleNamespace(stdout=out.getvalue(), stderr=err.getvalue())
+
+
+def train(*arguments, status=0):
+    """In this process, on ./words.txt at a small budget unless the arguments say otherwise."""
+    return launch(_small(arguments), status)
 
 
 def training(*arguments):
-    given = {str(argument).partition("=")[0] for argument in arguments}
-    small = {"data.path": "words.txt", "steps": 200}
-    return [*TRAIN, *(f"{k}={v}" for k, v in small.items() if k not in given), *arguments]
+    """The same, as the command line of a process."""
+    return [*TRAIN, *_small(arguments)]
+
+
+def loaded(*arguments):
+    return json.loads(cli(*arguments, "--format", "json").stdout)
+
+
+def latest():
+    """The id of the latest sweep's first run."""
+    return Store("runs").sweep().stages["grid"][0]
+
+
+def editable_copy():
+    """`python -m` prefers a copy of lmexp that is in the current folder."""
+    for name in ("lmexp", "conf", "sweeps"):
+        shutil.copytree(PACKAGE.parent / name, name)
+
+
+def edit(path, old, new):
+    text = Path(path).read_text("utf-8")
+    assert old in text
+    Path(path).write_text(text.replace(old, new), "utf-8")
 
 
 def lmexp_process(*arguments, **options):
@@ -61,9 +112,9 @@ def cli(*arguments):
     """The `lmexp` command in this process, which is quicker. Bad input raises LmexpError."""
     from typer.testing import CliRunner
 
-    from lmexp.cli import app
+    from lmexp.cli import app as commands
 
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    result = CliRunner().invoke(commands, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result
 
@@ -96,5 +147,11 @@ def data():
 def swept(tmp_path_factory):
     """A store with one finished sweep, and what its command printed. Tests only read it."""
     folder = with_words(tmp_path_factory.mktemp("swept"))
-    done = train("-m", "block_size=1,2,3", "seed=0,1,2", "steps=1500", cwd=folder)
+    with chdir(folder):
+        done = train("-m", "block_size=1,2,3", "seed=0,1,2", "steps=1500")
     return folder / "runs", done
+
+
+@pytest.fixture
+def stored(swept):
+    shutil.copytree(swept[0], "runs")

@@ -4,7 +4,8 @@ import sys
 
 import hydra
 import pytest
-from conftest import run, train
+import yaml
+from conftest import loaded, run, train
 from hydra.core.global_hydra import GlobalHydra
 from hydra.types import RunMode
 
@@ -12,12 +13,23 @@ import lmexp
 from lmexp.launch import app
 from lmexp.launch.compose import Composer, resolved
 from lmexp.paths import CONF, PACKAGE, SWEEPS
+from lmexp.settings.defaults import shortest
+from lmexp.terminal import override
 
 
-@pytest.mark.parametrize("file", sorted(CONF.glob("*/**/*.yaml")), ids=lambda file: file.stem)
-def test_every_config_file_runs(file):
-    train(f"{file.parent.relative_to(CONF)}={file.stem}", "steps=2")
-    assert lmexp.load_runs().status.tolist() == ["finished"]
+@pytest.mark.parametrize("file", sorted(CONF.glob("*/*.yaml")), ids=lambda file: file.stem)
+def test_every_config_file_sets_what_it_says(file):
+    choice, content = f"{file.parent.name}={file.stem}", yaml.safe_load(file.read_text())
+    train(choice, "steps=2")
+    (settings,) = loaded("runs")
+    prefix = "data." if file.parent.name == "data" else ""
+    promised = {prefix + k: v for k, v in content.items() if k not in ("defaults", "path", "steps")}
+    assert settings["status"] == "finished" and promised.items() <= settings.items()
+    whole = app.compose_spec([choice]).flat()
+    assert whole["steps"] == content.get("steps", 20_000)
+    assert (
+        app.compose_spec([override(*pair) for pair in shortest(whole, {}).items()]).flat() == whole
+    )
 
 
 @pytest.mark.parametrize("file", sorted(SWEEPS.glob("*.yaml")), ids=lambda file: file.stem)
@@ -40,8 +52,7 @@ def test_jobs_are_composed_as_stock_hydra_composes_them():
         ["wandb.project=${oc.env:WANDB_MODE}"],
         ["block_size=2"],
     ]
-    app.register([])
-    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+    with app._own_hydra([]), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
         loader = GlobalHydra.instance().config_loader()
         compose = Composer(loader, loader.load_configuration("config", [], RunMode.MULTIRUN))
         for job in jobs:
@@ -58,7 +69,8 @@ def test_the_wheel_works_in_an_empty_folder(here, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(here / "site"))
     where = run([sys.executable, "-c", "from lmexp.paths import CONF; print(CONF)"]).stdout
     assert where.strip() == str(here / "site/lmexp/conf")
-    done = run([*python, "lmexp.train", "-m", "+sweep=context", "steps=5", "evals=1", "seed=0"])
-    assert "6 runs to train" in done.stderr
+    small = ["steps=5", "evals=1", "seed=0", "block_size=2", "model=mlp,lstm", "n_hidden=4"]
+    done = run([*python, "lmexp.train", "-m", "+sweep=context", *small])
+    assert "2 runs to train" in done.stderr
     run([here / "site/bin/lmexp", "report"])
-    assert "block_size" in (here / "empty/report.html").read_text("utf-8")
+    assert "lstm" in (here / "empty/report.html").read_text("utf-8")

@@ -1,5 +1,6 @@
 """The fast engines against the reference, in stages."""
 
+import re
 from itertools import product
 
 import numpy as np
@@ -8,14 +9,19 @@ import torch
 from conftest import spec_with
 
 from lmexp.data.dataset import from_words
-from lmexp.engines import packing, parity, race, selection
-from lmexp.engines.base import draws
-from lmexp.engines.training import Training
 from lmexp.errors import LmexpError
-from lmexp.model.schedules import SCHEDULES
-from lmexp.runs.jobs import identify
-from lmexp.runs.planning import plan
-from lmexp.terminal import label
+from lmexp.execution.jobs import identify
+from lmexp.execution.planning import plan
+from lmexp.paths import PACKAGE
+from lmexp.store.folder import Store
+from lmexp.terminal import label, say_once
+from lmexp.training import dispatch
+from lmexp.training.dispatch import Setup
+from lmexp.training.engine import draws
+from lmexp.training.engines import packing, parity, race, selection, support
+from lmexp.training.engines.fused import compiler
+from lmexp.training.loop import Training
+from lmexp.training.schedules import SCHEDULES
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
@@ -31,12 +37,12 @@ SHAPES = [
 LISTED = ("activation", "optimizer", "batchnorm", "direct")
 OPTIONS = [
     dict(zip(LISTED, values, strict=True))
-    for values in product(*(selection.SUPPORTED["fused"][key] for key in LISTED))
+    for values in product(*(support.SUPPORTED["fused"][key] for key in LISTED))
 ]
 
 
 def trained(engine, specs, data, device="cpu"):
-    training = Training(engine, specs, data, device)
+    training = Training(Setup(engine, specs, data, device))
     while not training.done:
         training.advance()
     return training.results()
@@ -51,11 +57,27 @@ def assert_alike(found, expected, tolerance=2e-3):
     np.testing.assert_allclose(found.word_nll, expected.word_nll, rtol=tolerance)
 
 
-def test_the_cases_cover_every_listed_value():
-    for supported in selection.SUPPORTED.values():
-        listed = {key: set(values) for key, values in supported.items() if values}
-        for key in listed.keys() - {"task", "device"}:
-            assert {option[key] for option in OPTIONS} == listed[key]
+OTHER_VALUES = {"activation": "gelu", "seed": 1, "batch_size": 7}
+OTHER_VALUES |= {"dropout": 0.3, "emb_dropout": 0.3, "weight_decay": 0.5, "grad_clip": 0.01}
+
+
+@pytest.mark.parametrize("key", OTHER_VALUES)
+def test_parity_notices_a_fast_engine_that_ignores_a_setting(key, data, monkeypatch):
+    """The parity tests mean something only if this holds."""
+    usual, create = spec_with(n_hidden=8), parity.create
+
+    def forgetful(name, specs, *rest):
+        return create(name, [usual] if name == "fused" else specs, *rest)
+
+    spec = usual.but(**{key: OTHER_VALUES[key]})
+    assert parity.difference("fused", [spec], data) is None
+    monkeypatch.setattr(parity, "create", forgetful)
+    assert parity.difference("fused", [spec], data) is not None
+
+
+def test_every_setting_is_on_both_allow_lists():
+    for supported in support.SUPPORTED.values():
+        assert supported.keys() == type(spec_with()).model_fields.keys()
 
 
 @pytest.mark.parametrize(("engine", "device"), FAST)
@@ -109,9 +131,9 @@ def test_a_stacked_run_ignores_its_neighbours_even_one_that_turns_nan(device, sh
 def test_resuming_gives_the_same_bits(engine, device, data):
     options = {"optimizer": "adamw", "lr": 0.01, "dropout": 0.2, "batchnorm": True}
     specs = [spec_with(steps=30, evals=3, n_hidden=16, **options)]
-    first = Training(engine, specs, data, device)
+    first = Training(Setup(engine, specs, data, device))
     first.advance()
-    resumed = Training(engine, specs, data, device, first.checkpoints())
+    resumed = Training(Setup(engine, specs, data, device), first.checkpoints())
     while not resumed.done:
         resumed.advance()
     found, (whole,) = resumed.results()[0], trained(engine, specs, data, device)
@@ -137,7 +159,7 @@ def test_history_has_exact_nll_at_twenty_points_and_the_loss_more_often(data):
     assert [row["step"] for row in exact] == list(range(50, 1001, 50))
     assert [row["lr"] for row in result.history] == pytest.approx([0.1] * 50 + [0.01] * 50)
     assert result.word_nll.sum() / data.size("val") == pytest.approx(exact[-1]["val_nll"])
-    assert result.metrics["best_val_nll"] == min(row["val_nll"] for row in exact)
+    assert result.metrics.best_val_nll == min(row["val_nll"] for row in exact)
     assert {"saturated_1", "grad_norm_1", "update_ratio_1"} < exact[0].keys()
 
 
@@ -151,11 +173,11 @@ def test_diagnostics_see_saturated_and_dead_units(data):
 
 
 def test_an_option_off_the_allow_list_falls_back_or_is_refused(monkeypatch):
-    monkeypatch.setitem(selection.SUPPORTED["fused"], "activation", ("tanh",))
+    monkeypatch.setitem(support.SUPPORTED["fused"], "activation", ("tanh",))
     engine, reason = selection.choose(spec_with(activation="relu"), 27, "cpu")
     assert engine == "reference" and "activation=relu" in reason
     with pytest.raises(LmexpError, match="engine=fused does not support activation=relu"):
-        selection.validate(spec_with(activation="relu", engine="fused"), 27)
+        dispatch.validate(spec_with(activation="relu", engine="fused"), 27)
 
 
 @pytest.mark.parametrize("winner", ["fused", "reference"])
@@ -175,8 +197,9 @@ def test_a_large_model_gets_the_engine_that_won_its_race_once(winner, monkeypatc
 def test_auto_stays_on_the_cpu_and_points_to_a_gpu_only_for_a_large_sweep(monkeypatch, capsys):
     monkeypatch.setattr("shutil.which", lambda _: "nvidia-smi")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    say_once.cache_clear()
     for runs, hinted in [(4, False), (320, True)]:
-        tasks = plan([identify(spec_with(seed=seed, steps=20_000)) for seed in range(runs)], 2)
+        tasks = plan([identify(spec_with(seed=seed), Store("runs")) for seed in range(runs)], 2)
         assert {(task.engine, task.device) for task in tasks} == {("fused", "cpu")}
         assert ("device=cuda" in capsys.readouterr().err) == hinted
 
@@ -188,3 +211,32 @@ def test_stacks_split_when_padding_or_memory_would_cost_more():
     assert len(packing.pack([*small, spec_with(n_layers=2)], 27, "cuda", 2**40)) == 2
     tight = packing.pack(large, 27, "cuda", 2**30)
     assert len(tight) > 1 and sorted(i for stack in tight for i in stack) == list(range(100))
+
+
+def test_the_kernel_cache_is_named_for_every_file_that_is_inlined(monkeypatch):
+    hashed = set()
+    monkeypatch.setattr(compiler, "source_hash", lambda *patterns: hashed.update(patterns) or "")
+    compiler.cache_folder()
+    files = {file for pattern in hashed for file in PACKAGE.glob(pattern)}
+    for kernel in PACKAGE.glob("training/engines/fused/*.py"):
+        if kernel.stem not in ("engine", "compiler"):  # which hold no kernel
+            for name in re.findall(r"^from lmexp\.(\S+) import", kernel.read_text("utf-8"), re.M):
+                path = PACKAGE / name.replace(".", "/")
+                assert path.is_dir() or path.with_suffix(".py") in files or name == "data.dataset"
+    assert PACKAGE / "models/mlp/noise.py" in files
+
+
+def test_a_truncated_kernel_cache_is_compiled_again(here, monkeypatch):
+    monkeypatch.setattr(compiler, "cache_folder", lambda: here / "kernels")
+
+    def double(values):
+        values[0] *= 2
+
+    values = np.ones(1)
+    compiler.entry_point(double)(values)
+    for suffix in ("nbc", "nbi"):
+        (file,) = here.rglob(f"*.{suffix}")
+        file.write_bytes(file.read_bytes()[:100])
+        compiler.entry_point(double)(values)
+        assert file.stat().st_size > 100
+    assert values[0] == 8

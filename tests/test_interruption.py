@@ -10,11 +10,14 @@ from pathlib import Path
 
 import psutil
 import pytest
-from conftest import cli, lmexp_process, train, training, wait_until
+from conftest import cli, edit, loaded, run, train, training, wait_until
 
 import lmexp
 from lmexp.errors import LmexpError
-from lmexp.runs.store import Store
+from lmexp.execution import runner
+from lmexp.models import families
+from lmexp.store.folder import Store
+from lmexp.training.loop import Training
 
 
 @pytest.fixture
@@ -22,7 +25,7 @@ def start():
     started = []
 
     def starter(*arguments):
-        pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         started.append(psutil.Popen(training(*arguments), start_new_session=True, **pipes))
         return started[-1]
 
@@ -55,7 +58,7 @@ def test_ctrl_c_stops_everything_and_says_how_to_go_on(start, engine):
 
 def test_after_kill_9_only_the_missing_runs_are_trained(start):
     sweep = ("-m", "seed=range(60)", "steps=1000")
-    for reached in (1, 9, 20):
+    for reached in (1, 12):
         process = start(*sweep)
         wait_until(lambda n=reached: len(list(Path().glob("runs/results/*"))) >= n)
         process.kill()
@@ -66,9 +69,9 @@ def test_after_kill_9_only_the_missing_runs_are_trained(start):
     assert before.items() < files("results/*/*").items() and len(lmexp.load_runs()) == 60
 
 
-@pytest.mark.parametrize(("engine", "steps"), [("fused", 60_000), ("reference", 1500)])
-def test_a_killed_run_resumes_to_the_same_bits(start, engine, steps):
-    options = (f"engine={engine}", f"steps={steps}", "optimizer=adamw", "dropout=0.1")
+@pytest.mark.parametrize("kind", ["steps=30000", "steps=500 model=lstm n_hidden=8"])
+def test_a_killed_run_resumes_to_the_same_bits(start, kind):
+    options = (*kind.split(), "optimizer=adamw", "dropout=0.1")
     process = start(*options, "checkpoint_seconds=0.05")
     wait_until(lambda: list(Path().glob("runs/work/*.checkpoint")))
     process.kill()
@@ -78,6 +81,47 @@ def test_a_killed_run_resumes_to_the_same_bits(start, engine, steps):
     for name in ("weights.safetensors", "history.json"):
         assert files(f"results/*/{name}") == files(f"results/*/{name}", "whole") != {}
     assert not files("work/*.checkpoint")
+
+
+@pytest.mark.parametrize("kind", ["engine=reference", "model=lstm", "lr=auto"])
+def test_a_stopped_run_resumes_in_any_fold_with_its_average_and_best(kind, monkeypatch):
+    options = [kind, "n_hidden=8", "steps=60", "evals=3", "data.folds=3", "average=true"]
+    options += ["early_stop=true", "dropout=0.1", "finder.repeats=1", "finder.stop=10"]
+    train(*options, "store=whole")
+    advance = Training.advance
+
+    def fail_in_second_fold(training):
+        if training.data.later_folds == () and training.step >= 30:
+            raise LmexpError("stop")
+        advance(training)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Training, "advance", fail_in_second_fold)
+        train(*options, "checkpoint_seconds=1e-9", status=1)
+    assert "from its checkpoint at step 90" in train(*options).stderr
+    for name in ("weights.safetensors", "words.safetensors", "history.json"):
+        assert files(f"results/*/{name}") == files(f"results/*/{name}", "whole") != {}
+
+
+def test_ctrl_c_gives_a_settling_sweeps_answer_so_far(start):
+    process = start("-m", "steps=100,200,90000000", "settle=true", "workers=3", "evals=1")
+    wait_until(lambda: len(list(Path().glob("runs/results/*"))) == 2)
+    process.send_signal(signal.SIGINT)
+    output, errors = process.communicate(timeout=5)
+    assert process.returncode == 130 and "Traceback" not in errors
+    assert "Use steps=200" in output and "Not settled. It was interrupted" in output
+    assert not loaded("recommend")["settled"] and files("work/*.checkpoint")
+
+
+def test_a_worker_that_dies_fails_its_own_run_only(monkeypatch):
+    monkeypatch.setattr(runner, "PROCESS_WORTH_SECONDS", 0)
+    Path("models").mkdir()
+    shutil.copy(families.BUNDLED / "lstm.py", "models/fatal.py")
+    fatal = "if self.training and self.lstm.hidden_size == 5: __import__('os')._exit(9)"
+    edit("models/fatal.py", "        x = self.emb", f"        {fatal}\n        x = self.emb")
+    done = train("-m", "model=fatal", "n_hidden=4,5", "steps=2", "workers=2", status=1)
+    assert "worker process died" in done.stderr
+    assert [row["status"] for row in loaded("runs")] == ["finished", "failed"]
 
 
 def test_overlapping_sweeps_store_each_run_once(start, monkeypatch):
@@ -94,7 +138,7 @@ def test_a_disk_that_fills_keeps_the_old_result_under_force():
 
     train()
     before = files("results/*/*")
-    done = train("force=true", status=1, preexec_fn=small_files_only)
+    done = run(training("force=true"), status=1, preexec_fn=small_files_only)
     assert "Cannot write to the store" in done.stderr and files("results/*/*") == before
     assert "1 run to train" in train("force=true").stderr
     assert files("results/*/*").keys() == before.keys()
@@ -126,7 +170,7 @@ def test_a_corrupt_run_is_named_skipped_and_retrained(swept, name):
     shutil.copytree(swept[0], "runs")
     victim = next(Path().glob(f"runs/results/*/{name}"))
     victim.write_bytes(victim.read_bytes()[:-40] + b"0" * 40)
-    listed = lmexp_process("runs", "--format", "csv")
+    listed = cli("runs", "--format", "csv")
     assert victim.parent.name in listed.stderr and victim.parent.name not in listed.stdout
     assert "1 run to train" in train(*Store("runs").sweep().command).stderr
     assert len(lmexp.load_runs()) == 9

@@ -1,18 +1,19 @@
-"""`python -m lmexp.train`, as a real process."""
+"""`python -m lmexp.train`, from its overrides to its closing text."""
 
 import json
 import os
 import pty
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from conftest import TRAIN, cli, run, train, training
+from conftest import cli, launch, run, train, training
 
 import lmexp
-from lmexp.paths import PACKAGE
-from lmexp.spec import SETTINGS
+from lmexp.execution import child, runner
+from lmexp.models import families
 
 
 def weights(store):
@@ -23,18 +24,50 @@ def test_a_sweep_ends_with_its_table_baselines_and_verdict(swept):
     store, done = swept
     runs = lmexp.load_runs(store)
     for block_size, nll in runs.groupby("block_size").val_nll.mean().items():
-        assert any(f" {block_size} " in s and f"{nll:.3f} ±" in s for s in done.stdout.split("\n"))
+        assert any(f" {block_size} " in s and f"{nll:.3f}" in s for s in done.stdout.split("\n"))
     assert f"{lmexp.load_audit(store=store)['baselines']['bigram']:.3f}" in done.stdout
-    assert "Counting beats the network" in done.stdout and "Scope: block_size" in done.stdout
+    assert (
+        "Counting beats the network" in done.stdout
+        and lmexp.recommend(store=store).summary in done.stdout
+    )
     assert "\x1b" not in done.stdout + done.stderr
     assert sorted(path.name for path in store.parent.iterdir()) == ["runs", "words.txt"]
 
 
-@pytest.mark.parametrize("engine", ["fused", "reference"])
-def test_weights_do_not_depend_on_workers(engine):
+@pytest.mark.parametrize(("engine", "children"), [("fused", 0), ("reference", 2)])
+def test_weights_do_not_depend_on_workers_be_they_threads_or_processes(
+    engine, children, monkeypatch
+):
+    sent, carry_out = [], child.Child.carry_out
+    monkeypatch.setattr(runner, "PROCESS_WORTH_SECONDS", 0)
+    monkeypatch.setattr(child.Child, "carry_out", lambda *a: sent.append(a) or carry_out(*a))
     for workers in (1, 2):
         train("-m", "block_size=2,3", f"engine={engine}", f"workers={workers}", f"store={workers}")
+    assert len(sent) == children
     assert len(weights("1")) == 2 and weights("1") == weights("2")
+
+
+def test_a_range_of_floats_stops_before_its_end():
+    train("-m", "dropout=range(0,0.4,0.1)", "steps=1")
+    assert lmexp.load_runs(sweep="latest").dropout.tolist() == [0, 0.1, 0.2, 0.3]
+
+
+def test_run_sweep_works_in_a_script_and_inside_another_hydra_app(here):
+    (here / "script.py").write_text(
+        "import hydra, lmexp\n"
+        "from hydra.core.hydra_config import HydraConfig\n"
+        "from lmexp.execution import runner\n"
+        "runner.PROCESS_WORTH_SECONDS = 0\n"
+        "@hydra.main(None, version_base='1.3')\n"
+        "def main(config):\n"
+        "    small = 'steps=5 engine=reference data.path=words.txt workers=2'.split()\n"
+        "    print(lmexp.run_sweep('seed=0,1', *small), HydraConfig.get().job.name)\n"
+        "main()"
+    )
+    done = run([sys.executable, "script.py"])
+    opening, ending = done.stdout.splitlines()
+    assert opening.startswith("Sweep seed-") and ending.endswith(" script") and not done.stderr
+    assert lmexp.load_runs(sweep=ending.split()[0]).status.tolist() == ["finished"] * 2
 
 
 def test_the_longest_starts_first_and_only_new_runs_are_trained(here):
@@ -66,6 +99,14 @@ def test_the_longest_starts_first_and_only_new_runs_are_trained(here):
         ("data.path=missing.txt", "missing.txt: No such file"),
         ("-m seed=0,1 shard=3/2", "shard=3/2 does not exist"),
         ("block_size", "key=value"),
+        ("settle=true", "needs a question"),
+        ("-m block_size=2,3 settle=true shard=0/2", "Remove shard"),
+        ("-m block_size=2,3 data.split_seed=1,2 settle=true", "one word list"),
+        ("-m lr=interval(0.1,1)", "needs a list of values"),
+        ("model=lstn", "Did you mean lstm"),
+        ("model=lstm block_size=4", "block_size is a setting of the MLP"),
+        ("model=lstm experiment=quick", "the preset that sets it"),
+        ("init_from=012e45", "No run '012e45'"),
         ("--resolve", "only be used in conjunction with --cfg"),
         ("-m hydra.launcher.partition=cpu", "Could not override 'hydra.launcher.partition'"),
     ],
@@ -85,17 +126,20 @@ def test_a_failure_spares_the_rest_and_a_divergence_is_a_result():
     assert "1 run to train, 2 already" in train(*sweep, status=1).stderr
 
 
-def test_the_finder_draws_its_curve_and_auto_trains_at_its_rate():
+def test_the_finder_draws_its_curve_and_auto_trains_at_the_rate_that_it_reports():
     found = train("task=lr_find", "n_hidden=50")
     rate = lmexp.load_runs().suggested_lr[0]
     assert f"lr={rate:g}" in found.stdout and list(Path("runs/figures").glob("*.png"))
     train("lr=auto", "n_hidden=50")
-    assert lmexp.load_history(sweep="latest").lr[0] == pytest.approx(rate)
+    refined = lmexp.load_runs(sweep="latest").suggested_lr[0]
+    assert lmexp.load_history(sweep="latest").lr[0] == pytest.approx(refined)
+    assert rate / 8 <= refined <= rate * 8
 
 
 def test_help_explains_every_setting():
-    text = run([*TRAIN, "--help"]).stdout
-    assert all(f"{key}=" in text and line in text for key, line in SETTINGS.items())
+    text, settings = launch(["--help"]).stdout, families.SHARED | families.find("mlp").helps()
+    assert all(f"{key}=" in text and line in text for key, line in settings.items())
+    assert "conf/tune.yaml" in launch(["--help"], tune=True).stdout
 
 
 def test_a_terminal_gets_progress_bars():
@@ -127,11 +171,13 @@ def test_shards_make_one_sweep():
 def test_other_launchers_validate_skip_and_save_alike(launcher, here):
     chosen = ("-m", f"hydra/launcher={launcher}")
     assert "block_size=0" in train(*chosen, "block_size=2,0", status=1).stderr
-    train("block_size=1")
-    done = train(*chosen, "block_size=1,2,3")
-    assert "2 runs to train, 1 already" in done.stderr and "Scope: block_size" in done.stdout
+    train("block_size=1", "n_hidden=8")
+    Path("models").mkdir()
+    shutil.copy(families.BUNDLED / "lstm.py", "models/mine.py")
+    done = run(training(*chosen, "block_size=1,2", "model=mlp,mine", "n_hidden=8"))
+    assert "2 runs to train, 1 already" in done.stderr and "Use " in done.stdout
     assert lmexp.load_runs(sweep="latest").status.tolist() == ["finished"] * 3
-    assert sorted(path.name for path in here.iterdir()) == ["runs", "words.txt"]
+    assert sorted(path.name for path in here.iterdir()) == ["models", "runs", "words.txt"]
 
 
 def test_the_slurm_config_submits_an_array_and_reports_a_refusal(here, monkeypatch):
@@ -146,23 +192,28 @@ def test_the_slurm_config_submits_an_array_and_reports_a_refusal(here, monkeypat
     assert "partition: cpu" in train(*slurm, "--cfg", "hydra").stdout
 
 
-def test_the_task_function_returns_validation_nll(here):
+@pytest.mark.parametrize("several", [[], ["-m", "seed=0,1"]])
+def test_callbacks_hear_of_each_job_and_its_validation_nll(several, here, monkeypatch):
     (here / "spy.py").write_text(
         "from hydra.experimental.callback import Callback\n"
         "class Spy(Callback):\n"
-        "    def on_job_end(self, config, job_return, **_): print(job_return.return_value)"
+        "    def on_job_start(self, config, **_): print('start', config.seed)\n"
+        "    def on_job_end(self, config, job_return, **_): print('end', job_return.return_value)"
     )
-    done = train("+hydra.callbacks.spy._target_=spy.Spy")
-    assert float(done.stdout.split()[-1]) == lmexp.load_runs().val_nll[0]
+    monkeypatch.syspath_prepend(here)
+    lines = train("+hydra.callbacks.spy._target_=spy.Spy", *several).stdout.splitlines()
+    for run_ in lmexp.load_runs().itertuples():
+        assert f"start {run_.seed}" in lines and f"end {run_.val_nll}" in lines
 
 
-def test_an_edited_model_retrains_and_is_not_bypassed(here):
-    train()
-    for name in ("lmexp", "conf", "sweeps"):  # `python -m` prefers the copy in this folder
-        shutil.copytree(PACKAGE.parent / name, here / name)
-    source = here / "lmexp/model/mlp.py"
-    source.write_text(source.read_text().replace('+ p["b_out"]', '+ 2 * p["b_out"]'))
-    done = train()
-    assert "1 run to train" in done.stderr and "fused differs from the model" in done.stderr
-    assert sorted(lmexp.load_runs().engine) == ["fused", "reference"]
-    assert "engine=fused differs" in train("engine=fused", status=1).stderr
+def test_another_sweepers_batches_form_one_sweep():
+    basic = ("hydra/sweeper=basic", "hydra.sweeper.max_batch_size=2")
+    done = train("-m", *basic, "block_size=1,2,3", "seed=0,1")
+    assert len(list(Path("runs/sweeps").iterdir())) == 1 and done.stdout.count("Use ") == 1
+    assert [point.seeds for point in lmexp.plateau("block_size")[0].values] == [2, 2, 2]
+
+
+def test_a_store_in_the_home_folder_makes_no_folder_named_tilde(here, monkeypatch):
+    monkeypatch.setenv("HOME", str(here / "home"))
+    train("-m", "store=~/st", "hydra/launcher=basic", "steps=1")
+    assert len(lmexp.load_runs(here / "home/st")) == 1 and not Path("~").exists()

@@ -13,13 +13,17 @@ from torch import nn
 
 from lmexp.data.dataset import from_words
 from lmexp.data.windows import windows
-from lmexp.engines import finder
-from lmexp.engines.base import create, draws
-from lmexp.engines.evaluation import mean_nll
+from lmexp.inference import sampling
 from lmexp.launch.app import compose_spec
-from lmexp.model import mlp, ngram, sampling
-from lmexp.model.schedules import lr_share
-from lmexp.model.weights import BATCHNORM_MOMENTUM, init, n_params
+from lmexp.models import ngram
+from lmexp.models.mlp import definition, loss
+from lmexp.models.mlp.definition import BATCHNORM_MOMENTUM
+from lmexp.models.mlp.weights import init, n_params
+from lmexp.training import finder, refinement
+from lmexp.training.dispatch import Setup
+from lmexp.training.engine import draws
+from lmexp.training.engines.base import create
+from lmexp.training.schedules import lr_share
 
 
 def test_parameter_counts():
@@ -32,7 +36,7 @@ def test_parameter_counts():
 def test_initial_weights(activation, gain, data):
     spec = spec_with(activation=activation)
     assert init(spec, 27)["W1"].std() == pytest.approx(gain / 30**0.5, rel=0.03)
-    first = mean_nll(create("reference", [spec], data, "cpu"), [spec], data, "val")
+    first = create("reference", [spec], data, "cpu").mean_nll("val")
     assert first == pytest.approx(math.log(27), abs=0.05)
 
 
@@ -58,13 +62,13 @@ def test_batch_norm_and_adamw_match_torchs_own(data):
     torch.testing.assert_close(engine.p["running_var1"], norm.running_var)
     single = contexts[0, :1]  # only running statistics can score one example
     torch.testing.assert_close(
-        mlp.logits(engine.p, single, spec), theirs.eval()(single), atol=1e-4, rtol=1e-4
+        definition.logits(engine.p, single, spec), theirs.eval()(single), atol=1e-4, rtol=1e-4
     )
 
 
 def test_dropout_drops_its_share_independently_and_keeps_the_mean():
     keys = torch.tensor(draws(spec_with(batch_size=4000), 10, 0, 1)[1][0])
-    kept = mlp.dropout(torch.ones(4000, 50), 0.3, keys, 513)
+    kept = loss.dropout(keys, torch.ones(4000, 50), 0.3, 1)
     assert (kept == 0).float().mean() == pytest.approx(0.3, abs=0.005)
     assert kept.mean() == pytest.approx(1, abs=0.01)
     assert (torch.corrcoef(kept.T) - torch.eye(50)).abs().max() < 0.08
@@ -112,7 +116,7 @@ def test_sampling_follows_the_model_and_its_controls():
         def model(contexts):
             return np.tile(np.log([0.2, 0.6, 0.2]), (len(contexts), 1))
 
-        return sampling.sample(model, "ab", 2, n, np.random.default_rng(0), **options)
+        return sampling.sample(model, "ab", n, np.random.default_rng(0), **options)
 
     letters = Counter("".join(draw()))
     assert letters["a"] / letters.total() == pytest.approx(0.75, abs=0.02)
@@ -121,10 +125,20 @@ def test_sampling_follows_the_model_and_its_controls():
     assert all(word.startswith("bab") for word in draw(prefix="bab"))
 
 
+def outcome(work):
+    """What a generator returns, and the sum of what it yields."""
+    steps = 0
+    try:
+        while True:
+            steps += next(work)
+    except StopIteration as end:
+        return end.value, steps
+
+
 def find(data, **changes):
     spec = spec_with(n_hidden=50)
     spec = spec.but(finder=spec.finder.model_copy(update=changes))
-    return finder.find("fused", spec, data, "cpu", lambda _: None)
+    return outcome(finder.find(Setup("fused", [spec], data)))[0]
 
 
 def test_the_finder_stops_at_divergence_and_shows_its_spread(data):
@@ -132,7 +146,7 @@ def test_the_finder_stops_at_divergence_and_shows_its_spread(data):
     *sound, last = found.history
     assert last["loss"] is None and last["lr"] < 100
     assert all(row["loss_low"] <= row["loss"] for row in sound)
-    assert 0.05 < found.metrics["suggested_lr"] < 1
+    assert 0.05 < found.metrics.suggested_lr < 1
 
 
 @pytest.mark.parametrize(
@@ -146,17 +160,27 @@ def test_the_finder_stops_at_divergence_and_shows_its_spread(data):
 )
 def test_a_curve_that_cannot_be_read_gets_an_explanation(data, changes, reason):
     found = find(data, **changes).metrics
-    assert found["suggested_lr"] is None and reason in found["note"]
+    assert found.suggested_lr is None and reason in found.note
 
 
 def test_one_wild_repeat_does_not_decide(data, monkeypatch):
-    calm, real = find(data).metrics["suggested_lr"], finder._trace
+    calm, real = find(data).metrics.suggested_lr, finder._trace
 
-    def wild(name, spec, *rest):
-        trace = real(name, spec, *rest)
-        if spec.seed == 0:
+    def wild(setup, *rest):
+        trace = real(setup, *rest)
+        if setup.specs[0].seed == 0:
             trace[5], trace[6:] = -100, np.inf
         return trace
 
     monkeypatch.setattr(finder, "_trace", wild)
-    assert find(data).metrics["suggested_lr"] == pytest.approx(calm, rel=0.5)
+    assert find(data).metrics.suggested_lr == pytest.approx(calm, rel=0.5)
+
+
+def test_short_trainings_move_a_poor_rate_for_two_runs_compute_and_see_no_validation_word(data):
+    blind = replace(data, tokens=data.tokens.copy())
+    blind.tokens[data.spans["val"].start :] = 1
+    spec = spec_with(n_hidden=50, steps=1000)
+    rate, steps = outcome(refinement.refine(Setup("fused", [spec], data), 0.02))
+    assert rate >= 0.08 and steps <= 2 * spec.steps
+    assert outcome(refinement.refine(Setup("fused", [spec], blind), 0.02))[0] == rate
+    assert outcome(refinement.refine(Setup("fused", [spec], data), 2.0))[0] <= 1

@@ -3,28 +3,16 @@
 import csv
 import json
 import shlex
-import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import NAMES, cli, lmexp_process, run, train
+import torch
+from conftest import NAMES, cli, latest, launch, lmexp_process, loaded, run, train
 
 import lmexp
 from lmexp import LmexpError
-from lmexp.analysis import scoring
-
-VERSION_1 = Path(__file__).with_name("store_v1")
-
-
-def loaded(*arguments):
-    return json.loads(cli(*arguments, "--format", "json").stdout)
-
-
-@pytest.fixture
-def stored(swept):
-    shutil.copytree(swept[0], "runs")
 
 
 def test_runs_in_each_format(stored):
@@ -74,14 +62,14 @@ def test_the_mixtures_weight_is_not_fitted_on_the_words_it_scores(stored, monkey
     model = lmexp.load_model()
     odd = model.data.val_word % 2
     monkeypatch.setattr(model, "example_nll", lambda split: np.where(odd, 0.0, 50.0))
-    scores = scoring.evaluate(model, "val", mix=True)
+    scores = lmexp.evaluate(model, mix_ngram=True)
     assert scores["mixed_nll"] > scores["ngram_nll"] + 10
 
 
 def test_a_run_samples_without_its_data_and_says_when_eval_needs_it(here):
-    train()
+    train("n_layers=3", "n_hidden=256", "batch_size=256", "engine=fused")
     (here / "words.txt").rename("moved.txt")
-    assert len(lmexp.load_model().sample(3)) == 3
+    assert len(cli("sample", "-n", 3).stdout.split()) == 3 and loaded("score", "ann")[0]["nll"] > 0
     assert "has moved" in lmexp_process("eval", status=1).stderr
     assert loaded("eval", "--data", "moved.txt")["nll"] > 0
     (here / "words.txt").write_text("\n".join(NAMES[1:]))
@@ -99,6 +87,10 @@ def test_a_run_samples_without_its_data_and_says_when_eval_needs_it(here):
         ("plateau block_size --eps 0", "eps=0"),
         ("runs --sweep nope", "No sweep 'nope'"),
         ("report --store nowhere", "No sweeps"),
+        ("recommend --eps -1", "eps=-1"),
+        ("compare latest zzz", "No run or sweep 'zzz'"),
+        ("score", "nothing to score"),
+        ("score --file nowhere", "Cannot read nowhere"),
         ("report --out runs", "Cannot write"),
     ],
 )
@@ -115,13 +107,13 @@ def test_plateau_as_json_and_from_python(stored):
     assert first["gain"] == pytest.approx(means[1] - means[[2, 3]].min(), abs=1e-6)
     assert first["gain_low"] < first["gain"] < first["gain_high"]
     assert lmexp.plateau("block_size", eps=0.5)[0].as_dict() == curve
-    assert "still improving" in cli("plateau", "block_size", "--eps", 0.001).stdout
+    assert "Scope: block_size" in cli("plateau", "block_size").stdout
 
 
 def test_one_seed_is_provisional_and_its_command_settles_that():
-    assert "Provisional" in train("-m", "n_hidden=4,50").stdout
+    assert "Not settled: " in train("-m", "n_hidden=4,50").stdout
     (curve,) = lmexp.plateau("n_hidden")
-    assert "4 runs to train" in run([sys.executable, *shlex.split(curve.settle)[1:]]).stderr
+    assert "4 runs to train" in launch(shlex.split(curve.settle)[3:]).stderr
     assert curve.provisional and not lmexp.plateau("n_hidden")[0].provisional
 
 
@@ -138,25 +130,81 @@ def test_rates_are_tuned_troubles_named_and_splits_never_pooled():
     assert "grid's edge (lr=0.1" in lmexp.plateau("n_hidden")[0].warnings[0]
 
 
-def test_a_version_1_store_opens_whole():
-    runs = lmexp.load_runs(VERSION_1, sweep="latest")
-    assert runs.status.value_counts().to_dict() == {"finished": 2, "diverged": 2, "failed": 2}
-    good = runs[runs.status == "finished"].set_index("id")
-    assert (
-        lmexp.load_history(VERSION_1).groupby("id").val_nll.last()[good.index].equals(good.val_nll)
+def test_scores_add_up_to_the_validation_nll_and_name_what_cannot_be_read(stored):
+    model = lmexp.load_model()
+    Path("val.txt").write_text(
+        "\ufeff" + "\r\n".join(model.data.words("val")) + "\r\n\r\n", "utf-8"
     )
-    for run_id, nll in good.val_nll.items():
-        assert lmexp.load_model(run_id, VERSION_1).nll() == pytest.approx(nll)
-    (curve,) = lmexp.plateau("block_size", store=VERSION_1)
-    assert [point.val_nll for point in curve.values] == pytest.approx(good.val_nll.tolist())
-    assert lmexp.load_audit(store=VERSION_1)["words"] == 32_469
+    done = cli("score", "Zoë", "--file", "val.txt", "--format", "json")
+    unread, *scores = json.loads(done.stdout)
+    assert unread["log_prob"] is None and "'Zoë' has 'ë'" in done.stderr
+    total = sum(score["log_prob"] for score in scores) / sum(len(s["tokens"]) for s in scores)
+    assert -total == pytest.approx(lmexp.load_runs().val_nll.min())
+
+    (ann,) = model.score("Ann")
+    assert [token.token for token in ann.tokens] == ["a", "n", "n", ""]
+    assert ann.nll == -ann.log_prob / 4 and "(end)" in cli("score", "Ann").stdout
+    for i, token in enumerate(ann.tokens):
+        odds = model.next_probs("ann"[:i])
+        assert sum(odds.values()) == pytest.approx(1)
+        assert np.log(odds[token.token]) == pytest.approx(token.log_prob, abs=1e-5)
 
 
-def test_a_newer_store_is_refused_by_name():
-    shutil.copytree(VERSION_1, "runs")
-    Path("runs/store.json").write_text('{"format": 2}')
-    for done in (lmexp_process("runs", status=1), train(status=1)):
-        assert "format version 2" in done.stderr and "Upgrade lmexp" in done.stderr
+def test_an_ensemble_averages_probabilities_and_needs_the_same_data(stored):
+    ids = lmexp.load_runs(sweep="latest").id[-3:].tolist()
+    each = [np.exp(-lmexp.load_model(run_id).example_nll()) for run_id in ids]
+    scores = loaded("eval", *ids, "--mix-ngram")
+    assert scores["nll"] == pytest.approx(-np.log(np.mean(each, 0)).mean())
+    assert scores["mixed_nll"] < scores["nll"] < min(scores["members"].values())
+    assert "ensemble" in cli("eval", *ids).stdout
+    train("data.split_seed=1")
+    with pytest.raises(LmexpError, match="different words or splits"):
+        cli("eval", ids[0], latest())
+
+
+def test_sample_counts_its_copies(stored):
+    done = cli("sample", "-n", 400, "--seed", 0, "--temperature", 0.6)
+    copies = sum(word in NAMES for word in done.stdout.split())
+    assert copies and f"Copies from the list: {copies} of 400" in done.stderr
+
+
+def test_the_best_run_is_never_picked_across_word_lists(here):
+    (here / "easy.txt").write_text("ab\n" * 100)
+    train("-m", "data.path=words.txt,easy.txt", "n_hidden=4,20")
+    runs, done = lmexp.load_runs().set_index("id"), cli("eval", "--format", "json")
+    assert runs["data.path"][json.loads(done.stdout)["id"]] == "words.txt"
+    assert runs.val_nll.idxmin() in done.stderr and "cannot be compared" in done.stderr
+    with pytest.raises(LmexpError, match=r"different data: data\.path is words\.txt in one"):
+        cli("compare", runs.val_nll.idxmax(), runs.val_nll.idxmin())
+
+
+def test_compare_gives_the_differences_the_gain_and_the_words(stored):
+    runs = lmexp.load_runs(sweep="latest")
+    a, b = runs.iloc[0], runs.iloc[-1]
+    found = loaded("compare", a.id[:8], b.id)
+    assert found["differences"] == {"block_size": [1, 3], "seed": [0, 2]}
+    assert found["gain_low"] < found["gain"] == pytest.approx(a.val_nll - b.val_nll, abs=1e-6)
+    word, lead = next(iter(found["b_better"].items()))
+    (ours,), (theirs,) = (lmexp.load_model(run.id).score(word) for run in (a, b))
+    assert lead == pytest.approx(theirs.log_prob - ours.log_prob, abs=1e-4) and lead > 0
+    assert "B is better" in cli("compare", a.id, b.id).stdout
+
+    train("-m", "model=lstm", "n_hidden=8", "seed=0,1", "steps=20")
+    sweeps = lmexp.compare("block_size", "latest")
+    assert (len(sweeps.a), len(sweeps.b)) == (3, 2) and sweeps.gain_high < 0
+    assert {"model", "source", "steps"} < sweeps.differences.keys()
+
+
+def test_using_a_model_leaves_the_callers_torch_as_it_was(stored):
+    threads, state = torch.get_num_threads(), torch.get_rng_state()
+    torch.set_num_threads(3)
+    try:
+        lmexp.load_model().sample()
+        train("model=lstm", "n_hidden=4", "steps=2", "dropout=0.1")
+        lmexp.load_model().score("ann")
+        assert torch.get_num_threads() == 3 and torch.equal(torch.get_rng_state(), state)
+    finally:
+        torch.set_num_threads(threads)
 
 
 def test_the_command_starts_without_the_slow_libraries():

@@ -43,7 +43,7 @@ def test_the_page_reads_and_sorts_on_a_desktop_and_a_phone(swept, page, here):
     page.goto((here / "report.html").as_uri())
     headings = [text.strip() for text in page.locator("h2").all_inner_texts()]
     assert headings == ["Answer", "Figures", "Runs", "Samples", "Data", "Reproduce it", "Method"]
-    verdict = lmexp.plateau("block_size", store=swept[0])[0].summary
+    verdict = lmexp.recommend(store=swept[0]).summary
     assert page.locator(".verdict").inner_text() == verdict
     for width in (1280, 375):
         page.set_viewport_size({"width": width, "height": 800})
@@ -64,7 +64,7 @@ def test_words_stay_text_in_any_script(page, here):
     train("data.path=<b>$x$.txt", "n_hidden=30", "steps=2000", "evals=2")
     report()
     page.goto((here / "report.html").as_uri())
-    assert "<b>$x$.txt" in page.locator("pre").inner_text()
+    assert "<b>$x$.txt" in page.locator("#command").inner_text()
     assert page.locator(".words li").all_text_contents() == lmexp.load_model().sample(24, seed=0)
     labels = [text.get_text() for text in figures.embeddings().get_axes()[0].texts]
     assert 5 < len(labels) < 80 and any(label.startswith("U+") for label in labels)

@@ -1,12 +1,12 @@
-"""Seeded simulations with known curves, and the sentences made from them."""
+"""Seeded simulations with known curves."""
 
 import math
 
 import numpy as np
 import pytest
 
-from lmexp.analysis import verdicts
-from lmexp.analysis.statistics import cross_fit, gain
+from lmexp.verdicts import rules
+from lmexp.verdicts.statistics import cross_fit, gain
 
 EPS, TRIALS = 0.01, 400
 AT_MOST_5_PERCENT = 0.05 + 2 * math.sqrt(0.05 * 0.95 / TRIALS)  # with its sampling error
@@ -29,7 +29,11 @@ def share(test, truth, seeds, **noise):
 
 
 def judge(losses, tokens):
-    return verdicts.ordered(losses, tokens, EPS)
+    return rules.ordered(losses, tokens, EPS)
+
+
+def plateau(losses, tokens):
+    return getattr(judge(losses, tokens).answer, "value", None)
 
 
 NOISES = [
@@ -53,13 +57,13 @@ def test_a_gain_of_exactly_eps_is_rarely_called_either_way(seeds, noise):
 @pytest.mark.parametrize("seeds", [3, 5])
 def test_a_clear_plateau_is_found(seeds):
     truth = [2.26, 2.17, 2.13, 2.13, 2.131]
-    assert share(lambda *s: judge(*s).answer == 3, truth, seeds, seed_noise=0.002) >= 0.8
+    assert share(lambda *s: plateau(*s) == 3, truth, seeds, seed_noise=0.002) >= 0.8
 
 
 @pytest.mark.parametrize("seeds", [3, 5])
 def test_no_winner_among_many_equals(seeds):
     def declared(*sweep):
-        return verdicts.unordered(*sweep).answer is not None
+        return rules.unordered(*sweep).answer is not None
 
     assert share(declared, [2.1] * 12, seeds, words=300) <= 0.01
     assert share(declared, [2.1, 2.1], seeds, words=300) <= AT_MOST_5_PERCENT
@@ -91,7 +95,7 @@ def test_small_steps_that_add_up_are_not_enough():
 
 def test_a_larger_value_without_a_figure_forbids_a_plateau():
     losses, tokens = one([2.1, 2.1], seed_noise=0.0005)
-    assert judge(losses, tokens).answer == 1
+    assert plateau(losses, tokens) == 1
     assert judge(losses | {3: {}}, tokens).answer is None
 
 
@@ -102,3 +106,11 @@ def test_tuning_among_equals_buys_nothing():
         losses, tokens = simulate(rng, [2.1] * 9, 3, seed_noise=0, words=200, word_noise=0.1)
         bias.append(gain(losses.pop(1), cross_fit(losses)[0], tokens).value)
     assert abs(np.mean(bias)) < 0.002  # the flattery would be 0.01
+
+
+def test_one_near_tie_does_not_hide_what_more_seeds_would_settle():
+    losses, tokens = one([2.1, 2.1, 2.12], seed_noise=0, word_noise=0.005)
+    losses[3] = {seed: row + 0.006 * (seed - 1) * tokens for seed, row in losses[3].items()}
+    found = rules.unordered(losses, tokens)
+    assert [point.verdict for point in found.points] == ["undecided"] * 3
+    assert found.seeds_needed == 5

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import pytest
 import yaml
-from conftest import cli, lmexp_process, run, train, training, wait_until
+from conftest import cli, run, train, training, wait_until
 from wandb_server import KEY, Server
 
 import lmexp
 from lmexp.paths import SWEEPS
+from lmexp.tracking.mirror import Mirror
 
 
 @pytest.fixture
@@ -56,9 +57,10 @@ def test_without_credentials_runs_are_offline_and_make_no_request(server, monkey
         assert str(stored.val_nll[size]) in rows and "nrows" not in rows
         stored = stored.drop(size)
     assert stored.empty
-    advice = lmexp_process("dashboard", status=1).stderr
-    assert "wandb login" in advice and "wandb leet" in advice
-    assert "wandb login" in lmexp_process("sync", status=1).stderr
+    with pytest.raises(lmexp.LmexpError, match=r"wandb login.*wandb leet"):
+        cli("dashboard")
+    with pytest.raises(lmexp.LmexpError, match="wandb login"):
+        cli("sync")
 
 
 def test_online_runs_have_history_summary_tables_and_weights(server):
@@ -84,8 +86,10 @@ def test_rows_arrive_while_the_run_trains(server):
             process.send_signal(signal.SIGINT)
 
 
-def test_wandb_mode_is_respected_and_sync_delivers_once(server):
-    train("-m", "seed=0,1", env=os.environ | {"WANDB_MODE": "offline"})
+def test_wandb_mode_is_respected_and_sync_delivers_once(server, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("WANDB_MODE", "offline")
+        train("-m", "seed=0,1")
     train("seed=2", "wandb.mode=disabled")
     assert server.requests == 0
     assert "Uploaded 3 runs" in cli("sync").stderr
@@ -94,13 +98,14 @@ def test_wandb_mode_is_respected_and_sync_delivers_once(server):
 
 
 @pytest.mark.parametrize("fault", ["down", "slow", 401, 429, 500])
-def test_a_bad_server_costs_one_warning_and_sync_makes_up_for_it(server, fault):
-    env = os.environ | ({"WANDB_BASE_URL": "http://127.0.0.1:9"} if fault == "down" else {})
+def test_a_bad_server_costs_one_warning_and_sync_makes_up_for_it(server, fault, monkeypatch):
     server.status = fault if isinstance(fault, int) else 200
     server.delay = 100 * (fault == "slow")
-    impatient = "from lmexp.tracking.mirror import Mirror; Mirror.__init__.__defaults__ = (3,)"
-    script = f"{impatient}; from lmexp.train import main; main()"
-    done = run([sys.executable, "-c", script, *training("-m", "seed=0,1")[3:]], env=env)
+    with monkeypatch.context() as patch:
+        patch.setattr(Mirror.__init__, "__defaults__", (1,))
+        if fault == "down":
+            patch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
+        done = train("-m", "seed=0,1")
     assert done.stderr.count("Warning") == 1 and "lmexp sync" in done.stderr
     assert lmexp.load_runs().status.tolist() == ["finished"] * 2
 

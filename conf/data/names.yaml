@@ -9,3 +9,5 @@ delimiter: auto
 skip_rows: 0
 split: random
 split_seed: 42
+folds: 1
+fraction: 1.0

@@ -1,6 +1,6 @@
 """What is worth knowing about a word list before training on it."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -10,13 +10,33 @@ TRUSTED_VALIDATION_WORDS = 200
 RARE = 5  # a character seen fewer times than this in training is barely learnt
 
 
+class Lengths(TypedDict):
+    min: int
+    median: float
+    max: int
+
+
+class Facts(TypedDict):
+    words: int
+    duplicates: int
+    split_words: dict[str, int]
+    split_examples: dict[str, int]
+    also_in_train: dict[str, int]
+    alphabet: str
+    character_counts: list[int]
+    rare: str
+    lengths: Lengths
+    examples: list[tuple[str, str]]
+    warning: str | None
+
+
 def small_validation_warning(data: Dataset) -> str | None:
-    words = np.count_nonzero(data.tokens[data.spans["val"]] == 0)
+    words = sum(np.count_nonzero(f.tokens[f.spans["val"]] == 0) for f in data.folds)
     if words >= TRUSTED_VALIDATION_WORDS:
         return None
     return (
-        f"The validation split is too small to trust: {words} words. "
-        f"A list of {10 * TRUSTED_VALIDATION_WORDS:,} words or more gives steadier figures."
+        f"The validation split is too small to trust: {words} words. data.folds=10, or a list of "
+        f"{10 * TRUSTED_VALIDATION_WORDS:,} words, gives steadier figures."
     )
 
 
@@ -26,10 +46,12 @@ def examples(word: str, block_size: int) -> list[tuple[str, str]]:
     return [(padded[i : i + block_size], padded[i + block_size]) for i in range(len(word) + 1)]
 
 
-def audit(data: Dataset) -> dict[str, Any]:
+def audit(data: Dataset) -> Facts:
     words = {split: data.words(split) for split in SPLITS}
     seen = set(words["train"])
-    leaked = {split: sum(word in seen for word in words[split]) for split in SPLITS[1:]}
+    leaked: dict[str, int] = {
+        split: sum(word in seen for word in words[split]) for split in SPLITS[1:]
+    }
     seen.update(words["val"], words["test"])
     lengths = data.position[data.tokens == 0]
     counts = np.bincount(data.tokens[data.spans["train"]], minlength=data.vocab)[1:]

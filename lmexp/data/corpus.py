@@ -7,7 +7,7 @@ from pathlib import Path
 from lmexp.data import tables
 from lmexp.errors import LmexpError
 from lmexp.paths import user_cache
-from lmexp.spec import DataSpec
+from lmexp.settings.spec import DataSpec
 
 BUNDLED = Path(__file__).with_name("names.txt")
 MAX_FILE_BYTES = 200_000_000

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import mode
 
 from lmexp.errors import LmexpError
-from lmexp.spec import DataSpec
+from lmexp.settings.spec import DataSpec
 from lmexp.terminal import counted
 
 DELIMITERS = {"tab": "\t", "semicolon": ";", "comma": ",", "pipe": "|"}

@@ -1,6 +1,7 @@
 """Context-to-target examples. Contexts repeat a great deal, so each is kept once."""
 
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -22,6 +23,12 @@ class Windows:
         pair = self.pair.take(index)
         return self.contexts.take(self.row.take(pair), axis=0), self.target.take(pair)
 
+    def pieces(self, size: int) -> Iterator[tuple[Array, slice, Array]]:
+        """`size` contexts at a time, their pairs, and each pair's row among those contexts."""
+        for start in range(0, len(self.contexts), size):
+            pairs = slice(*self.row.searchsorted(np.array([start, start + size], np.int32)))
+            yield self.contexts[start : start + size], pairs, self.row[pairs] - start
+
 
 def rank(keys: Array) -> Array:
     """Number the distinct keys in ascending order, in less memory than np.unique needs."""
@@ -40,7 +47,7 @@ def windows(data: Dataset, split: Split, block_size: int) -> Windows:
         return _windows(data, split, block_size)
 
 
-@lru_cache(maxsize=24)
+@lru_cache(maxsize=64)
 def _windows(data: Dataset, split: Split, block_size: int) -> Windows:
     span = data.spans[split]
     keys = np.zeros(data.size(split), np.int64)

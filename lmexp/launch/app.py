@@ -1,123 +1,74 @@
-"""The Hydra app: its task function, its sweep files and its error messages."""
+"""Carry out a command line through Hydra, in this process."""
 
 import os
-import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from pathlib import Path
+from contextlib import contextmanager
 
 import hydra
 from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException
-from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
+from hydra.core.plugins import Plugins
+from hydra.core.singleton import Singleton
+from hydra.core.utils import JobRuntime
+from hydra.version import VersionBase
+from omegaconf import OmegaConf
 
-from lmexp.errors import LmexpError, unknown
-from lmexp.launch import SWEEP_VARIABLE
+from lmexp.data.dataset import load
+from lmexp.launch import configs, manual
 from lmexp.launch.arguments import tidy
+from lmexp.launch.command import Abort, Command
 from lmexp.launch.compose import resolved
-from lmexp.launch.manual import help_text
-from lmexp.launch.plugins import PLUGIN
-from lmexp.paths import CONF, SWEEPS
-from lmexp.process import exit_on_error
-from lmexp.spec import RunSpec, flatten, parse, unknown_setting
+from lmexp.launch.explanations import explained
+from lmexp.models.families import Parser
+from lmexp.paths import CONF
+from lmexp.settings.spec import RunSpec
+from lmexp.terminal import say_once
 
-
-def train(config: DictConfig) -> float:
-    """Train one run unless the store has it. Returns validation NLL; infinity if there is none."""
-    from lmexp.launch.session import Session
-
-    hydra_config = HydraConfig.get()
-    alone = hydra_config.mode == RunMode.RUN and SWEEP_VARIABLE not in os.environ
-    with exit_on_error() if alone else nullcontext():  # before Hydra adds its own complaint
-        if alone and "sweep" in hydra_config.runtime.choices:
-            raise LmexpError("+sweep describes several runs. Add -m to the command.")
-        session = Session.prepare([resolved(config)], [], list(hydra_config.overrides.task), None)
-        session.train()
-        return session.conclude().get(session.jobs[0].id, float("inf"))
-
-
-def sweep_files() -> dict[str, Path]:
-    """By name. A file in ./sweeps hides a bundled one."""
-    return {
-        file.stem: file
-        for folder in (SWEEPS, Path("sweeps"))
-        for file in sorted(folder.glob("*.yaml"))
-    }
-
-
-def _help(_root_: DictConfig) -> str:
-    """Hydra asks for it with the composed config, so it shows the values in force."""
-    settings = {key: _root_[key] for key in _root_ if key != "hydra"}
-    return help_text(flatten(resolved(OmegaConf.create(settings))), sweep_files())
-
-
-def register(arguments: list[str]) -> None:
-    configs = ConfigStore.instance()
-    configs.store("lmexp", {"_target_": f"{PLUGIN}.Launcher"}, group="hydra/launcher")
-    sweeper = {"_target_": f"{PLUGIN}.Sweeper", "params": None}
-    configs.store("lmexp", sweeper, group="hydra/sweeper")
-    OmegaConf.register_new_resolver("lmexp_help", _help, replace=True)
-    files = sweep_files()
-    for argument in arguments:
-        key, _, name = argument.partition("=")
-        if key == "sweep":
-            raise LmexpError(f"A sweep is added with a plus: -m +sweep={name}")
-        if key == "+sweep":
-            if name not in files:
-                raise unknown("sweep", name, files)
-            try:
-                configs.store(name, OmegaConf.load(files[name]), group="sweep", package="_global_")
-            except (YAMLError, OSError, ValueError, OmegaConfBaseException) as error:
-                raise LmexpError(f"Cannot read the sweep file {files[name]}: {error}") from error
-
-
-def _explain(error: Exception) -> LmexpError:
-    text = str(error)
-    if match := re.search(r"Could not override '((?!hydra)[^']+)'", text):
-        return unknown_setting(match[1])
-    if match := re.search(r"Could not (?:find|load) '([\w/]+)/([^']*)'", text):
-        if (CONF / match[1]).is_dir() and not match[1].startswith("hydra"):
-            return unknown(
-                match[1], match[2], [file.stem for file in (CONF / match[1]).glob("*.yaml")]
-            )
-        return LmexpError(
-            f"{match[0]}. The launchers are lmexp, basic, joblib (pip install '.[joblib]'), and "
-            "slurm, submitit_slurm and submitit_local (pip install '.[slurm]')."
-        )
-    if match := re.search(r"Ambiguous value for argument '(.*)'", text):
-        return LmexpError(f"{match[1]} gives several values. Add -m to sweep over them.")
-    text = text.partition("\nConfig search path")[0].partition("\nSee http")[0].strip()
-    culprit = f" in '{error.override}'" if getattr(error, "override", None) else ""  # type: ignore[attr-defined]
-    return LmexpError(f"{text}{culprit}\nSettings are given as key=value; --help lists them.")
+_FULL_ERROR = "HYDRA_FULL_ERROR"  # with it, errors are raised instead of being printed by Hydra
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _own_hydra(arguments: list[str]) -> Iterator[None]:
+    """Hydra's state belongs to the process, and lmexp's caller may be a Hydra app itself."""
+    Plugins.instance()  # they add their configs only once, so before the copy below
+    store, singletons = ConfigStore.instance(), Singleton._instances
+    argv, repo, full_error = sys.argv, store.repo, os.environ.get(_FULL_ERROR)
+    kinds: tuple[type, ...] = (GlobalHydra, HydraConfig, JobRuntime, VersionBase)
+    theirs = {kind: singletons.pop(kind) for kind in kinds if kind in singletons}
+    store.repo = {k: dict(v) if isinstance(v, dict) else v for k, v in repo.items()}
+    sys.argv, os.environ[_FULL_ERROR] = ["lmexp", *arguments], "1"
+    models: list[str] = []
     try:
-        yield
-    except (HydraException, OmegaConfBaseException) as error:
-        raise _explain(error) from error
-    except ValueError as error:
-        if " --" not in str(error):
-            raise
-        raise LmexpError(f"{error}. --hydra-help lists these flags.") from error
+        with explained(models):
+            models += configs.register(arguments)
+            yield
+    finally:
+        sys.argv, store.repo = argv, repo
+        del os.environ[_FULL_ERROR]
+        os.environ.update({_FULL_ERROR: full_error} if full_error else {})
+        for kind in kinds:
+            singletons.pop(kind, None)
+        singletons.update(theirs)
 
 
 def compose_spec(arguments: list[str]) -> RunSpec:
     """The run that these overrides describe."""
-    register(arguments)
-    with _explained(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        return parse(resolved(hydra.compose("config", tidy(arguments))))[0]
+    overrides = tidy(arguments)
+    with _own_hydra(overrides), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        return Parser()(resolved(hydra.compose("config", overrides)))[0]
 
 
-def run(arguments: list[str]) -> None:
-    sys.argv[1:] = tidy(arguments)
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # errors come here instead of being printed by Hydra
-    register(arguments)
-    with _explained():
-        hydra.main(str(CONF), "config", version_base="1.3")(train)()
+def run(arguments: list[str], *, tune: bool = False, quiet: bool = False) -> str | None:
+    """Returns the sweep's id, unless the arguments only ask for something to be printed."""
+    load.cache_clear()  # a word list may have changed since the last command
+    say_once.cache_clear()
+    command = Command(tune, quiet)
+    OmegaConf.register_new_resolver("lmexp_help", manual.resolver(tune), replace=True)
+    try:
+        with command, _own_hydra(tidy(["-m", *arguments] if tune else arguments)):
+            hydra.main(str(CONF), "config", version_base="1.3")(command)()
+    except Abort as abort:
+        raise abort.error from abort.error.__cause__
+    return command.sweep_id

@@ -7,6 +7,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 
 # Their values are the user's own text, which may hold anything that Hydra's grammar reserves.
 _TEXT = ("data.path", "data.column", "data.url", "store", "wandb.project", "wandb.entity")
+_IDS = ("init_from",)  # 012e45 is no number
 _MULTIRUN = ("-m", "--multirun")
 _PRINTING = ("-c", "--cfg", "-i", "--info")
 
@@ -20,12 +21,12 @@ def _quoted(text: str) -> str:
 
 def tidy(arguments: list[str]) -> list[str]:
     """Quote paths and names, and let -m stand anywhere."""
-    multirun = any(argument in _MULTIRUN for argument in arguments)
+    multirun = any(argument in (*_MULTIRUN, "settle=true") for argument in arguments)
     # Hydra refuses -m beside the flags that only print the config.
     tidied = ["-m"] * (multirun and not any(a.split("=")[0] in _PRINTING for a in arguments))
     for argument in arguments:
         key, _, value = argument.partition("=")
-        if key in _TEXT and not re.fullmatch(r"""|(['"]).*\1""", value):
+        if key in (*_TEXT, *_IDS) and not re.fullmatch(r"""|(['"]).*\1""", value):
             whole = not multirun or key == "store" or Path(value).expanduser().exists()
             argument = f"{key}={','.join(map(_quoted, [value] if whole else value.split(',')))}"
         if argument not in _MULTIRUN:

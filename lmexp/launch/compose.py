@@ -4,7 +4,6 @@ import copy
 import pickle
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.config_loader import ConfigLoader
@@ -13,9 +12,18 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf, open_dict
 
+from lmexp.settings.fields import Config
 
-def resolved(config: DictConfig) -> dict[str, Any]:
+Jobs = Sequence[Sequence[str]]  # each job's overrides
+
+
+def resolved(config: DictConfig) -> Config:
     return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)  # type: ignore[return-value]
+
+
+def typed(overrides: Sequence[str]) -> list[str]:
+    """As the user typed them: reading Hydra's list would fill in each ${...}."""
+    return OmegaConf.to_container(overrides)  # type: ignore[return-value]
 
 
 class Composer:
@@ -28,33 +36,34 @@ class Composer:
         self.is_group = cache(lambda key: bool(loader.get_group_options(key)))
         self.base = cache(self._base)
 
-    def _full(self, overrides: Sequence[str]) -> DictConfig:
-        return self.loader.load_sweep_config(self.master, list(overrides))
+    def whole(self, overrides: Sequence[str], number: int = 0) -> DictConfig:
+        config = self.loader.load_sweep_config(self.master, list(overrides))
+        with open_dict(config):
+            config.hydra.job.id = config.hydra.job.num = number
+        return config
 
     def _base(self, groups: tuple[str, ...]) -> tuple[bytes, bool]:
-        config = _without_hydra(self._full(groups))
+        config = without_hydra(self.whole(groups))
         # Unpickling copies a config nine times as fast as deepcopy does.
         return pickle.dumps(config), "${hydra" in OmegaConf.to_yaml(config)
 
     def _chooses_group(self, override: Override) -> bool:
         return self.is_group(override.key_or_group) and not isinstance(override.value(), dict)
 
-    def __call__(self, overrides: Sequence[str], number: int = 0) -> dict[str, Any]:
+    def __call__(self, overrides: Sequence[str], number: int = 0) -> Config:
         groups = tuple(text for text in overrides if self._chooses_group(self.parse(text)))
         base, needs_hydra = self.base(groups)
         if needs_hydra or any("hydra" in text for text in overrides):
-            config = self._full(overrides)
-            with open_dict(config):
-                config.hydra.job.id = config.hydra.job.num = number
+            config = self.whole(overrides, number)
             HydraConfig.instance().set_config(config)
-            return resolved(_without_hydra(copy.deepcopy(config)))
+            return resolved(without_hydra(copy.deepcopy(config)))
         config = pickle.loads(base)
         values = [self.parse(text) for text in overrides if text not in groups]
         ConfigLoaderImpl._apply_overrides_to_config(values, config)
         return resolved(config)
 
 
-def _without_hydra(config: DictConfig) -> DictConfig:
+def without_hydra(config: DictConfig) -> DictConfig:
     with open_dict(config):
         del config["hydra"]
     return config

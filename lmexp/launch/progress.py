@@ -2,15 +2,13 @@
 
 import sys
 import time
-from collections.abc import Sequence
 from typing import Self
 
 from rich import progress
 from rich.console import Console
 
-from lmexp.runs.planning import Task
-from lmexp.runs.records import Run, Sweep
-from lmexp.runs.worker import Done, Event, Progress, Started
+from lmexp.execution.events import Done, Event, Planned, Progress, Started
+from lmexp.store.records import Run, Sweep
 from lmexp.terminal import counted, number, printable, say
 
 QUIET_SECONDS = 30  # between plain lines when no run ends
@@ -19,16 +17,16 @@ QUIET_SECONDS = 30  # between plain lines when no run ends
 def _outcome(run: Run) -> str:
     if run.status != "finished":
         return f"{run.status}: {run.error}" if run.error else run.status
-    if run.settings["task"] == "lr_find":
-        return f"suggested lr {number(run.metrics['suggested_lr'], 'g')}"
-    return f"val NLL {run.metrics['val_nll']:.3f} in {run.seconds:.1f} s"
+    if run.range_test:
+        return f"suggested lr {number(run.metrics.suggested_lr, 'g')}"
+    return f"val NLL {run.val_nll:.3f} in {run.seconds:.1f} s"
 
 
 class Display:
-    def __init__(self, tasks: Sequence[Task], sweep: Sweep) -> None:
-        self.sweep, self.began = sweep, time.monotonic()
-        self.cost = {job.id: task.seconds / len(task.jobs) for task in tasks for job in task.jobs}
-        self.total, self.ended, self.spent = sum(self.cost.values()), 0, 0.0
+    def __init__(self, sweep: Sweep, quiet: bool) -> None:
+        self.sweep, self.quiet, self.began = sweep, quiet, time.monotonic()
+        self.cost: dict[str, float] = {}  # each run's estimated seconds
+        self.total, self.ended, self.spent = 1.0, 0, 0.0
         self.last_line = self.began
         self.active: dict[str, tuple[progress.TaskID, float, float]] = {}  # bar, cost, share
         self.bars = progress.Progress(
@@ -39,9 +37,9 @@ class Display:
             console=Console(stderr=True),
             transient=True,
             refresh_per_second=4,
-            disable=not sys.stderr.isatty(),
+            disable=quiet or not sys.stderr.isatty(),
         )
-        self.overall = self.bars.add_task(counted(len(self.cost), "run"), total=1)
+        self.overall = self.bars.add_task("Preparing", total=1)
 
     def __enter__(self) -> Self:
         if not self.bars.disable:
@@ -52,20 +50,32 @@ class Display:
         if not self.bars.disable:
             self.bars.stop()
 
+    def _name(self, run_id: str) -> str:
+        return f"trial {run_id[:8]}" if self.sweep.kind == "tune" else self.sweep.label(run_id)
+
     def _share(self) -> float:
-        return (
-            self.spent + sum(cost * share for _, cost, share in self.active.values())
-        ) / self.total
+        under_way = sum(cost * share for _, cost, share in self.active.values())
+        return (self.spent + under_way) / self.total
 
     def _line(self, text: str) -> None:
         self.last_line, share = time.monotonic(), self._share()
         left = (self.last_line - self.began) * (1 - share) / share if share else 0
-        say(f"[{self.ended}/{len(self.cost)}] {text}" + f", about {left:,.0f} s left" * (left >= 1))
+        if left >= 1:
+            text += f", about {left:,.0f} s left"
+        say(f"[{self.ended}/{len(self.cost)}] {text}")
 
     def update(self, event: Event) -> None:
+        if self.quiet:
+            return
         match event:
+            case Planned(tasks):
+                self.cost = {
+                    j.id: task.seconds / len(task.jobs) for task in tasks for j in task.jobs
+                }
+                self.total, self.began = sum(self.cost.values()), time.monotonic()
+                self.bars.update(self.overall, description=counted(len(self.cost), "run"))
             case Started(jobs, _, step):
-                name = self.sweep.label(jobs[0].id) if len(jobs) == 1 else f"a stack of {len(jobs)}"
+                name = self._name(jobs[0].id) if len(jobs) == 1 else f"a stack of {len(jobs)}"
                 bar = self.bars.add_task(printable(name), total=1)
                 self.active[jobs[0].id] = bar, sum(self.cost[job.id] for job in jobs), 0.0
                 if step:
@@ -80,6 +90,6 @@ class Display:
                 self.ended, self.spent = self.ended + 1, self.spent + self.cost[run.id]
                 if run.id in self.active:
                     self.bars.remove_task(self.active.pop(run.id)[0])
-                if self.bars.disable or run.status != "finished":
-                    self._line(f"{self.sweep.label(run.id)}: {_outcome(run)}")
+                if (self.bars.disable and self.sweep.kind != "tune") or run.status != "finished":
+                    self._line(f"{self._name(run.id)}: {_outcome(run)}")
         self.bars.update(self.overall, completed=self._share())

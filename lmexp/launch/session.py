@@ -1,133 +1,220 @@
 """One command from start to end: validate, skip, train, mirror and sum up."""
 
 import math
-import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Self
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Self
 
-from lmexp.analysis import summary
-from lmexp.analysis.study import Study
 from lmexp.data.audit import small_validation_warning
 from lmexp.data.dataset import load
 from lmexp.errors import LmexpError
-from lmexp.launch import SWEEP_VARIABLE
+from lmexp.execution.events import Done, Event
+from lmexp.execution.jobs import Job, identify
+from lmexp.execution.runner import Runner
+from lmexp.launch.manifest import Kind, Manifest
 from lmexp.launch.progress import Display
-from lmexp.runs import datasets, runner
-from lmexp.runs.jobs import Job, identify, manifest
-from lmexp.runs.planning import plan
-from lmexp.runs.records import Sweep
-from lmexp.runs.store import Store
-from lmexp.runs.worker import Done, Progress, Started
-from lmexp.spec import Options, parse
+from lmexp.models.families import Parser
+from lmexp.reporting import closing
+from lmexp.settings.fields import Config
+from lmexp.settings.options import Options
+from lmexp.settings.spec import DataSpec
+from lmexp.store import datasets
+from lmexp.store.folder import Store
+from lmexp.store.records import Run, Stage, Sweep
 from lmexp.terminal import counted, say, show
 from lmexp.tracking.mirror import Mirror, under_agent
+from lmexp.verdicts.study import Study
+
+Elsewhere = Callable[[list[Job]], None]  # has another launcher train these
 
 
-@dataclass
 class Session:
-    jobs: list[Job]
+    """Its options, store and sweep are known from the first job on."""
+
     options: Options
     store: Store
     sweep: Sweep
-    mirror: Mirror
-    failed: set[str] = field(default_factory=set)
 
-    @classmethod
-    def prepare(
-        cls,
-        configs: Iterable[Mapping[str, Any]],
-        swept: Sequence[str],
-        command: list[str],
-        name: str | None,
-    ) -> Self:
-        """Validate every job before anything is written."""
-        jobs, options = [], None
-        for config in configs:
-            spec, own = parse(config)
-            options = options or own
-            if own != options:
-                key = next(key for key, value in own if value != getattr(options, key))
-                raise LmexpError(f"{key} applies to a whole sweep, so it takes one value.")
-            jobs.append(identify(spec))
-        assert options is not None
-        store = Store(options.store)
-        mirror = Mirror(store, options.wandb.mode)
-        if parent := os.environ.get(SWEEP_VARIABLE):
-            return cls(
-                jobs, options.model_copy(update={"shard": None}), store, store.sweep(parent), mirror
-            )
-        sweep = manifest(jobs, swept, command, name)
-        store.save_sweep(sweep)
-        for data in dict.fromkeys(job.spec.data for job in jobs):
-            datasets.remember(store, data)
-            if warning := small_validation_warning(load(data)):
-                say(f"Warning: {warning}")
-        return cls(jobs, options, store, sweep, mirror)
+    def __init__(
+        self, command: list[str], name: str | None = None, tune: bool = False, quiet: bool = False
+    ) -> None:
+        self.command, self.name, self.tune, self.quiet = command, name, tune, quiet
+        self.parse, self.manifest = Parser(), Manifest()
+        self.deadline = math.inf  # by time.monotonic(); it waits for a first model
+        self.failed: dict[str, str] = {}  # each failed run's error
+        self.opened = self._has_model = self._member = False
+        self._why = ""
+        self._described: set[DataSpec] = set()
+        self._trained: set[str] = set()  # force=true trains a run only once
+        self._workers: tuple[Runner, Mirror] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._workers:
+            self.runner.close()
+            self.mirror.abandon()
 
     @property
-    def own(self) -> list[Job]:
-        """This shard's jobs, each once."""
-        index, count = self.options.slice
-        return list({job.id: job for job in self.jobs}.values())[index % count :: count]
+    def runner(self) -> Runner:
+        assert self._workers
+        return self._workers[0]
 
-    def pending(self) -> list[Job]:
-        todo = []
-        for job in self.own:
-            run = None if self.options.force else self.store.intact(job.id)
-            if run is None or run.status == "failed":
-                todo.append(job)
-            elif under_agent():  # the agent waits for a result, wherever it comes from
-                self.mirror.log(run)
-        if SWEEP_VARIABLE not in os.environ:
-            stored = f"{len(self.own) - len(todo):,} already in the store"
-            say(f"Sweep {self.sweep.id}: {counted(len(todo), 'run')} to train, {stored}.")
-        return todo
+    @property
+    def mirror(self) -> Mirror:
+        assert self._workers
+        return self._workers[1]
 
-    def train(self) -> None:
-        if not (todo := self.pending()):
-            return
-        workers = (
-            self.options.workers if isinstance(self.options.workers, int) else runner.usable_cores()
-        )
-        tasks, keys = plan(todo, workers), {}
-        with Display(tasks, self.sweep) as display:
-            for event in runner.execute(tasks, self.sweep, self.options, workers):
+    def tell(self, text: str) -> None:
+        """A notebook gets only the sweep's name and the warnings."""
+        if not self.quiet:
+            say(text)
+        elif text.startswith(("Sweep", "Warning")):
+            show(text)
+
+    def identify(self, config: Config) -> Job:
+        spec, options = self.parse(config)
+        if not self._workers:
+            self.options, self.store = options, Store(options.store)
+            self._workers = Runner(options), Mirror(self.store, options.wandb.mode)
+        if options != self.options:
+            key = next(key for key, value in options if value != getattr(self.options, key))
+            raise LmexpError(f"{key} applies to a whole sweep, so it takes one value.")
+        return identify(spec, self.store)
+
+    def admit(
+        self, configs: Iterable[Config], overrides: Sequence[Sequence[str]], stage: Stage = "grid"
+    ) -> list[Job]:
+        """Add a batch to the sweep. Every job is validated before anything is written."""
+        jobs = [self.identify(config) for config in configs]
+        if not self.tune:  # whose first batch may not have each model, and which checks its own
+            self.parse.refuse_unused()
+        self.manifest.add(jobs, overrides, stage)
+        if not self.opened:
+            self.sweep = self.manifest.start(
+                self._kind(jobs), self.command, self.name, self.options.eps
+            )
+            self.sweep.stopped = None if self.sweep.kind == "grid" else "It has not finished"
+        self.save()
+        for data in dict.fromkeys(
+            job.spec.data for job in jobs if job.spec.data not in self._described
+        ):
+            self._described.add(data)
+            datasets.remember(self.store, data)
+            if (
+                not self.opened
+                and not self.tune
+                and (warning := small_validation_warning(load(data)))
+            ):
+                self.tell(f"Warning: {warning}")
+        return jobs
+
+    def _kind(self, jobs: list[Job]) -> Kind:
+        if not (self.tune or self.options.settle):
+            return "grid"
+        name = "lmexp.tune" if self.tune else "settle=true"
+        for fault, fix in [
+            (self.options.shard, "chooses its own batches. Remove shard, or use another launcher"),
+            (any(job.spec.task != "train" for job in jobs), "needs models. Remove task=lr_find"),
+            (
+                len({load(job.spec.data).scored_on for job in jobs}) > 1,
+                "compares runs on one word list and split. Give each its own command",
+            ),
+            (
+                not self.tune and len({job.spec.but(seed=0) for job in jobs}) == 1,
+                "needs a question, as in -m block_size=2,3,5,8. To search all the settings, use "
+                "python -m lmexp.tune",
+            ),
+        ]:
+            if fault:
+                raise LmexpError(f"{name} {fix}.")
+        return "tune" if self.tune else "settle"
+
+    def join(self, sweep_id: str, config: Config) -> list[Job]:
+        """Take one job of a sweep that another process has admitted."""
+        job = self.identify(config)
+        self.sweep, self._member, self.opened = self.store.sweep(sweep_id), True, True
+        if job.id not in self.sweep.runs:
+            raise LmexpError("The model's source or the word list changed after the sweep began.")
+        return [job]
+
+    def save(self) -> None:
+        self.manifest.fill(self.sweep)
+        self.store.save_sweep(self.sweep)
+
+    def run(self, jobs: list[Job], why: str = "", elsewhere: Elsewhere | None = None) -> list[Run]:
+        """Train what the store lacks of this shard's jobs, and return the records that it has.
+        Raises TimeoutError at the deadline."""
+        index, count = (0, 1) if self._member else self.options.slice
+        own = list({job.id: job for job in jobs}.values())[index % count :: count]
+        found = {}
+        for job in own:
+            forced = self.options.force and job.id not in self._trained
+            run = None if forced else self.store.intact(job.id)
+            if run and run.status != "failed":
+                found[job.id] = run
+                self._has_model |= run.trained
+                if under_agent():  # the agent waits for a result, wherever it comes from
+                    self.mirror.log(run)
+        todo = [job for job in own if job.id not in found]
+        if not self.opened:
+            stored = f"{len(found):,} already in the store"
+            self.tell(f"Sweep {self.sweep.id}: {counted(len(todo), 'run')} to train, {stored}.")
+        self.opened = True
+        if todo:
+            self._check_time()
+            if why and why != self._why:
+                self.tell(f"{why}: {counted(len(todo), 'run')}.")
+            self._why = why
+            found |= {run.id: run for run in self._train(todo, elsewhere)}
+        for job in todo:
+            run = found.get(job.id)
+            if not run or run.status == "failed":
+                self.failed[job.id] = (run and run.error) or "its job was lost"
+            self._has_model |= bool(run and run.trained)
+            self._trained.add(job.id)
+        return [found[job.id] for job in jobs if job.id in found]
+
+    def _train(self, jobs: list[Job], elsewhere: Elsewhere | None) -> list[Run]:
+        if elsewhere:
+            before = {job.id: self.store.intact(job.id) for job in jobs}
+            elsewhere(jobs)
+            return [r for i in before if (r := self.store.intact(i)) and r != before[i]]
+        with Display(self.sweep, self.quiet) as display:
+
+            def watch(event: Event) -> None:
                 display.update(event)
-                match event:
-                    case Started(jobs, tracking):
-                        for job in jobs:
-                            keys[job.id] = tracking[job.id]["id"]
-                            self.mirror.send(
-                                "open", tracking=tracking[job.id], settings=job.settings
-                            )
-                    case Progress(rows=rows):
-                        for run_id in filter(rows.get, rows):
-                            self.mirror.send("rows", key=keys[run_id], rows=rows[run_id])
-                    case Done(run, trained):
-                        if trained or under_agent():
-                            self.mirror.log(run)
-                        if run.status == "failed":
-                            self.failed.add(run.id)
+                self.mirror.update(event)
+                if isinstance(event, Done):
+                    self._has_model |= event.run.trained
+                else:
+                    self._check_time()
 
-    def conclude(self) -> dict[str, float]:
-        """Print the results, and return each run's validation NLL. Exits if a run failed."""
-        study = Study(self.store, self.sweep)
-        if SWEEP_VARIABLE in os.environ:
-            runs = list(filter(None, (self.store.intact(job.id) for job in self.jobs)))
-        else:
-            runs = study.runs
-            summary.print_results(study)
-            summary.print_verdicts(study)
-            if any(run.settings["task"] == "lr_find" and run.status == "finished" for run in runs):
-                from lmexp.analysis.figures.training import save_finder
+            return self.runner.run(jobs, self.sweep, watch)
 
-                show(f"The curve is in {save_finder(study)}")
+    def _check_time(self) -> None:
+        if self._has_model and time.monotonic() > self.deadline:
+            raise TimeoutError
+
+    def print_answer(self) -> None:
+        self.runner.close()
+        if not self.quiet:
+            closing.print_all(Study.of(self.store, self.sweep))
             sys.stdout.flush()
-        self.mirror.finish()
+
+    def conclude(self) -> None:
+        self.print_answer()
+        self.finish()
+
+    def finish(self) -> None:
+        """Wait for wandb, and raise if a run failed."""
+        if line := self.mirror.finish():
+            self.tell(line)
         if self.failed:
-            raise LmexpError(
+            errors = dict.fromkeys(self.failed.values()) if self.quiet else ()
+            failed = (
                 f"{counted(len(self.failed), 'run')} failed. The same command tries them again."
             )
-        return {run.id: run.metrics["val_nll"] if run.trained else math.inf for run in runs}
+            raise LmexpError("\n".join([failed, *errors]))

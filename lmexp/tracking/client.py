@@ -17,12 +17,14 @@ import wandb
 from wandb.sdk.lib import wbauth
 
 from lmexp.errors import LmexpError
-from lmexp.runs.model import Model
-from lmexp.runs.records import Run
-from lmexp.runs.store import WEIGHTS, Store
-from lmexp.spec import nest
+from lmexp.inference.model import Model
+from lmexp.settings.fields import Flat, nest
+from lmexp.store.folder import WEIGHTS, Store
+from lmexp.store.formats import FORMAT, Json, run_from
+from lmexp.store.records import Run
 from lmexp.tracking import ledger
 from lmexp.tracking.names import SERIES, logged, series
+from lmexp.training.results import Row
 
 MAX_LIVE = 32  # more runs than this at once are logged when they end
 MAX_EMBEDDED = 2000
@@ -43,7 +45,7 @@ class Client:
         self.finishing = ThreadPoolExecutor(8)
         self.room = threading.Semaphore(8)
 
-    def _init(self, tracking: dict[str, Any], config: dict[str, Any], job_type: str) -> Any:
+    def _init(self, tracking: Json, config: Json, job_type: str) -> Any:
         online = self.mode == "online"
         run = wandb.init(
             **{key: tracking[key] for key in ("id", "name", "group", "project", "entity")},
@@ -67,31 +69,33 @@ class Client:
             ledger.note(self.store, tracking["id"], delivered=False)
         return run
 
-    def open(self, tracking: dict[str, Any], settings: dict[str, Any]) -> None:
+    def open(self, tracking: Json, settings: Flat) -> None:
         if len(self.live) < MAX_LIVE:
             self._open(tracking, settings)
 
-    def _open(self, tracking: dict[str, Any], settings: dict[str, Any]) -> None:
-        run = self._init(tracking, nest(settings) | {SERIES: series(tracking)}, settings["task"])
+    def _open(self, tracking: Json, settings: Flat) -> None:
+        run = self._init(
+            tracking, {**nest(settings), SERIES: series(tracking)}, str(settings["task"])
+        )
         self.live[tracking["id"]] = run, run.step - 1  # a resumed run has some rows already
 
-    def rows(self, key: str, rows: list[dict[str, Any]]) -> None:
+    def rows(self, key: str, rows: list[Row]) -> None:
         if key in self.live:
             run, last = self.live[key]
-            for row in (row for row in rows if row["step"] > last):
+            for row in (row for row in rows if (row["step"] or 0) > last):
                 run.log(logged(row), step=row["step"], commit=True)
-                self.live[key] = run, row["step"]
+                self.live[key] = run, int(row["step"] or 0)
 
-    def close(self, record: dict[str, Any]) -> None:
-        stored, key = Run(**record), record["tracking"]["id"]
+    def close(self, record: Json) -> None:
+        stored, key = run_from(record | {"format": FORMAT}), record["tracking"]["id"]
         if key not in self.live:
-            self._open(stored.tracking, stored.settings)
+            self._open(record["tracking"], stored.settings)
         self.rows(key, self.store.history(stored))
         run, _ = self.live.pop(key)
         summary = {
             k: getattr(stored, k) for k in ("status", "engine", "n_params", "seconds", "error")
         }
-        summary |= stored.metrics | logged(stored.metrics) | {"run_id": stored.id}
+        summary |= record["metrics"] | logged(record["metrics"]) | {"run_id": stored.id}
         run.summary.update({name: value for name, value in summary.items() if value is not None})
         if stored.trained:
             self._attach(run, stored)
@@ -99,30 +103,31 @@ class Client:
 
     def _attach(self, run: Any, stored: Run) -> None:
         model = Model(self.store, stored)
-        tokens = ["(boundary)", *model.alphabet][:MAX_EMBEDDED]
-        vectors = np.round(model.weights["C"].astype(float), 5).tolist()
-        columns: list[str | int] = ["token", *(f"d{i}" for i in range(len(vectors[0])))]
-        tables = {
-            "embeddings": wandb.Table(
-                columns, [[t, *v] for t, v in zip(tokens, vectors, strict=False)]
-            )
-        }
+        tables = {}
+        if stored.embedding:
+            tokens = ["(boundary)", *model.alphabet][:MAX_EMBEDDED]
+            vectors = np.round(model.weights[stored.embedding].astype(float), 5).tolist()
+            columns: list[str | int] = ["token", *(f"d{i}" for i in range(len(vectors[0])))]
+            rows: list[Any] = [
+                [token, *vector] for token, vector in zip(tokens, vectors, strict=False)
+            ]
+            tables["embeddings"] = wandb.Table(columns, rows)
         try:
             tables["samples"] = wandb.Table(["word"], [[word] for word in model.sample(seed=0)])
         except LmexpError as error:  # the model's source has changed since
             run.summary["samples_error"] = str(error)
         run.summary.update(tables)  # in the history, their sizes would be drawn as charts
-        if stored.tracking["weights"]:
+        if stored.tracking.weights:
             artifact = wandb.Artifact(f"weights-{stored.id}", "model")
             artifact.add_file(str(self.store.folder(stored.id) / WEIGHTS))
             run.log_artifact(artifact)
 
     def analysis(
         self,
-        tracking: dict[str, Any],
-        table: dict[str, Any],
+        tracking: Json,
+        table: Json,
         figures: dict[str, str],
-        summary: dict[str, Any],
+        summary: Json,
     ) -> None:
         run = self._init(tracking, {"sweep": tracking["group"]}, "analysis")
         images = {f"figures/{name}": wandb.Image(path) for name, path in figures.items()}

@@ -7,7 +7,8 @@ import wandb
 import wandb_workspaces.reports.v2 as wr
 import wandb_workspaces.workspaces as ws
 
-from lmexp.runs.store import Store, encode
+from lmexp.store.folder import Store
+from lmexp.store.formats import encode
 from lmexp.tracking.names import DIAGNOSTICS, SERIES, metric
 
 
@@ -20,12 +21,15 @@ def sections(store: Store) -> list[Any]:
     """Panels only for what the store's runs have logged."""
     runs = list(filter(None, map(store.intact, store.run_ids())))
     kinds = {
-        tuple(r.settings[k] for k in ("task", "n_layers", "activation")): r
+        tuple(r.settings.get(k) for k in ("task", "model", "n_layers", "activation")): r
         for r in runs
         if r.status == "finished"
     }
     columns = {column for run in kinds.values() for row in store.history(run) for column in row}
-    keys = list(dict.fromkeys(k for sweep in store.sweeps() for k in sweep.keys if k != "seed"))
+    keys = list(dict.fromkeys(k for sweep in store.sweeps() for k in sweep.keys))
+    keys = [
+        key for key in keys if key not in ("seed", "experiment")
+    ]  # a preset is not in the config
     score = wr.SummaryMetric(metric("val_nll"))
     panels: dict[str, list[Any]] = {}
     if "val_nll" in columns:

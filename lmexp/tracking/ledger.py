@@ -1,6 +1,7 @@
 """Which of the store's runs have reached a wandb server."""
 
-from lmexp.runs.store import Store, encode
+from lmexp.store.folder import Store
+from lmexp.store.formats import encode
 
 
 def note(store: Store, key: str, delivered: bool) -> None:

@@ -7,15 +7,17 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from dataclasses import asdict
 from queue import SimpleQueue
 from typing import Any
 
 import psutil
 
 from lmexp.errors import LmexpError
-from lmexp.runs.records import Run
-from lmexp.runs.store import Store
-from lmexp.terminal import counted, say
+from lmexp.execution.events import Done, Event, Progress, Started
+from lmexp.store.folder import Store
+from lmexp.store.records import Run
+from lmexp.terminal import counted
 
 STARTUP_SECONDS = 60  # for the client's imports, which wait on no server
 SILENCE_SECONDS = 15  # a server that finishes nothing for this long is given up on
@@ -52,6 +54,7 @@ class Mirror:
         self._orders: SimpleQueue[bytes] = SimpleQueue()
         self._news = threading.Event()
         self._deadline = 0.0
+        self._keys: dict[str, str] = {}  # each run's id in wandb
 
     def send(self, do: str, **order: Any) -> None:
         if self.mode == "disabled":
@@ -63,7 +66,20 @@ class Mirror:
             self._orders.put(json.dumps({"do": do} | order).encode() + b"\n")
 
     def log(self, run: Run) -> None:
-        self.send("close", record=vars(run))
+        self.send("close", record=asdict(run))
+
+    def update(self, event: Event) -> None:
+        """Follow a sweep's runs as they train."""
+        match event:
+            case Started(jobs, tracking):
+                for job in jobs:
+                    self._keys[job.id] = tracking[job.id].id
+                    self.send("open", tracking=asdict(tracking[job.id]), settings=job.settings)
+            case Progress(rows=rows):
+                for run_id in filter(rows.get, rows):
+                    self.send("rows", key=self._keys[run_id], rows=rows[run_id])
+            case Done(run, trained) if trained or under_agent():
+                self.log(run)
 
     def _start(self) -> None:
         home = self.store.root / "wandb"
@@ -118,25 +134,32 @@ class Mirror:
             self._news.wait(0.2)
             self._news.clear()
         self._orders.put(b"")
+        self.abandon(patience=0 if self.problem else 5)
+
+    def abandon(self, patience: float = 0) -> None:
+        """Stop the client and wandb's own processes, after this many seconds at the latest."""
+        if self._process is None or self._process.poll() is not None:
+            return
         with suppress(psutil.NoSuchProcess):
             client = psutil.Process(self._process.pid)
             family = [client, *client.children(recursive=True)]
-            if not self.problem:
-                with suppress(subprocess.TimeoutExpired):
-                    self._process.wait(5)
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(patience)
             for process in family:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
+        self._orders.put(b"")
         self._process.wait()
 
-    def finish(self) -> None:
-        """End a sweep's mirror with one line about it."""
+    def finish(self) -> str | None:
+        """End a sweep's mirror, and return one line about it."""
         self.drain(CLOSING_SECONDS)
         if self.problem:
-            say(
+            return (
                 f"Warning: wandb has {self.closed} of {counted(self.sent, 'run')}: "
                 f"{self.problem}. The store has them all; `lmexp sync` uploads the rest."
             )
-        elif self.sent:
-            later = " `lmexp sync` uploads them after `wandb login`." * (self.mode == "offline")
-            say(f"wandb: {counted(self.sent, 'run')} logged {self.mode}.{later}")
+        later = " `lmexp sync` uploads them after `wandb login`." if self.mode == "offline" else ""
+        return (
+            f"wandb: {counted(self.sent, 'run')} logged {self.mode}.{later}" if self.sent else None
+        )

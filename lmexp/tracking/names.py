@@ -1,7 +1,8 @@
 """What lmexp's figures are called in wandb."""
 
 import re
-from typing import Any
+
+from lmexp.store.formats import Json
 
 _RENAMED = {
     "train_nll": "train/nll",
@@ -15,7 +16,7 @@ DIAGNOSTICS = ("saturated", "dead", "grad_norm", "update_ratio")
 SERIES = "series"  # a config key that is the same for a configuration's seeds
 
 
-def series(tracking: dict[str, Any]) -> str:
+def series(tracking: Json) -> str:
     return re.sub(r" seed=\d+", "", f"{tracking['group']} {tracking['name']}")
 
 
@@ -25,5 +26,5 @@ def metric(column: str) -> str:
     return f"layer{layer}/{name}" if name in DIAGNOSTICS else _RENAMED.get(column, column)
 
 
-def logged(row: dict[str, Any]) -> dict[str, Any]:
+def logged(row: Json) -> Json:
     return {metric(k): value for k, value in row.items() if k != "step" and value is not None}

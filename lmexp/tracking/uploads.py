@@ -3,22 +3,24 @@
 import shlex
 import tempfile
 import uuid
+from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
 from lmexp.errors import LmexpError
-from lmexp.runs.records import Run, Sweep
-from lmexp.runs.store import Store
+from lmexp.settings.fields import Flat
+from lmexp.store.folder import Store
+from lmexp.store.records import Run, Sweep, Tracking
 from lmexp.terminal import counted, say
 from lmexp.tracking import ledger
 from lmexp.tracking.mirror import Mirror
 
 
-def _given(**options: str | None) -> dict[str, str]:
-    return {key: value for key, value in options.items() if value}
+def _moved(run: Run, project: str | None, entity: str | None) -> Tracking:
+    own = run.tracking
+    return replace(own, project=project or own.project, entity=entity or own.entity)
 
 
 def sync(store: Store, silence: float, project: str | None, entity: str | None) -> int:
@@ -26,8 +28,8 @@ def sync(store: Store, silence: float, project: str | None, entity: str | None) 
     with store.writing(), FileLock(store.root / "work" / "sync.lock"):
         mirror = Mirror(store, "online", silence)
         for run in filter(None, map(store.intact, store.run_ids())):
-            if not ledger.delivered(store, run.tracking["id"]):
-                run.tracking |= _given(project=project, entity=entity)
+            if not ledger.delivered(store, run.tracking.id):
+                run.tracking = _moved(run, project, entity)
                 mirror.log(run)
         mirror.drain()
     if mirror.problem:
@@ -48,9 +50,9 @@ def dashboard(store: Store, project: str | None, entity: str | None) -> str:
         raise LmexpError(
             f"Dashboards need `wandb login` and an extra: pip install '.[dashboard]'. {offline}"
         )
-    place = run.tracking | _given(project=project, entity=entity)
+    place = _moved(run, project, entity)
     mirror = Mirror(store, "online")
-    mirror.send("dashboard", project=place["project"], entity=place["entity"])
+    mirror.send("dashboard", project=place.project, entity=place.entity)
     mirror.drain()
     if mirror.problem:
         raise LmexpError(f"No dashboard: {mirror.problem}. {offline}")
@@ -58,12 +60,13 @@ def dashboard(store: Store, project: str | None, entity: str | None) -> str:
 
 
 def analysis(
-    store: Store, sweep: Sweep, runs: list[Run], figures: dict[str, bytes], summary: dict[str, Any]
+    store: Store, sweep: Sweep, runs: list[Run], figures: dict[str, bytes], summary: Flat
 ) -> None:
     """Log a sweep's table, PNG figures and verdicts as one run."""
     if not runs:
         raise LmexpError(f"Sweep {sweep.id} has no runs to log. Run its command again.")
     rows, mirror = [run.row() for run in runs], Mirror(store, "auto")
+    columns = list(dict.fromkeys(key for row in rows for key in row))
     own = {
         "id": f"analysis-{uuid.uuid4().hex[:12]}",
         "name": f"analysis of {sweep.id}",
@@ -75,8 +78,8 @@ def analysis(
             path.write_bytes(figures[name])
         mirror.send(
             "analysis",
-            tracking=runs[0].tracking | own,
-            table={"columns": list(rows[0]), "data": [list(map(row.get, rows[0])) for row in rows]},
+            tracking=asdict(runs[0].tracking) | own,
+            table={"columns": columns, "data": [list(map(row.get, columns)) for row in rows]},
             figures={name: str(path) for name, path in paths.items()},
             summary=summary,
         )

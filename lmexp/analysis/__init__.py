@@ -1,1 +1,0 @@
-"""Verdicts, figures and reports. They read the store and never train."""

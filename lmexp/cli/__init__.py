@@ -1,0 +1,36 @@
+"""The `lmexp` command. Each subcommand imports what it needs, so that --help is instant."""
+
+import typer
+
+from lmexp.cli import models, online, sweeps, words
+from lmexp.process import command
+
+app = typer.Typer(
+    help="Read the results of `python -m lmexp.train`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+for name, function in {
+    "recommend": sweeps.recommend,
+    "report": sweeps.report,
+    "plateau": sweeps.plateau,
+    "compare": sweeps.compare,
+    "runs": sweeps.runs,
+    "sweeps": sweeps.sweeps,
+    "sample": models.sample,
+    "score": models.score,
+    "eval": models.evaluate,
+    "export": models.export,
+    "data": words.data,
+    "sync": online.sync,
+    "dashboard": online.dashboard,
+}.items():
+    app.command(name)(function)  # type: ignore[type-var]
+
+
+def main() -> None:
+    with command():
+        app(prog_name="lmexp")

@@ -1,0 +1,117 @@
+"""The subcommands that use a trained model."""
+
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from lmexp.cli.options import DataPath, RunId, StoreDir, TableOrJson, Trust
+from lmexp.errors import LmexpError
+from lmexp.terminal import counted, say, show
+
+
+def sample(
+    run: RunId = None,
+    n: Annotated[int, Option("-n", help="How many words.")] = 20,
+    prefix: Annotated[str, Option(help="How every word starts.")] = "",
+    temperature: Annotated[float, Option(help="Below 1 is safer, above 1 wilder.")] = 1.0,
+    top_k: Annotated[int | None, Option(help="Draw from the K likeliest characters.")] = None,
+    seed: Annotated[int | None, Option(help="Makes the draw repeatable.")] = None,
+    novel: Annotated[bool, Option("--novel", help="Only words that are not in the data.")] = False,
+    max_length: Annotated[int, Option(help="Cut longer words here.")] = 64,
+    data: DataPath = None,
+    trust_source: Trust = False,
+    store: StoreDir = "runs",
+) -> None:
+    """Draw words from a model."""
+    from lmexp import api
+
+    model = api.load_model(run, store, data=data, trust_source=trust_source)
+    words = model.sample(
+        n,
+        prefix=prefix,
+        temperature=temperature,
+        top_k=top_k,
+        seed=seed,
+        novel=novel,
+        max_length=max_length,
+    )
+    for word in words:
+        show(word)
+    if len(words) < n:
+        say(f"Found only {counted(len(words), 'new word')}. Raise --temperature for more.")
+    if words and not novel:
+        with suppress(LmexpError):  # the list has moved, and sampling does not need it
+            copies = sum(word in model.data.known for word in words)
+            say(f"Copies from the list: {copies:,} of {len(words):,}. --novel leaves them out.")
+
+
+def score(
+    words: Annotated[list[str] | None, Argument(metavar="[WORD]...")] = None,
+    file: Annotated[Path | None, Option(help="A UTF-8 file with a word on each line.")] = None,
+    run: Annotated[str | None, Option(help="By default the latest sweep's best run.")] = None,
+    form: TableOrJson = "table",
+    trust_source: Trust = False,
+    store: StoreDir = "runs",
+) -> None:
+    """Give the log-probability of words, and of each of their tokens."""
+    from lmexp import api
+    from lmexp.reporting import listing
+
+    try:
+        lines = file.read_text("utf-8-sig").split("\n") if file else []
+    except (OSError, UnicodeDecodeError) as error:
+        raise LmexpError(f"Cannot read {file}: {error}. It must be UTF-8 text.") from error
+    if not (given := [*(words or []), *filter(None, map(str.strip, lines))]):
+        raise LmexpError("There is nothing to score. Give some words, or --file with one a line.")
+    scores = api.load_model(run, store, trust_source=trust_source).score(given)
+    for error_text in filter(None, (score.error for score in scores)):
+        say(f"Not scored: {error_text}")
+    if form == "json":
+        return listing.print_json([asdict(score) for score in scores])
+    listing.print_word_scores(scores)
+
+
+def evaluate(
+    runs: Annotated[
+        list[str] | None,
+        Argument(metavar="[RUN]...", help="Several are an ensemble; by default the best run."),
+    ] = None,
+    split: Annotated[
+        Literal["val", "test"], Option(help="Keep test for the final report.")
+    ] = "val",
+    mix_ngram: Annotated[bool, Option("--mix-ngram", help="Also mix with the n-gram.")] = False,
+    form: TableOrJson = "table",
+    data: DataPath = None,
+    trust_source: Trust = False,
+    store: StoreDir = "runs",
+) -> None:
+    """Score a model on its list: overall, on seen and unseen words, and by position."""
+    from lmexp import api
+    from lmexp.reporting import listing
+
+    names: Sequence[str | None] = runs or [None]
+    models = [api.load_model(run, store, data=data, trust_source=trust_source) for run in names]
+    scores = api.evaluate(*models, split=split, mix_ngram=mix_ngram)
+    if models[0].settings["data.folds"] != 1:
+        say("A run keeps its first fold's model, so this is not the figure over all its folds.")
+    if form == "json":
+        return listing.print_json(scores)
+    listing.print_evaluation(scores)
+
+
+def export(
+    run: Annotated[str, Argument(help="An id prefix.")],
+    folder: Annotated[Path, Argument(metavar="DIR", help="The folder to write.")],
+    trust_source: Trust = False,
+    store: StoreDir = "runs",
+) -> None:
+    """Write a model as a folder that loads with torch and safetensors alone."""
+    from lmexp import api
+
+    api.load_model(run, store, trust_source=trust_source).export(folder)
+    say(f"Wrote {folder}. Try it with: python {shlex.quote(str(folder / 'load.py'))} WORD")

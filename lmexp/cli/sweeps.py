@@ -1,0 +1,123 @@
+"""The subcommands that read a sweep."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from lmexp.cli.options import Eps, StoreDir, SweepName, TableOrJson
+from lmexp.errors import LmexpError
+from lmexp.terminal import say, show
+
+
+def recommend(
+    sweep: SweepName = "latest",
+    eps: Eps = None,
+    form: TableOrJson = "table",
+    store: StoreDir = "runs",
+) -> None:
+    """Say which configuration to use, and whether that is settled."""
+    from lmexp import api
+    from lmexp.reporting import listing
+
+    found = api.recommend(sweep, eps=eps, store=store)
+    if form == "json":
+        return listing.print_json(found.as_dict())
+    show("\n".join(found.lines))
+
+
+def compare(
+    a: Annotated[str, Argument(help="A run, or a sweep, which stands for its recommendation.")],
+    b: Annotated[str, Argument(help="Another.")],
+    form: TableOrJson = "table",
+    store: StoreDir = "runs",
+) -> None:
+    """Show what differs between two runs or sweeps, and which is better."""
+    from lmexp import api
+    from lmexp.reporting import listing
+
+    found = api.compare(a, b, store=store)
+    if form == "json":
+        return listing.print_json(found.as_dict())
+    listing.print_comparison(found)
+
+
+def runs(
+    sweep: SweepName = "latest",
+    every: Annotated[bool, Option("--all", help="Every run in the store.")] = False,
+    form: Annotated[
+        Literal["table", "csv", "json"], Option("--format", help="How to print.")
+    ] = "table",
+    store: StoreDir = "runs",
+) -> None:
+    """List a sweep's runs."""
+    from lmexp.reporting import listing
+    from lmexp.reporting.lookup import stored_runs
+    from lmexp.store.folder import Store
+
+    if every and sweep != "latest":
+        raise LmexpError("Give --sweep or --all, not both.")
+    found = stored_runs(Store(store), None if every else sweep)
+    if form == "json":
+        listing.print_json([run.row() for run in found])
+    else:
+        (listing.print_csv if form == "csv" else listing.print_runs)(found)
+
+
+def sweeps(store: StoreDir = "runs") -> None:
+    """List the sweeps, the latest last."""
+    from lmexp.store.folder import Store
+    from lmexp.terminal import table
+
+    opened = Store(store)
+    opened.sweep()  # explains an empty store
+    table(
+        ["sweep", "runs", "arguments"],
+        [[s.id, str(len(s.runs)), " ".join(s.command)] for s in opened.sweeps()],
+    )
+
+
+def plateau(
+    key: Annotated[str, Argument(help="A setting that the sweep varies, such as block_size.")],
+    sweep: SweepName = "latest",
+    eps: Eps = None,
+    form: TableOrJson = "table",
+    store: StoreDir = "runs",
+) -> None:
+    """Say where returns diminish, and how sure that is."""
+    from lmexp.reporting import listing
+    from lmexp.reporting.lookup import open_study
+    from lmexp.reporting.plateaus import curves
+
+    study = open_study(store, sweep)
+    found = curves(study, key, study.sweep.eps if eps is None else eps)
+    if form == "json":
+        return listing.print_json([curve.as_dict() for curve in found])
+    for curve in found:
+        listing.print_curve(curve)
+        show()
+
+
+def report(
+    sweep: Annotated[
+        list[str] | None, Option(metavar="S", help="Repeat it for several sweeps.")
+    ] = None,
+    out: Annotated[Path, Option(help="The HTML file to write.")] = Path("report.html"),
+    eps: Eps = None,
+    figures: Annotated[
+        Path | None, Option(metavar="DIR", help="Also save each figure here.")
+    ] = None,
+    figure_format: Annotated[Literal["png", "svg"], Option(help="For --figures.")] = "png",
+    wandb: Annotated[bool, Option("--wandb", help="Also log it as a wandb analysis run.")] = False,
+    store: StoreDir = "runs",
+) -> None:
+    """Write one self-contained HTML page: the answer, figures, runs and samples."""
+    from lmexp.reporting.lookup import open_study
+    from lmexp.reporting.report import write
+    from lmexp.reporting.sections import Section
+
+    sections = [Section(open_study(store, name), eps) for name in sweep or ["latest"]]
+    write(sections, out, figures, figure_format)
+    say(f"Wrote {out}")
+    for section in sections if wandb else ():
+        section.log()

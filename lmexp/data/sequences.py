@@ -1,0 +1,71 @@
+"""Words as rows for a sequence model, batched with others of nearly their length."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from lmexp.data.dataset import Array, Dataset, Split
+
+IGNORED = -100  # the target of a position that is not scored, as torch's losses expect
+MAX_PADDING = 0.1  # the share of a band's positions that lie past the ends of its words
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: Array  # [B, L]
+    targets: Array  # [B, L]
+    examples: Array  # [B, L] each position's number in the split
+
+
+class Sequences:
+    """A row is a whole word. If a model reads at most `limit` tokens, a word's later tokens
+    each get a row of their own, which scores that token alone."""
+
+    def __init__(self, data: Dataset, split: Split, limit: int | None = None) -> None:
+        span, limit = data.spans[split], limit or np.iinfo(np.int32).max
+        self.previous, self.tokens = data.back(1, span), data.tokens[span]
+        count = data.position[span].astype(np.int32) + 1  # of the word's tokens, up to this one
+        last = np.flatnonzero((self.tokens == 0) | (count >= limit))
+        self.width = np.minimum(count[last], limit)
+        self.start = last + 1 - self.width
+        self.scored = np.where(count[last] > limit, 1, self.width)
+        self.bands = list(self._bands())
+        tokens = np.array([self.scored[band].sum() for band in self.bands])
+        self._shares = tokens.cumsum() / tokens.sum()
+        self._row_tokens = tokens / [len(band) for band in self.bands]
+
+    def _bands(self) -> Iterator[Array]:
+        """The rows in groups, each as wide a range of lengths as MAX_PADDING allows."""
+        order = np.argsort(self.width, kind="stable")
+        widths, first = self.width[order], 0
+        for start in (np.flatnonzero(np.diff(widths)) + 1).tolist():
+            stop = widths.searchsorted(widths[start], "right")
+            if widths[first:stop].mean() < (1 - MAX_PADDING) * widths[start]:
+                yield order[first:start]
+                first = start
+        yield order[first:]
+
+    def _batch(self, rows: Array) -> Batch:
+        width, scored = self.width[rows, None], self.scored[rows, None]
+        columns = np.arange(width.max())
+        examples = self.start[rows, None] + np.minimum(columns, width - 1)
+        counted = (columns < width) & (columns >= width - scored)
+        targets = np.where(counted, self.tokens[examples].astype(np.int64), IGNORED)
+        return Batch(self.previous[examples].astype(np.int64), targets, examples)
+
+    def draw(self, rng: np.random.Generator, tokens: int) -> tuple[Batch, float]:
+        """A batch that predicts `tokens` on average, or one longer word, and that average.
+        A summed loss divided by it gives every token of the split the same weight."""
+        number = self._shares.searchsorted(rng.random())
+        band, row_tokens = self.bands[number], self._row_tokens[number]
+        expected = max(1.0, tokens / row_tokens)
+        rows = band[rng.integers(len(band), size=int(expected + rng.random()))]
+        return self._batch(rows), expected * row_tokens
+
+    def batches(self, positions: int) -> Iterator[Batch]:
+        """Every row once, about `positions` at a time."""
+        for band in self.bands:
+            size = max(1, positions // int(self.width[band[-1]]))
+            for start in range(0, len(band), size):
+                yield self._batch(band[start : start + size])

@@ -1,1 +1,0 @@
-"""Three ways to train the same model. Engines never touch the store."""

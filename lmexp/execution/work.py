@@ -1,0 +1,137 @@
+"""Carry out one task: lock its runs, have them trained, and publish them."""
+
+import time
+import traceback
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from lmexp.data.dataset import load
+from lmexp.errors import LmexpError
+from lmexp.execution import checkpoints
+from lmexp.execution.computing import Computation, NoRate, Stopped
+from lmexp.execution.events import Done, Emit, Started
+from lmexp.execution.jobs import Job
+from lmexp.execution.planning import Task
+from lmexp.execution.provenance import provenance
+from lmexp.models import families
+from lmexp.models.loading import ModelError
+from lmexp.settings.options import Options
+from lmexp.store.folder import HISTORY, WEIGHTS, WORDS, Damaged, Store, pack
+from lmexp.store.formats import encode
+from lmexp.store.records import Run, Status, Sweep, Tracking
+from lmexp.training import costs, dispatch
+from lmexp.training.results import Metrics, Result
+
+
+def finished(store: Store, run_id: str) -> Run | None:
+    """The run, if the store holds a result that need not be trained again."""
+    with suppress(Damaged):
+        run = store.run(run_id)
+        return run if run and run.status != "failed" else None
+    return None
+
+
+def tracking(job: Job, sweep: Sweep, options: Options) -> Tracking:
+    wandb, key = options.wandb, f"{job.id}-{uuid.uuid4().hex[:6]}"
+    return Tracking(key, sweep.label(job.id), sweep.id, wandb.project, wandb.entity, wandb.weights)
+
+
+@dataclass(frozen=True)
+class Work:
+    """All that a thread or a process needs to carry out a task."""
+
+    task: Task
+    options: Options
+    tracking: dict[str, Tracking]
+    crash: str | None = None  # if set, only this failure is recorded
+
+    def carry_out(self, emit: Emit, stopped: Callable[[], bool]) -> list[Job]:
+        """Returns the jobs that another process holds."""
+        store, mine, busy = Store(self.options.store), [], []
+        with ExitStack() as locks, suppress(Stopped):
+            for job in self.task.jobs:
+                lock = FileLock(store.root / "work" / f"{job.id}.lock")
+                with store.writing():
+                    try:
+                        locks.enter_context(lock.acquire(blocking=False))
+                    except Timeout:
+                        busy.append(job)
+                        continue
+                if not self.options.force and (run := finished(store, job.id)):
+                    emit(Done(run, trained=False))
+                else:
+                    mine.append(job)
+            if mine:
+                self.only(mine)._train(store, emit, stopped)
+        return busy
+
+    def only(self, jobs: list[Job]) -> "Work":
+        return replace(self, task=replace(self.task, jobs=jobs))
+
+    def _train(self, store: Store, emit: Emit, stopped: Callable[[], bool]) -> None:
+        store.keep(families.of(self.task.jobs[0].spec).source)
+        if self.crash:
+            return self._fail(store, emit, self.crash)
+        computation = Computation(self.task, store, self.options.checkpoint_seconds, emit, stopped)
+        emit(Started(self.task.jobs, self.tracking, computation.resumed_at))
+        try:
+            results = computation.results()
+        except (NoRate, ModelError) as error:
+            return self._fail(store, emit, str(error))
+        except (LmexpError, Stopped):  # the other runs would fare no better
+            raise
+        except Exception as error:
+            return self._fail(store, emit, f"{type(error).__name__}: {error}")
+        seconds = (time.monotonic() - computation.began) / len(results)
+        for job, result in zip(self.task.jobs, results, strict=True):
+            status: Status = "diverged" if result.diverged else "finished"
+            run = self._record(job, status, seconds, result.metrics)
+            store.publish(run, _files(job, result))
+            checkpoints.discard(store, job.id)
+            emit(Done(run))
+
+    def _fail(self, store: Store, emit: Emit, message: str) -> None:
+        details = self.crash or traceback.format_exc()
+        for job in self.task.jobs:
+            run = replace(self._record(job, "failed", 0.0, Metrics()), error=message)
+            if not finished(store, job.id):  # a forced run that fails keeps its old result
+                store.publish(run, {"error.txt": details.encode(errors="backslashreplace")})
+            emit(Done(run))
+
+    def _record(self, job: Job, status: Status, seconds: float, metrics: Metrics) -> Run:
+        data = load(job.spec.data)
+        profile = families.profile(job.spec, data.vocab)
+        return Run(
+            id=job.id,
+            status=status,
+            settings=job.settings,
+            engine=self.task.engine,
+            device=self.task.device,
+            data=data.id,
+            scored_on=data.scored_on,
+            alphabet=data.alphabet,
+            source=families.of(job.spec).source.id,
+            embedding=profile.embedding,
+            witnesses=data.witnesses,
+            n_params=profile.n_params,
+            flops=profile.step_flops * costs.total_steps(job.spec),
+            seconds=seconds,
+            metrics=metrics,
+            tracking=self.tracking[job.id],
+            provenance=provenance(dispatch.fingerprint(job.spec)),
+        )
+
+
+def _files(job: Job, result: Result) -> dict[str, bytes]:
+    files = {HISTORY: encode({"rows": result.history})}
+    if result.word_nll is not None:
+        counts = [np.bincount(fold.val_word) for fold in load(job.spec.data).folds]
+        tokens = np.concatenate(counts).astype(np.int32)
+        files[WEIGHTS] = pack(result.weights)
+        files[WORDS] = pack({"nll": result.word_nll, "tokens": tokens})
+    return files

@@ -1,0 +1,1 @@
+"""Sample, score and export a stored model. Nothing here needs a training engine."""

@@ -1,0 +1,111 @@
+"""The NLL of a model or an ensemble on a split, taken apart."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import Any, NotRequired, TypedDict
+
+import numpy as np
+
+from lmexp.data.dataset import Array, Split
+from lmexp.errors import LmexpError
+from lmexp.inference.model import Model
+from lmexp.models import ngram
+
+LAST_POSITION = 16  # later characters are counted together
+_WEIGHTS = np.linspace(0, 1, 51)
+
+
+class Part(TypedDict):
+    nll: float | None
+    examples: int
+
+
+class Position(Part):
+    position: int
+
+
+class Scores(Part):
+    id: str  # an ensemble's ids are joined by "+"
+    split: str
+    perplexity: float
+    seen: Part
+    unseen: Part
+    by_position: list[Position]
+    members: dict[str, float]  # each run's own NLL
+    ngram_nll: NotRequired[float]
+    mixed_nll: NotRequired[float]
+    network_weight: NotRequired[float]
+
+
+def _part(nll: Array) -> Part:
+    return {"nll": float(nll.mean()) if len(nll) else None, "examples": len(nll)}
+
+
+def _together(members: Sequence[Array]) -> Array:
+    """The NLL of the mean of the members' probabilities."""
+    return np.log(len(members)) - np.logaddexp.reduce(-np.array(members))
+
+
+def _mix(network: Array, counts: Array, weight: float) -> Array:
+    return -np.log(weight * network + (1 - weight) * counts + 1e-300)
+
+
+def _fit(network: Array, counts: Array) -> tuple[int, float]:
+    """The row of `counts` and the network's weight that mix best."""
+    pairs = product(range(len(counts)), _WEIGHTS)
+    return min(pairs, key=lambda pair: _mix(network, counts[pair[0]], pair[1]).sum())
+
+
+def _mixture(models: Sequence[Model], split: Split) -> tuple[float, float, float]:
+    """Bengio's mixture. The network smooths the counts, so their back-off is fitted again with
+    its weight: on validation for test words, and on the other half for validation words."""
+    data = models[0].data
+    context, backoff = ngram.tune(data)
+
+    def probabilities(split: Split) -> tuple[Array, Array]:
+        nll = _together([model.example_nll(split) for model in models])
+        backoffs = np.array(ngram.BACKOFFS)[:, None]
+        return np.exp(-nll), ngram.probabilities(data, split, context, backoffs)
+
+    val_network, val_counts = probabilities("val")
+    network, counts = (val_network, val_counts) if split == "val" else probabilities(split)
+    odd, whole = data.val_word % 2 == 1, slice(None)
+    folds: Any = [(odd, ~odd), (~odd, odd)] if split == "val" else [(whole, whole)]
+    mixed, weights = np.empty((2, len(network)))
+    for fitted, scored in folds:
+        row, weight = _fit(val_network[fitted], val_counts[:, fitted])
+        mixed[scored], weights[scored] = _mix(network[scored], counts[row, scored], weight), weight
+    alone = -np.log(counts[ngram.BACKOFFS.index(backoff)]).mean()
+    return float(alone), float(mixed.mean()), float(weights.mean())
+
+
+def evaluate(models: Sequence[Model], split: Split, mix: bool) -> Scores:
+    data = models[0].data
+    for other in models[1:]:
+        if other.data.scored_on != data.scored_on:
+            raise LmexpError(
+                f"Runs {models[0].id} and {other.id} have different words or splits, so one may "
+                "have trained on the words that score it. Choose runs with the same data settings."
+            )
+    members = [model.example_nll(split) for model in models]
+    nll = _together(members)
+    words = data.words(split)
+    known = {word for model in models for word in model.data.words("train")}
+    seen = np.repeat([word in known for word in words], [len(word) + 1 for word in words])
+    position = np.minimum(data.position[data.spans[split]] + 1, LAST_POSITION)
+    scores: Scores = {
+        "id": "+".join(model.id for model in models),
+        "split": split,
+        "nll": float(nll.mean()),
+        "examples": len(nll),
+        "perplexity": float(np.exp(nll.mean())),
+        "seen": _part(nll[seen]),
+        "unseen": _part(nll[~seen]),
+        "by_position": [
+            {"position": int(p), **_part(nll[position == p])} for p in np.unique(position)
+        ],
+        "members": {m.id: float(own.mean()) for m, own in zip(models, members, strict=True)},
+    }
+    if mix:
+        scores["ngram_nll"], scores["mixed_nll"], scores["network_weight"] = _mixture(models, split)
+    return scores

@@ -1,0 +1,54 @@
+"""Load the model in this folder, with torch and safetensors alone.
+
+`python load.py WORD ...` prints each word's log-probability. From Python, `load()` gives the
+module, and `log_prob(module, word)` scores with it. Token 0 is the boundary of a word, and
+character i of the alphabet in config.json is token i + 1.
+"""
+
+import json
+import runpy
+import sys
+import unicodedata
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+
+HERE = Path(__file__).parent
+
+
+def config() -> Any:
+    return json.loads((HERE / "config.json").read_text("utf-8"))
+
+
+def load() -> torch.nn.Module:
+    kind = runpy.run_path(str(HERE / "model.py"))["Model"]
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(config()["seed"])  # for any random tensor that is not among the weights
+        module = kind(**config()["arguments"])
+    module.load_state_dict(load_file(HERE / "weights.safetensors"))
+    return module.eval()
+
+
+@torch.no_grad()
+def log_prob(module: torch.nn.Module, word: str) -> float:
+    """The natural log of the word's probability, its end included."""
+    about = config()
+    word = unicodedata.normalize("NFC", word.lower() if about["lowercase"] else word)
+    if unseen := set(word) - set(about["alphabet"]):
+        raise ValueError(f"The model never saw {sorted(unseen)}")
+    tokens = [about["alphabet"].index(character) + 1 for character in word]
+    sequence, reach = getattr(module, "sequence", False), about["arguments"].get("block_size") or 0
+    before, total = [0] * (1 if sequence else reach), 0.0
+    for token in [*tokens, 0]:
+        (logits,) = module(torch.tensor([before[-reach:]]))
+        total += float((logits[-1] if sequence else logits).log_softmax(0)[token])
+        before.append(token)
+    return total
+
+
+if __name__ == "__main__":
+    model = load()
+    for argument in sys.argv[1:]:
+        print(argument, log_prob(model, argument))

@@ -1,0 +1,84 @@
+"""The configs that conf/ cannot hold: our plugins, and the user's sweep and model files."""
+
+import os
+from pathlib import Path
+
+from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from lmexp.errors import LmexpError, unknown
+from lmexp.launch.plugins import PLUGIN
+from lmexp.models import families
+from lmexp.paths import SWEEPS
+from lmexp.settings.defaults import defaults
+from lmexp.terminal import say_once
+
+
+def sweep_files() -> dict[str, Path]:
+    """By name. A file in ./sweeps hides a bundled one."""
+    found = [file for folder in (SWEEPS, Path("sweeps")) for file in sorted(folder.glob("*.yaml"))]
+    return {file.stem: file for file in found}
+
+
+def register(arguments: list[str]) -> list[str]:
+    """Returns the names of the models that the command trains."""
+    configs = ConfigStore.instance()
+    configs.store("lmexp", {"_target_": f"{PLUGIN}.Launcher"}, group="hydra/launcher")
+    sweeper = {"_target_": f"{PLUGIN}.Sweeper", "params": None}
+    configs.store("lmexp", sweeper, group="hydra/sweeper")
+    OmegaConf.register_new_resolver("lmexp_path", os.path.expanduser, replace=True)
+
+    given = dict(argument.partition("=")[::2] for argument in arguments)
+    if "sweep" in given:
+        raise LmexpError(f"A sweep is added with a plus: -m +sweep={given['sweep']}")
+    models = str(defaults(given.get("experiment"))["model"])
+    if "+sweep" in given:
+        sweep = _read_sweep(given["+sweep"])
+        if "model" in sweep:  # at the top of a file it would name the model, but not load it
+            choice = {"hydra": {"sweeper": {"params": {"model": sweep.pop("model")}}}}
+            sweep = DictConfig(OmegaConf.merge(choice, sweep))
+        configs.store(given["+sweep"], sweep, group="sweep", package="_global_")
+        models = OmegaConf.select(sweep, "hydra.sweeper.params.model", default=models)
+    names = _names(given.get("model", models))
+    _register_models(names)
+    return names
+
+
+def _read_sweep(name: str) -> DictConfig:
+    files = sweep_files()
+    if name not in files:
+        raise unknown("sweep", name, files)
+    try:
+        return DictConfig(OmegaConf.load(files[name]))
+    except (YAMLError, OSError, ValueError, OmegaConfBaseException) as error:
+        raise LmexpError(f"Cannot read the sweep file {files[name]}: {error}") from error
+
+
+def _names(text: str) -> list[str]:
+    if text == "mlp":  # the usual case, and the parser takes a while to start
+        return [text]
+    override = OverridesParser.create().parse_override(f"model={text}")
+    if isinstance(pattern := override.value(), Glob):
+        return pattern.filter(["mlp", *families.files()])
+    if override.is_sweep_override():
+        return list(override.sweep_string_iterator())
+    return [str(override.value())]
+
+
+def _register_models(names: list[str]) -> None:
+    """Only these files are executed, so a broken one elsewhere in ./models does no harm. Each job
+    accepts the keys of all of them, and keeps its own model's."""
+    configs, keys = ConfigStore.instance(), dict[str, None]()
+    for name in names:
+        family = families.find(name)
+        keys |= dict.fromkeys(family.helps())
+        if name != "mlp":
+            node = {"model": name} | family.defaults()
+            configs.store(name, node, group="model", package="_global_")
+        elif (families.OWN / "mlp.py").exists():
+            say_once("Warning: model=mlp is lmexp's own. Rename models/mlp.py to train that file.")
+    configs.store("model_keys", keys)

@@ -1,0 +1,86 @@
+"""A sweep's record, which grows with each batch."""
+
+import json
+import re
+import time
+from collections.abc import Sequence
+from typing import Literal
+
+from lmexp.execution.jobs import Job
+from lmexp.paths import digest
+from lmexp.settings.fields import Flat
+from lmexp.store.records import Stage, Sweep
+
+Kind = Literal["grid", "settle", "tune"]
+
+
+def by_key(overrides: Sequence[str]) -> dict[str, str]:
+    return {text.lstrip("+~").partition("=")[0]: text for text in overrides}
+
+
+class Manifest:
+    def __init__(self) -> None:
+        self._jobs: dict[str, tuple[Job, dict[str, str]]] = {}
+        self._stages: dict[Stage, dict[str, None]] = {}
+
+    def add(self, jobs: Sequence[Job], overrides: Sequence[Sequence[str]], stage: Stage) -> None:
+        for job, own in zip(jobs, overrides, strict=True):
+            self._jobs.setdefault(job.id, (job, by_key(own)))
+            self._stages.setdefault(stage, {})[job.id] = None
+
+    def drop(self, ids: set[str]) -> None:
+        self._jobs = {i: entry for i, entry in self._jobs.items() if i not in ids}
+        self._stages = {
+            s: {i: None for i in own if i not in ids} for s, own in self._stages.items()
+        }
+
+    def start(self, kind: Kind, command: list[str], name: str | None, eps: float) -> Sweep:
+        """Each shard of a sweep, and each rerun, gets the same id."""
+        sweep = Sweep("", "", kind, command, eps, [], {}, {}, time.time())
+        self.fill(sweep)
+        asked = [key for key in sweep.keys if key != "seed"][:3] or sweep.keys
+        sweep.name = name or "+".join(asked) or "run"
+        search = [] if kind == "grid" else [kind, str(eps)]
+        if kind == "tune":  # its first batch does not say what else it will try
+            search += sorted(t for t in command if not re.match(r"(store|force|wandb\.\w+)=", t))
+        safe = re.sub(r"[^\w.+-]", "_", sweep.name)
+        sweep.id = f"{safe}-{digest(json.dumps([*sweep.runs, *search]))[:6]}"
+        return sweep
+
+    def fill(self, sweep: Sweep) -> None:
+        """A tuning's keys are those of all its stages. Elsewhere a stage's own settings, such as
+        the check's steps, are only in its runs' values."""
+        everywhere = self._varied(list(self._jobs))
+        sweep.keys = self._varied(list(self._stages["grid"]))
+        if sweep.kind == "tune":
+            sweep.keys = [key for key in everywhere if key not in ("data.folds", "evals")]
+            everywhere = [key for key in everywhere if key != "evals"]
+        sweep.stages = {stage: list(ids) for stage, ids in self._stages.items() if ids}
+        sweep.runs = {}
+        for run_id in self._jobs:
+            own = self._values(run_id)
+            keys = sweep.keys if run_id in self._stages["grid"] else [*sweep.keys, *everywhere]
+            sweep.runs[run_id] = {key: own[key] for key in keys if key in own}
+
+    def _values(self, run_id: str) -> Flat:
+        job, overrides = self._jobs[run_id]
+        if preset := overrides.get("experiment"):
+            return job.settings | {"experiment": preset.partition("=")[2]}
+        return job.settings
+
+    def _varied(self, ids: list[str]) -> list[str]:
+        """The keys that were given several values, and that make runs differ."""
+        differing, first = dict[str, None](), Flat()
+        for values in map(self._values, ids):
+            differing |= {
+                k: None for k, value in values.items() if first.setdefault(k, value) != value
+            }
+        given = [self._jobs[i][1] for i in ids]
+        named = dict.fromkeys(key for own in given for key in own)
+        swept = [key for key in named if len({own.get(key) for own in given}) > 1]
+        others = [key for key in differing if key not in swept]
+        if "data" in swept:  # a group that is no setting, so those it changes stand for it
+            swept += [key for key in others if key.startswith("data.")]
+        if "experiment" in swept and len(others) == 1:
+            swept[swept.index("experiment")] = others[0]
+        return [key for key in swept if key in differing]

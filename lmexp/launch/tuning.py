@@ -1,0 +1,104 @@
+"""Connect lmexp.tune to a command: its overrides and conf/tune.yaml become a space to search."""
+
+from itertools import islice
+
+import yaml
+from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep, Transformer
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+
+from lmexp.data.dataset import load
+from lmexp.errors import LmexpError
+from lmexp.launch import grids
+from lmexp.launch.driver import Driver
+from lmexp.models import families
+from lmexp.paths import CONF
+from lmexp.search.tune import Space, Tuning, ends
+from lmexp.settings.defaults import preset_keys
+from lmexp.settings.fields import Flat
+from lmexp.training import costs
+from lmexp.verdicts.answers import answer
+from lmexp.verdicts.study import Study, names_data
+
+
+def tune(driver: Driver, given: dict[str, Override]) -> None:
+    driver.follow(prepare(driver, given).search())
+
+
+def prepare(driver: Driver, given: dict[str, Override]) -> Tuning:
+    session, conf = driver.session, yaml.safe_load((CONF / "tune.yaml").read_text("utf-8"))
+    space = _split(driver, given)
+    for key in space:
+        if key == "seed" or key == "data" or names_data(key):
+            raise LmexpError(f"lmexp.tune takes one value of {key}. Give each its own command.")
+    # Each end of each range is validated before anything trains, and so each model is loaded.
+    first: Flat = {key: ends(dimension)[0] for key, dimension in space.items()}
+    start = driver.job(first)
+    for key, dimension in space.items():
+        for value in getattr(dimension, "choices", ends(dimension)):
+            driver.job(first | {key: value})
+    session.parse.refuse_unused()
+
+    tokens = load(start.spec.data).size("train")
+    tier = next(tier for tier in conf["tiers"] if tokens <= tier["tokens"])
+    usual = conf["always"] | tier["space"]
+    held = {key for key in given if key not in space}
+    if "experiment" in held:
+        held |= preset_keys(str(given["experiment"].value())) - space.keys()
+    if "optimizer" in space or ("optimizer" in held and start.spec.optimizer != "adamw"):
+        usual |= conf["other_optimizers"]
+    known = {*families.SHARED, *(k for f in session.parse.families.values() for k in f.helps())}
+    added = [f"{k}={v}" for k, v in usual.items() if k in known and k not in {*held, *space}]
+    space |= _split(driver, grids.parse(added, driver.context.config_loader))
+    if not space:
+        raise LmexpError("Every setting is held fixed, so there is nothing to tune. Remove some.")
+
+    def step_seconds(point: Flat) -> float:
+        spec = driver.job(point).spec
+        return costs.step_seconds(spec, load(spec.data).vocab)
+
+    fixed = {key: value for key, value in start.settings.items() if key in held}
+    if "optimizer" not in space:
+        fixed["optimizer"] = driver.job(first).spec.optimizer
+    return Tuning(
+        space=space,
+        held=fixed,
+        folds=(start.spec.data.folds,) * 2 if "data.folds" in held else tuple(tier["folds"]),
+        budget=session.options.budget,
+        workers=session.runner.workers,
+        seed=start.spec.seed,
+        step_seconds=step_seconds,
+        choose=lambda: answer(Study.of(session.store, session.sweep)).advice.choice.values,
+        began=driver.command.began,
+    )
+
+
+def _split(driver: Driver, overrides: dict[str, Override]) -> Space:
+    """Single values join the driver's base, and the rest are returned as dimensions."""
+    space = {}
+    for key, override in overrides.items():
+        if not override.is_sweep_override():
+            driver.base[key] = str(override.input_line)
+            continue
+        try:
+            space[key] = dimension_of(override)
+        except ValueError as error:
+            raise LmexpError(f"{override.input_line} is no range to search: {error}") from error
+    return space
+
+
+def dimension_of(override: Override) -> BaseDistribution:
+    span = override.value()
+    if isinstance(span, IntervalSweep):
+        assert span.start is not None and span.end is not None
+        if isinstance(span.start, int):
+            return IntDistribution(span.start, int(span.end), log="log" in span.tags)
+        return FloatDistribution(span.start, span.end, log="log" in span.tags)
+    values = list(islice(override.sweep_iterator(Transformer.encode), grids.MAX_JOBS))
+    if isinstance(span, RangeSweep) and values and isinstance(span.step, int):
+        return IntDistribution(min(values), max(values), step=abs(span.step))  # type: ignore[type-var, arg-type]
+    return CategoricalDistribution(values)  # type: ignore[arg-type]

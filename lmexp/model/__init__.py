@@ -1,1 +1,0 @@
-"""The mathematics: the MLP, its optimizers and schedules, and the counting baselines."""

@@ -1,0 +1,1 @@
+"""The model families, the interface that they share, and the counting baselines."""

@@ -1,0 +1,106 @@
+"""What counting alone achieves: the baselines that a network has to beat."""
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, TypedDict
+
+import numpy as np
+
+from lmexp.data.dataset import Array, Dataset, Split
+from lmexp.data.windows import rank
+
+MAX_CONTEXT = 8
+BACKOFFS = (0.5, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0, 16.0)
+TUNING_WORDS = 300_000  # more would slow the choice without changing it much
+Counts = tuple[Array, Array, Array]
+
+
+class Baselines(TypedDict):
+    uniform: float
+    unigram: float
+    bigram: float
+    ngram: float
+    ngram_context: int
+    ngram_backoff: float
+
+
+def _counts(data: Dataset, fit_end: int, query: slice) -> Iterator[Counts]:
+    """For contexts of 0, 1, 2... characters, and each example in `query`: how often its pair and
+    its context occur in the first `fit_end` examples, and how many targets follow the context."""
+    span = slice(0, query.stop)
+    context = np.zeros(query.stop, np.int32)
+    for length in range(MAX_CONTEXT + 1):
+        if length:
+            context = rank(context * np.int64(data.vocab) + data.back(length, span))
+        yield _count(context, data, fit_end, query)
+
+
+def _count(context: Array, data: Dataset, fit_end: int, query: slice) -> Counts:
+    seen = context[:fit_end] * np.int64(data.vocab) + data.tokens[:fit_end]
+    seen.sort()
+    distinct = seen[np.concatenate([[True], seen[1:] != seen[:-1]])]
+    low = context[query] * np.int64(data.vocab)
+    order = np.argsort(low)  # searches in ascending order stay in the cache
+
+    def between(keys: Array, start: Array, width: int) -> Array:
+        found = np.empty(len(start), np.int64)
+        found[order] = keys.searchsorted(start[order] + width) - keys.searchsorted(start[order])
+        return found
+
+    pairs = between(seen, low + data.tokens[query], 1)
+    return pairs, between(seen, low, data.vocab), between(distinct, low, data.vocab)
+
+
+def _interpolate(shorter: Array | float, counts: Counts, backoff: Array | float) -> Array:
+    """Witten-Bell: lean on the shorter context as much as this one's targets are varied."""
+    pairs, total, kinds = counts
+    weight = backoff * np.maximum(kinds, 1)
+    return (pairs + weight * shorter) / (total + weight)
+
+
+def _nll(probabilities: Array) -> float:
+    return float(-np.log(probabilities).mean())
+
+
+def tune(data: Dataset) -> tuple[int, float]:
+    """The context length and back-off weight that do best on a held-out tenth of training."""
+    ends = np.flatnonzero(data.tokens[data.spans["train"]] == 0)[:TUNING_WORDS] + 1
+    cut = int(ends[int(0.9 * len(ends)) - 1])
+    tried: list[Any] = [1 / data.vocab] * len(BACKOFFS)
+    scores: dict[tuple[int, float], float] = {}
+    for length, counts in enumerate(_counts(data, cut, slice(cut, int(ends[-1])))):
+        tried = [_interpolate(p, counts, b) for p, b in zip(tried, BACKOFFS, strict=True)]
+        scores |= {(length, b): _nll(p) for p, b in zip(tried, BACKOFFS, strict=True)}
+    return min(scores, key=scores.__getitem__)
+
+
+def probabilities(data: Dataset, split: Split, context: int, backoff: Array | float) -> Array:
+    """[examples] The probability of each target in the split; a row for each back-off weight
+    when given a column of them."""
+    p: Any = 1 / data.vocab
+    for counts in islice(_counts(data, data.size("train"), data.spans[split]), context + 1):
+        p = _interpolate(p, counts, backoff)
+    return p
+
+
+def _fold_nll(data: Dataset, context: int, backoff: float) -> Array:
+    """[3, examples] The unigram and bigram, which add one to every count, and the n-gram."""
+    counts = islice(_counts(data, data.size("train"), data.spans["val"]), 2)
+    added = [(pairs + 1) / (total + data.vocab) for pairs, total, _ in counts]
+    return -np.log([*added, probabilities(data, "val", context, backoff)])
+
+
+def baselines(data: Dataset) -> Baselines:
+    """Validation NLL of each baseline, pooled over the folds."""
+    tuned = [tune(fold) for fold in data.folds]
+    parts = [_fold_nll(fold, *own) for fold, own in zip(data.folds, tuned, strict=True)]
+    unigram, bigram, ngram = np.hstack(parts).mean(1).tolist()
+    return {
+        "uniform": math.log(data.vocab),
+        "unigram": unigram,
+        "bigram": bigram,
+        "ngram": ngram,
+        "ngram_context": tuned[0][0],
+        "ngram_backoff": tuned[0][1],
+    }

@@ -1,0 +1,1 @@
+"""Words, tables, figures and the report. They read the store and decide nothing."""

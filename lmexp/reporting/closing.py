@@ -1,0 +1,96 @@
+"""What a sweep prints at its end: any overfitting, its table, and its answer."""
+
+from contextlib import suppress
+from statistics import fmean, stdev
+
+from lmexp.errors import LmexpError
+from lmexp.inference.model import Model
+from lmexp.reporting import commands, findings
+from lmexp.reporting.recommendation import overfit_warning, recommend
+from lmexp.settings.fields import Flat
+from lmexp.terminal import counted, literal, number, show, table
+from lmexp.verdicts.answers import answer, overfitting
+from lmexp.verdicts.study import Entry, Study, trained
+
+MAX_ROWS = 16
+SAMPLES = 10
+
+
+def print_all(study: Study) -> None:
+    parts = [part for part in study.by_data() if part.trained]
+    tuned = study.sweep.kind == "tune" and bool(parts)
+    shown = answer(study).study if len(parts) == 1 else study
+    warning = overfit_warning(shown, overfitting(shown, study.sweep.eps))
+    for line in ["", *warning] if warning else ():
+        show(line)
+    show()
+    _print_table(shown, [key for key in shown.keys if not tuned])
+    show()
+    lines = [
+        *shown.troubles(limit=3),
+        *findings.finder_lines(study),
+        *findings.against_counting(shown),
+    ]
+    for part in parts if len(study.configurations) > len(parts) or tuned else ():
+        if len(parts) > 1:
+            lines += ["", f"On {study.data_name(part.best().scored_on)}:"]
+        found = recommend(part)
+        if warning and found.next_command and found.next_command in warning[-1]:
+            found.next_command = None
+        lines += found.lines
+    if tuned:
+        with suppress(LmexpError):  # its file was edited meanwhile
+            words = Model(study.store, answer(study).run).sample(SAMPLES, seed=0)
+            lines.append(f"Samples: {', '.join(words)}")
+    for line in lines:
+        show(line)
+    if any(run.range_test for run in study.runs):
+        from lmexp.reporting.figures.histories import save_finder
+
+        show(f"The curve is in {save_finder(study)}")
+
+
+def _mean(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def _row(values: Flat, entries: list[Entry], keys: list[str]) -> list[str]:
+    runs = [entry.run for entry in entries if entry.run]
+    metrics = [run.metrics for run in [run for run in runs if run.status == "finished"] or runs]
+    scores = [run.val_nll for run in trained(entries)]
+    short = [entry.status for entry in entries if entry.status != "finished"]
+    notes = [f"{short.count(s)} {s}" if len(entries) > 1 else s for s in dict.fromkeys(short)]
+    train_nll = val_nll = ""
+    if any(run.settings["task"] == "train" for run in runs):
+        style = ".3f" if scores else ".4g"
+        train_nll = number(_mean([m.train_nll for m in metrics]), style)
+        val_nll = number(_mean([m.val_nll for m in metrics]), style)
+    rate = _mean([m.suggested_lr for m in metrics])
+    return [
+        entries[0].id[:8] if len(entries) == 1 else counted(len(entries), "seed"),
+        *(literal(values[key]) if key in values else "-" for key in keys),
+        f"{runs[0].n_params:,}" if runs else "-",
+        train_nll,
+        val_nll,
+        f"{stdev(scores):.3f}" if len(scores) > 1 else "",
+        f"{rate:.2g}" if rate else "",
+        ", ".join(notes),
+    ]
+
+
+def _print_table(study: Study, keys: list[str]) -> None:
+    groups = study.configurations
+    if len(groups) > MAX_ROWS:
+        groups = sorted(groups, key=lambda group: findings.mean_nll(group[1]))[: MAX_ROWS - 4]
+    rows = [_row(values, entries, keys) for values, entries in groups]
+    for scored_on, audit in study.audits.items():
+        on = study.data_name(scored_on) if len(study.audits) > 1 else ""
+        scores = {"bigram": audit["baselines"]["bigram"], "n-gram": audit["baselines"]["ngram"]}
+        for name, score in scores.items():
+            rows.append([name, *[""] * (len(keys) + 2), number(score), "", "", on])
+    header = ["parameters", "train NLL", "val NLL", "± seeds", "suggested lr", "note"]
+    table(["run", *keys, *header], rows)
+    if hidden := len(study.configurations) - len(groups):
+        listing = commands.reading(study.store, "runs")
+        show(f"These are the best {len(groups)}; `{listing}` has the other {hidden:,}.")

@@ -1,0 +1,176 @@
+"""What happened during training: learning curves, the range test and the layers' health."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
+
+from lmexp.errors import LmexpError
+from lmexp.reporting import frames
+from lmexp.reporting.figures.style import (
+    COLOURS,
+    INK,
+    NLL,
+    colour,
+    legible,
+    log_scale,
+    panels,
+    render,
+    styled,
+)
+from lmexp.store.records import Run
+from lmexp.terminal import label
+from lmexp.verdicts.study import Study, grouped
+
+_HEALTH = {
+    "saturated": ("Saturated tanh units", "share of outputs"),
+    "dead": ("Dead units", "share of units"),
+    "grad_norm": ("Gradient norm", "norm of the weights' gradient"),
+    "update_ratio": ("Update-to-weight ratio", "norm of one step / norm of the weights"),
+}
+
+
+@styled
+def learning_curves(study: Study) -> Figure:
+    figure, (left, right) = panels(2)
+    means = frames.configurations(study)
+    if len(means) > len(COLOURS):
+        means = means.sort_values("val_nll")
+    history = frames.history_frame(study.store, study.trained)
+    names = {run: name for name, runs in zip(means.label, means.ids, strict=True) for run in runs}
+    curves = history.groupby([history.id.map(names), "step"])[
+        ["train_nll", "val_nll", "batch_loss"]
+    ].mean()
+    for rank, name in enumerate(means.label):
+        curve, named = curves.loc[name], rank < len(COLOURS)
+        look: dict[str, Any] = {"color": colour(rank), "zorder": 2 + named}
+        look["linewidth"] = 1.3 if named else 0.5
+        shown = legible(name) if len(means) > 1 else "validation"
+        left.plot(
+            curve.val_nll.dropna(),
+            ".-" if named else "-",
+            markersize=3,
+            label=shown if named else None,
+            **look,
+        )
+        if len(means) <= len(COLOURS):
+            left.plot(curve.train_nll.dropna(), "--", color=colour(rank), linewidth=0.8)
+        right.plot(curve.batch_loss, **look)
+    if len(means) <= len(COLOURS):
+        left.plot([], "--", color=INK, linewidth=0.8, label="train")
+    left.legend(
+        title=f"best {len(COLOURS)} of {len(means)}" if len(means) > len(COLOURS) else None,
+        loc="upper right",
+    )
+    left.set(title="Exact NLL, mean over seeds", xlabel="step", ylabel=NLL)
+    right.set(title="Batch loss, smoothed", xlabel="step", ylabel=NLL)
+    for ax in (left, right):
+        ax.xaxis.set_major_formatter("{x:,g}")
+        ax.locator_params("x", nbins=5, integer=True)
+    return figure
+
+
+@styled
+def finder(study: Study) -> Figure:
+    figure, (ax,) = panels(1)
+    figure.set_size_inches(7.2, 4.4)
+    tests = [entry for entry in study.entries if entry.run and entry.run.range_test]
+    if not tests:
+        raise LmexpError(f"Sweep {study.sweep.id} has no range test. Run one with task=lr_find.")
+    history = frames.history_frame(study.store, [e.run for e in tests if e.run])
+    for rank, (values, entries) in enumerate(grouped(tests, study.keys)):
+        own = history[history.id.isin([entry.id for entry in entries])]
+        curve = own.groupby("lr")[["loss", "loss_low", "loss_high"]].median()
+        name = legible(label(values)) or "median of the repeats"
+        rates = [rate for e in entries if e.run and (rate := e.run.metrics.suggested_lr)]
+        if rates:
+            rate = float(np.median(rates))
+            name += f": lr={rate:.2g}"
+            ax.plot(
+                rate,
+                np.interp(np.log(rate), np.log(curve.index), curve.loss),
+                "v",
+                color=colour(rank),
+                mec="white",
+                markersize=10,
+                zorder=4,
+            )
+        named = rank < len(COLOURS)
+        ax.plot(curve.loss, color=colour(rank), label=name if named else None, zorder=2 + named)
+        if named:
+            ax.fill_between(
+                curve.index,
+                curve.loss_low,
+                curve.loss_high,
+                color=colour(rank),
+                alpha=0.2,
+                linewidth=0,
+            )
+    if history.loss.notna().any():  # the climb to divergence would flatten all the rest
+        low, start = history.loss.min(), history.groupby("id").loss.first().max()
+        ax.set_ylim(low - 0.05, start + 0.2 * (start - low) + 0.05)
+    log_scale(ax.xaxis, history.lr.min(), history.lr.max())
+    ax.legend(loc="lower left")
+    ax.set(
+        title="Range test: middle half of the repeats shaded, ▼ suggested",
+        xlabel="learning rate",
+        ylabel=f"training {NLL}",
+    )
+    return figure
+
+
+def save_finder(study: Study) -> str:
+    name = f"figures/{study.sweep.id}.png"
+    study.store.write(name, render(finder(study), "png"))
+    return str(study.store.root / name)
+
+
+def with_diagnostics(study: Study) -> list[Run]:
+    families = {run.settings["model"]: run for run in study.trained}
+    logged = [
+        name for name, run in families.items() if "grad_norm_1" in study.store.history(run)[-1]
+    ]
+    return [run for run in study.trained if run.settings["model"] in logged]
+
+
+@styled
+def diagnostics(study: Study) -> Figure:
+    """For each activation, its best run among the deepest."""
+    study.best()
+    if not (probed := with_diagnostics(study)):
+        raise LmexpError(f"No model of sweep {study.sweep.id} logs its layers. The MLP does.")
+    ranked = sorted(probed, key=lambda run: (run.number("n_layers"), -run.val_nll))
+    runs = {run.settings["activation"]: run for run in ranked}
+    wide = frames.history_frame(study.store, list(runs.values())).dropna(subset="val_nll")
+    wide["activation"] = wide.id.map({run.id: name for name, run in runs.items()})
+    long = wide.melt(["activation", "step"], wide.filter(regex=r"_\d+$").columns.tolist()).dropna()
+    long[["kind", "layer"]] = long.variable.str.rsplit("_", n=1, expand=True)
+    kinds = [kind for kind in _HEALTH if (long.kind == kind).any()]
+    figure, axes = panels(len(kinds))
+    hue, style = ("activation", "layer") if len(runs) > 1 else ("layer", None)
+    names = list(pd.unique(long[hue]))
+    shades = COLOURS if len(names) <= len(COLOURS) else sns.color_palette("viridis", len(names))
+    for ax, kind in zip(axes, kinds, strict=True):
+        some = long[long.kind == kind]
+        sns.lineplot(
+            some,
+            x="step",
+            y="value",
+            hue=hue,
+            style=style,
+            palette=dict(zip(names, shades, strict=False)),
+            marker=".",
+            errorbar=None,
+            legend=1 < len(names) <= 12,
+            ax=ax,
+        )
+        if kind in ("saturated", "dead"):
+            ax.set_ylim(-0.002, max(0.05, 1.15 * some.value.max()))
+        elif (positive := some.value[some.value > 0]).size:
+            log_scale(ax.yaxis, positive.min(), positive.max())
+        ax.set(title=_HEALTH[kind][0], ylabel=_HEALTH[kind][1])
+        ax.xaxis.set_major_formatter("{x:,g}")
+        ax.locator_params("x", nbins=5, integer=True)
+    return figure

@@ -1,0 +1,177 @@
+"""What size buys: NLL against a key, against cost, and over a grid of two keys."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from lmexp.reporting import frames
+from lmexp.reporting.figures.style import (
+    COLOURS,
+    FAINT,
+    INK,
+    NLL,
+    colour,
+    legend_below,
+    legible,
+    level,
+    log_scale,
+    name_ticks,
+    panels,
+    styled,
+)
+from lmexp.reporting.plateaus import Curve
+from lmexp.terminal import label, literal
+from lmexp.verdicts.study import Study
+
+
+@styled
+def plateau(study: Study, curves: Sequence[Curve]) -> Figure:
+    figure, (left, right) = panels(2)
+    first = curves[0]
+    values = list(dict.fromkeys(point.value for curve in curves for point in curve.values))
+    names = [literal(value) for value in values]
+    joined = all(type(value) in (int, float) for value in values)
+    if len(curves) > len(COLOURS):  # the colours go to the best
+        curves = sorted(curves, key=lambda c: min(p.val_nll or np.inf for p in c.values))
+    for rank, curve in enumerate(curves):
+        points = pd.DataFrame(map(vars, curve.values))
+        numbers = points.drop(columns=["value", "verdict", "gain_at", "tuned"]).astype(float)
+        x = np.array([values.index(point.value) for point in curve.values], float)
+        x += 0.05 * (rank - (len(curves) - 1) / 2) * (len(curves) <= len(COLOURS))
+        look: dict[str, Any] = {
+            "color": colour(rank),
+            "zorder": 3 - rank / len(curves),
+            "markersize": 5,
+        }
+        name = legible(label(curve.fixed)) if len(curves) > 1 else "validation"
+        named = rank < len(COLOURS)
+        left.errorbar(
+            x,
+            numbers.val_nll,
+            numbers.val_margin,
+            fmt="o" + "-" * joined,
+            capsize=2,
+            label=name if named else None,
+            **look,
+        )
+        if named:
+            left.plot(x, numbers.train_nll, "--" if joined else "_", linewidth=1, alpha=0.7, **look)
+        if curve.plateau is not None and named:
+            at = [point.value for point in curve.values].index(curve.plateau)
+            left.plot(
+                x[at], numbers.val_nll[at], "o", mfc="none", color=colour(rank), markersize=13
+            )
+        if first.ordered:
+            right.errorbar(
+                x[1:] - 1,
+                numbers.step_gain[1:],
+                numbers.step_margin[1:],
+                fmt="o",
+                capsize=2,
+                **look,
+            )
+        else:
+            behind = numbers.val_nll - numbers.val_nll.min()
+            right.errorbar(x, behind, numbers.gain_high - numbers.gain, fmt="o", capsize=2, **look)
+
+    left.plot([], "--" if joined else "_", color=INK, linewidth=1, label="train")
+    if any(curve.plateau is not None for curve in curves):
+        left.plot([], "o", color=INK, mfc="none", markersize=9, label="plateau")
+    if len(study.audits) == 1:
+        (audit,) = study.audits.values()
+        level(left, audit["baselines"]["bigram"], "bigram")
+        level(left, audit["baselines"]["ngram"], "n-gram")
+    legend_below(left, 3 if len(label(first.fixed)) < 18 else 2)
+    left.set(title=f"NLL against {first.key}", xlabel=first.key, ylabel=NLL)
+    name_ticks(left, names)
+    right.axhline(0, color=INK, linewidth=0.8)
+    if first.ordered:
+        level(right, first.eps, f"ε = {first.eps:g}")
+        right.set(title="What each step gains", xlabel=first.key, ylabel="validation gain (nats)")
+        name_ticks(right, [f"{a}→{b}" for a, b in pairwise(names)])
+    else:
+        right.set(title="How far behind the best", xlabel=first.key, ylabel="difference (nats)")
+        name_ticks(right, names)
+    return figure
+
+
+@styled
+def frontier(study: Study) -> Figure:
+    figure, axes = panels(2)
+    means = frames.configurations(study)
+    costs = {"n_params": "parameters", "flops": "training compute (FLOP)"}
+    for ax, (cost, name) in zip(axes, costs.items(), strict=True):
+        rising = means.sort_values([cost, "val_nll"])
+        best = rising[rising.val_nll == rising.val_nll.cummin()]
+        sns.scatterplot(means, x=cost, y="val_nll", color=FAINT, s=22, linewidth=0, ax=ax)
+        ax.step(
+            best[cost],
+            best.val_nll,
+            "o-",
+            where="post",
+            color=colour(0),
+            markersize=5,
+            label="efficient frontier",
+        )
+        log_scale(ax.xaxis, means[cost].min(), means[cost].max(), units=True)
+        ax.plot(
+            best[cost].iloc[-1],
+            best.val_nll.iloc[-1],
+            "*",
+            color=colour(1),
+            markersize=13,
+            label=legible(f"best: {best.label.iloc[-1]}"),
+        )
+        ax.legend(loc="upper right")
+        ax.set(
+            title=f"NLL against {name.partition(' (')[0]}", xlabel=name, ylabel=f"validation {NLL}"
+        )
+    return figure
+
+
+@styled
+def heatmaps(study: Study, rows: str, columns: str, eps: float) -> Figure:
+    figure, axes = panels(2)
+    cells = frames.grid(study, rows, columns, eps).set_index([rows, columns])
+    over = cells.overfits.unstack(fill_value=False).to_numpy(bool)
+    shown = [
+        ("val_nll", "Validation NLL", "mako_r"),
+        ("gap", "Validation minus train NLL", "rocket_r"),
+    ]
+    for ax, (name, title, colours) in zip(axes, shown, strict=True):
+        table = cells[name].unstack()
+        sns.heatmap(
+            table,
+            ax=ax,
+            cmap=colours,
+            annot=max(table.shape) <= 7,
+            fmt=".3f",
+            linewidths=0.5,
+            annot_kws={"size": 9},
+            cbar_kws={"label": "nats per character"},
+        )
+        ax.invert_yaxis()
+        ax.tick_params("y", rotation=0)
+        ax.set_title(title)
+        _outline(ax, over)
+    return figure
+
+
+def _outline(ax: Axes, inside: np.ndarray) -> None:
+    """Draw every cell edge that parts an overfitting model from one that is not."""
+    padded = np.pad(inside, 1)
+    row, x = np.nonzero(padded[1:-1, 1:] != padded[1:-1, :-1])
+    y, column = np.nonzero(padded[1:, 1:-1] != padded[:-1, 1:-1])
+    for shade, width in (("white", 5.5), (COLOURS[4], 3)):
+        look = {"colors": shade, "linewidths": width, "capstyle": "projecting", "clip_on": False}
+        ax.vlines(x, row, row + 1, **look)  # type: ignore[arg-type]
+        ax.hlines(y, column, column + 1, **look)  # type: ignore[arg-type]
+    name = "the models inside overfit" if inside.any() else "no model here overfits"
+    ax.plot([], color=COLOURS[4], linewidth=3 * inside.any(), label=name)
+    legend_below(ax, 1)

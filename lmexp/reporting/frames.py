@@ -1,0 +1,73 @@
+"""The store as tidy pandas frames."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+import pandas as pd
+
+from lmexp.errors import LmexpError
+from lmexp.store.folder import Store
+from lmexp.store.records import METRICS, Run
+from lmexp.terminal import label
+from lmexp.verdicts.study import Study, trained
+
+
+def runs_frame(runs: Sequence[Run]) -> pd.DataFrame:
+    frame = pd.DataFrame(
+        [run.row() for run in runs], columns=None if runs else ["id", "status", *METRICS]
+    )
+    return frame.astype(dict.fromkeys(METRICS, float))
+
+
+def history_frame(store: Store, runs: Sequence[Run]) -> pd.DataFrame:
+    rows = [{"id": run.id} | row for run in runs for row in store.history(run)]
+    frame = pd.DataFrame(rows, columns=None if rows else ["id", "step"])
+    return frame.astype(dict.fromkeys(frame.columns[2:], float))
+
+
+def configurations(study: Study) -> pd.DataFrame:
+    """One row per configuration that trained: its settings, and its means over seeds."""
+    study.best()  # explains a sweep with no trained run
+    if len({run.scored_on for run in study.trained}) > 1:
+        raise LmexpError(
+            f"Sweep {study.sweep.id} uses several word lists or splits, which cannot share a "
+            "figure. `lmexp report` draws each of them."
+        )
+    rows = []
+    for values, entries in study.configurations:
+        if runs := trained(entries):
+            name = f"trial {runs[0].id[:8]}" if study.sweep.kind == "tune" else label(values)
+            means = {
+                "train_nll": fmean(run.metrics.train_nll or 0 for run in runs),
+                "val_nll": fmean(run.val_nll for run in runs),
+            }
+            ids = [run.id for run in runs]
+            rows.append(
+                {**runs[0].row(), **values, **means, "ids": ids, "label": name or "all runs"}
+            )
+    return pd.DataFrame(rows)
+
+
+def grid(study: Study, rows: str, columns: str, eps: float) -> pd.DataFrame:
+    """The best configuration in each cell. One overfits if its gain over some smaller model is
+    worthwhile on the training words and not on validation."""
+    for key in (rows, columns):
+        if key not in study.keys:
+            raise LmexpError(
+                f"Sweep {study.sweep.id} does not vary {key}. Name two keys that it does."
+            )
+    cells = configurations(study).dropna(subset=[rows, columns])  # a model may lack one
+    cells = cells.sort_values("val_nll").drop_duplicates([rows, columns])
+
+    def overfits(cell: "pd.Series[Any]") -> bool:
+        smaller = cells[(cells[rows] <= cell[rows]) & (cells[columns] <= cell[columns])]
+        return any(
+            (smaller.train_nll - cell.train_nll > eps) & (smaller.val_nll - cell.val_nll < eps)
+        )
+
+    cells = cells.assign(
+        gap=cells.val_nll - cells.train_nll, overfits=cells.apply(overfits, axis=1)
+    )
+    kept = [rows, columns, "n_params", "train_nll", "val_nll", "gap", "overfits"]
+    return cells[kept].sort_values([rows, columns], ignore_index=True)

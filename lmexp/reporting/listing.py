@@ -1,0 +1,186 @@
+"""What the reading commands print."""
+
+import csv
+import json
+import sys
+from collections.abc import Sequence
+
+from lmexp.inference.evaluation import Part, Scores
+from lmexp.inference.model import Score
+from lmexp.reporting.plateaus import Curve
+from lmexp.store.datasets import Audit
+from lmexp.store.records import Run
+from lmexp.terminal import counted, listed, literal, number, say, show, table
+from lmexp.verdicts.comparison import Comparison
+
+NOTABLE = 0.001  # nats
+
+
+def remark(run: Run) -> str:
+    """What a reader of a table should know about this run."""
+    if run.overfit >= NOTABLE:
+        return f"{run.overfit:.3f} worse than its best, at step {run.metrics.best_step:,}"
+    if run.metrics.kept_step:
+        return f"weights of step {run.metrics.kept_step:,}"
+    return (run.note or "").partition("\n")[0]
+
+
+def print_json(content: object) -> None:
+    print(json.dumps(content, allow_nan=False))
+
+
+def _inert(value: object) -> object:
+    """Spreadsheets run a cell that starts like a formula."""
+    formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if formula else value
+
+
+def print_csv(runs: Sequence[Run]) -> None:
+    rows = [run.row() for run in runs]
+    writer = csv.DictWriter(
+        sys.stdout, list({key: None for row in rows for key in row}), lineterminator="\n"
+    )
+    writer.writeheader()
+    writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
+
+
+def runs_table(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
+    """A header and rows, with the settings that differ."""
+    values: dict[str, set[object]] = {}
+    for run in runs:
+        for key, value in run.settings.items():
+            values.setdefault(key, set()).add(value)
+    keys = [key for key, taken in values.items() if len(taken) > 1]
+    header = [
+        "id",
+        "status",
+        *keys,
+        "ran on",
+        "parameters",
+        "train NLL",
+        "val NLL",
+        "suggested lr",
+        "seconds",
+        "note",
+    ]
+    return header, [
+        [
+            run.id,
+            run.status,
+            *(literal(run.settings.get(key, "-")) for key in keys),
+            run.engine if run.device == "cpu" else f"{run.engine}, {run.device}",
+            f"{run.n_params:,}",
+            *(
+                number(nll, ".4f" if run.trained else ".4g")
+                for nll in (run.metrics.train_nll, run.metrics.val_nll)
+            ),
+            f"{rate:g}" if (rate := run.metrics.suggested_lr) else "",
+            f"{run.seconds:.1f}",
+            remark(run),
+        ]
+        for run in runs
+    ]
+
+
+def print_runs(runs: Sequence[Run]) -> None:
+    if runs:
+        table(*runs_table(runs))
+    else:
+        say("No runs to list. Train with `python -m lmexp.train`, or pass --store DIR.")
+
+
+def print_curve(curve: Curve) -> None:
+    table(*curve.table)
+    show(f"\n{curve.sentence}")
+    if curve.settle:
+        show(f"To settle it: {curve.settle}")
+    for warning in curve.warnings:
+        show(f"Warning: {warning}")
+
+
+def print_evaluation(scores: Scores) -> None:
+    parts: dict[str, Part] = {"all": scores}
+    parts |= {"words seen in training": scores["seen"], "words not seen": scores["unseen"]}
+    *earlier, last = scores["by_position"]
+    parts |= {f"position {part['position']}": part for part in earlier}
+    parts[f"position {last['position']} and on"] = last
+    rows = [[name, f"{p['examples']:,}", number(p["nll"], ".4f")] for name, p in parts.items()]
+
+    together = len(scores["members"]) > 1
+    beside = {f"run {i} alone": nll for i, nll in scores["members"].items() if together}
+    if "mixed_nll" in scores:
+        beside["n-gram alone"] = scores["ngram_nll"]
+        beside[f"mixed, {scores['network_weight']:.0%} network"] = scores["mixed_nll"]
+    rows[1:1] = [[name, "", f"{nll:.4f}"] for name, nll in beside.items()]
+    title = "ensemble" if together else f"run {scores['id']}"
+    table([title, "examples", f"{scores['split']} NLL"], rows)
+
+
+def print_word_scores(scores: Sequence[Score]) -> None:
+    rows = [
+        [
+            score.word,
+            number(score.log_prob),
+            number(score.nll),
+            "  ".join(f"{t.token or '(end)'} {t.log_prob:.2f}" for t in score.tokens),
+        ]
+        for score in scores
+    ]
+    table(["word", "log prob", "NLL per token", "log prob of each token"], rows)
+
+
+def print_comparison(found: Comparison) -> None:
+    def side(ids: list[str]) -> str:
+        return ids[0] if len(ids) == 1 else counted(len(ids), "seed")
+
+    rows = [["runs", side(found.a), side(found.b)]]
+    rows += [[key, *map(literal, pair)] for key, pair in found.differences.items()]
+    table(["", "A", "B"], [*rows, ["val NLL", number(found.a_nll), number(found.b_nll)]])
+    verdict = "Neither is surely better"
+    if found.gain_low > 0 or found.gain_high < 0:
+        verdict = f"{'B' if found.gain > 0 else 'A'} is better"
+    show(
+        f"\n{verdict}: A's loss minus B's is {found.gain:.3f} nats "
+        f"(90% interval {found.gain_low:.3f} to {found.gain_high:.3f})."
+    )
+    if len(found.a) == len(found.b) == 1:
+        show("That is for these two models. To count the luck of a seed too, compare two sweeps.")
+    for name, words in (("A", found.a_better), ("B", found.b_better)):
+        if words:
+            show(f"{name} is ahead most on {listed(f'{w} ({by:.1f})' for w, by in words.items())}.")
+
+
+def _some(characters: str, most: int = 120) -> str:
+    rest = f" and {len(characters) - most:,} more" if len(characters) > most else ""
+    return f"'{characters[:most]}'{rest}"
+
+
+def _by_split(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {split}" for split, count in counts.items())
+
+
+def audit_facts(audit: Audit) -> dict[str, str]:
+    scores, alphabet = audit["baselines"], audit["alphabet"]
+    leaked = f"{_by_split(audit['also_in_train'])} words"
+    if any(audit["also_in_train"].values()):
+        leaked += "; data.split=grouped keeps copies together"
+    facts = {
+        "Words": f"{audit['words']:,} ({_by_split(audit['split_words'])})",
+        "Examples": _by_split(audit["split_examples"]),
+        "Duplicates": f"{audit['duplicates']:,}",
+        "Also in training": leaked,
+        "Vocabulary": f"{len(alphabet) + 1:,}: the boundary and {_some(alphabet)}",
+        "Rare characters": _some(audit["rare"]) if audit["rare"] else "none",
+        "Lengths": "{min:,} to {max:,}, median {median:g}".format(**audit["lengths"]),
+        "Context → target": "   ".join(f"{c} → {target}" for c, target in audit["examples"]),
+        "Baselines (val NLL)": "uniform {uniform:.3f}, unigram {unigram:.3f}, bigram {bigram:.3f}, "
+        "n-gram {ngram:.3f} (context {ngram_context})".format(**scores),
+    }
+    if audit["warning"]:
+        facts["Warning"] = audit["warning"]
+    return facts
+
+
+def print_audit(audit: Audit) -> None:
+    for name, fact in audit_facts(audit).items():
+        show(f"{name:<21}{fact}")

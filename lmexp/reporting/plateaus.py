@@ -1,0 +1,209 @@
+"""The verdict on one key, in words: the evidence under a recommendation."""
+
+import math
+from dataclasses import asdict, dataclass
+from itertools import count, islice
+
+from lmexp.errors import LmexpError
+from lmexp.reporting import commands
+from lmexp.settings.fields import Flat, Value
+from lmexp.settings.options import EPS
+from lmexp.terminal import counted, label, listed, literal, number
+from lmexp.verdicts.curves import Line, judged_keys, lines, linked
+from lmexp.verdicts.rules import MORE_SEEDS, Judgement, Point
+from lmexp.verdicts.study import Study, names_data
+
+
+@dataclass
+class Curve:
+    """The verdict on one key, with every other varied key held at the values in `fixed`."""
+
+    key: str
+    fixed: Flat
+    ordered: bool
+    eps: float
+    plateau: Value
+    winner: Value
+    provisional: bool
+    values: list[Point]
+    summary: str
+    warnings: list[str]
+    settle: str | None  # the command that should decide what is undecided
+    data_id: str
+
+    def as_dict(self) -> dict[str, object]:
+        return asdict(self)
+
+    @property
+    def sentence(self) -> str:
+        return f"With {label(self.fixed)}: {self.summary}" if self.fixed else self.summary
+
+    @property
+    def table(self) -> tuple[list[str], list[list[str]]]:
+        rival = "a larger value" if self.ordered else "the best"
+        return [self.key, "val NLL", f"gain of {rival}", "low", "high", "verdict", "at"], [
+            [
+                literal(p.value),
+                *map(number, (p.val_nll, p.gain, p.gain_low, p.gain_high)),
+                "diverged" if p.diverged else p.verdict,
+                " / ".join(map(label, p.tuned)),
+            ]
+            for p in self.values
+        ]
+
+
+def every_curve(study: Study, eps: float = EPS) -> dict[str, list[Curve]]:
+    return {key: found for key in judged_keys(study) if (found := _curves(study, key, eps))}
+
+
+def curves(study: Study, key: str, eps: float = EPS) -> list[Curve]:
+    if names_data(key) and key in study.keys:
+        raise LmexpError(
+            f"Runs on different data or splits cannot be compared, so {key} has no verdict."
+        )
+    if key not in study.keys:
+        if leader := next((k for k in study.keys if key in linked(study, k)), None):
+            raise LmexpError(f"{key} moves with {leader} in this sweep, so ask about {leader}.")
+        varied = f"It varies {', '.join(study.keys)}" if study.keys else "It varies no setting"
+        raise LmexpError(
+            f"Sweep {study.sweep.id} does not vary {key}. {varied}; name another with --sweep."
+        )
+    if not (found := _curves(study, key, eps)):
+        raise LmexpError(
+            f"Sweep {study.sweep.id} has no trained runs that differ only in {key}, or too few "
+            f"validation words to compare them. {' '.join(study.troubles())}"
+        )
+    return found
+
+
+def _curves(study: Study, key: str, eps: float) -> list[Curve]:
+    followers = linked(study, key)
+    return [_curve(study, line, eps, followers) for line in lines(study, key, eps)]
+
+
+def _curve(study: Study, line: Line, eps: float, followers: list[str]) -> Curve:
+    key, judgement = line.key, line.judgement
+    seeds = min(point.seeds for point in judgement.points if point.seeds)
+    parts = ["Provisional, on one seed."] if seeds < 2 else []
+    parts.append(_plateau(key, judgement, eps) if line.ordered else _choice(key, judgement))
+    parts += _mishaps(key, judgement.points)
+    if followers:
+        parts.append(f"{listed(followers)} moved with {key}, so each gain is theirs together.")
+    parts.append(_scope(line, seeds))
+
+    settle, needed = None, MORE_SEEDS[0] if seeds < 2 else judgement.seeds_needed
+    if needed == math.inf:
+        parts.append("More seeds will not settle the rest: the validation set is the limit.")
+    elif needed:
+        have = {int(run.number("seed")) for run in study.runs}
+        fresh = islice(
+            (seed for seed in count() if seed not in have), max(int(needed) - len(have), 0)
+        )
+        all_seeds = ",".join(map(str, sorted([*have, *fresh])))
+        settle = commands.of_sweep(study.sweep, seed=all_seeds)
+
+    warnings = study.troubles(line.entries) + _edge_warning(line)
+    warnings += [
+        f"{study.sweep.label(run.id)} overfits: it ended {run.overfit:.3f} above its best, so this "
+        "verdict is not settled. Add early_stop=true."
+        for run in sorted(line.runs, key=lambda run: -run.overfit)[:1]
+        if run.overfit > eps
+    ]
+    found = judgement.answer.value if judgement.answer else None
+    return Curve(
+        key=key,
+        fixed=line.fixed,
+        ordered=line.ordered,
+        eps=eps,
+        plateau=found if line.ordered else None,
+        winner=None if line.ordered else found,
+        provisional=seeds < 2,
+        values=judgement.points,
+        summary=" ".join(parts),
+        warnings=warnings,
+        settle=settle,
+        data_id=line.runs[-1].data,
+    )
+
+
+def _edge_warning(line: Line) -> list[str]:
+    edges = [f"{label(at)} for {label({line.key: value})}" for value, at in line.edges]
+    warning = f"The best setting lies at the grid's edge ({'; '.join(edges)}). Widen the grid."
+    return [warning] if edges else []
+
+
+def _scope(line: Line, seeds: int) -> str:
+    text = f"Scope: {line.key} {', '.join(literal(p.value) for p in line.judgement.points)}"
+    if line.key != "steps":
+        steps = sorted({run.number("steps") for run in line.runs})
+        text += f" at {listed(f'{n:,}' for n in steps)} steps"
+    text += f", {counted(seeds, 'seed')}"
+    return f"{text}, each at its best {listed(line.tuned)}." if line.tuned else f"{text}."
+
+
+def _mishaps(key: str, points: list[Point]) -> list[str]:
+    found = [
+        f"{label({key: p.value})} diverged on {counted(p.diverged, 'seed')}."
+        for p in points
+        if p.diverged
+    ]
+    if worse := [point for point in points if point.harm]:
+        values, harms = listed(p.value for p in worse), listed(f"{p.harm:.3f}" for p in worse)
+        verb = "are" if len(worse) > 1 else "is"
+        found.insert(
+            0, f"Larger hurts: {values} {verb} worse than a smaller value, by {harms} nats."
+        )
+    return found
+
+
+def _gain(key: str, point: Point) -> str:
+    return (
+        f"{key} {point.value} → {point.gain_at} gains {point.gain:.3f} nats "
+        f"(interval {point.gain_low:.3f} to {point.gain_high:.3f})"
+    )
+
+
+def _nearest(key: str, point: Point, points: list[Point], eps: float) -> str:
+    """The gain of the very next value if that is surely worthwhile, or else the largest gain."""
+    after = next(other for other in points if other.value > point.value and other.seeds)
+    gain, margin = after.step_gain or 0, after.step_margin or 0
+    step = Point(point.value, None, gain, gain - margin, gain + margin, gain_at=after.value)
+    return _gain(key, step if gain - margin > eps else point)
+
+
+def _plateau(key: str, judgement: Judgement, eps: float) -> str:
+    points = judgement.points
+    gaining = [point for point in points if point.verdict == "gaining"]
+    last = f" Last worthwhile gain: {_nearest(key, gaining[-1], points, eps)}." if gaining else ""
+    if at := judgement.answer:
+        earlier = [p.value for p in points if p.value < at.value and p.verdict == "undecided"]
+        sooner = f" It may come as early as {earlier[0]}." if earlier else ""
+        most = "anything" if (at.gain_high or 0) <= 0 else f"more than {at.gain_high:.3f} nats"
+        bound = f"no larger value gains {most} (ε = {eps:g})"
+        return f"Returns diminish at {key}={at.value}: {bound}.{sooner}{last}"
+    if gaining and gaining[-1] is points[-2]:
+        largest = f"{key}={points[-1].value}, the largest value tested"
+        return f"Still gaining at {largest} (ε = {eps:g}).{last}"
+    unclear = next(point for point in points if point.verdict == "undecided")
+    if any(not point.seeds for point in points if point.value >= unclear.value):
+        lacking = ", ".join(str(point.value) for point in points if not point.seeds)
+        return f"Undecided from {key}={unclear.value}: runs did not finish at {lacking}.{last}"
+    return (
+        f"Undecided from {key}={unclear.value}: {_gain(key, unclear)}, against ε = {eps:g}.{last}"
+    )
+
+
+def _choice(key: str, judgement: Judgement) -> str:
+    others = sorted((p for p in judgement.points if p.gain is not None), key=lambda p: p.gain or 0)
+    if not others and judgement.answer:
+        return f"{label({key: judgement.answer.value})} wins: it alone never diverged."
+    if not others:
+        return f"No comparison: only one value of {key} has finished runs."
+    best = literal(others[0].gain_at)
+    leads = "; ".join(
+        f"{literal(p.value)} by {p.gain:.3f} nats ({p.gain_low:.3f} to {p.gain_high:.3f})"
+        for p in others[:4]
+    )
+    if judgement.answer is None:
+        return f"No clear winner for {key}: {best} leads {leads}."
+    return f"{key}={best} wins: it beats {leads}."

@@ -1,0 +1,186 @@
+"""lmexp.tune: many short trials chosen by Optuna, then a few finalists trained in full."""
+
+import time
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+
+from lmexp.search.batches import Batch, Search
+from lmexp.settings.defaults import defaults, presets
+from lmexp.settings.fields import Flat, Value
+from lmexp.store.records import Run, Stage
+
+Space = dict[str, BaseDistribution]
+Trial = tuple[Flat, Run]
+
+TRIAL_SHARE = 1 / 200  # of all the cores' time, for one trial
+TRIALS_END, ALL_END = 0.25, 0.93  # as shares of the budget
+PROMOTED, LONGER = 4, 4  # how many trials get how many times the compute
+FINALISTS, FINAL_SEEDS, FINAL_EVALS = 3, 2, 4
+RANDOM_TRIALS = 8
+
+
+@dataclass
+class Tuning:
+    space: Space
+    held: Flat  # what the command itself fixes
+    folds: tuple[int, int]  # for trials and for finalists
+    budget: float
+    workers: int
+    seed: int
+    step_seconds: Callable[[Flat], float]  # an estimate, for one step
+    choose: Callable[[], Flat]  # the finalist to recommend
+    began: float  # by time.monotonic()
+    _spent: float = 0.0  # core-seconds, as the runs recorded them
+    _estimated: float = 0.0
+    _trials: list[Trial] = field(default_factory=list)
+
+    @property
+    def _grows(self) -> bool:
+        """Whether the compute decides the steps, so that a trial is only a preview."""
+        return "steps" not in (*self.space, *self.held)
+
+    def search(self) -> Search:
+        allowance = TRIAL_SHARE * self.budget * self.workers
+        yield from self._explore(allowance)
+        if not (leaders := _ranked(self._trials)):
+            return
+        probes = [leaders[0][0], *self._moves(leaders[0][0])]
+        if len(probes) * leaders[0][1].seconds < self._left():
+            why = "Moving one setting at a time, to see which matter"
+            self._trials += yield from self._run(why, probes, allowance, "probe")
+
+        leaders, grows = _ranked(self._trials), self._grows
+        if grows:
+            top = [point for point, _ in leaders[: max(PROMOTED, self.workers)]]
+            why = f"Giving the best {len(top)} trials {LONGER} times the compute"
+            longer = yield from self._run(why, top, LONGER * allowance, "longer")
+            grows = min(run.val_nll for _, run in longer) < leaders[0][1].val_nll
+            leaders = _ranked(longer) if grows else leaders
+        yield from self._finals(leaders[: 2 if grows else FINALISTS], grows)
+
+    def _left(self) -> float:
+        """In core-seconds."""
+        return (ALL_END * self.budget - self._elapsed()) * self.workers
+
+    def _may_go_on(self) -> bool:
+        if not (leaders := _ranked(self._trials)) or self._grows:
+            return self._elapsed() < TRIALS_END * self.budget
+        # As many trials as the next batch, the probes and the finalists amount to.
+        finals = (FINALISTS * FINAL_SEEDS + self.workers) * self.folds[1] / self.folds[0]
+        to_come = self._batch_size + 2 * len(self.space) + finals
+        each = max(run.seconds for _, run in leaders[:FINALISTS])
+        overhead = self._elapsed() * self.workers / self._spent
+        return to_come * each * min(overhead, 1.5) < self._left()
+
+    @property
+    def _batch_size(self) -> int:
+        return max(4, 2 * self.workers)
+
+    def _elapsed(self) -> float:
+        """Runs that come from the store count for the time that they once took."""
+        return max(time.monotonic() - self.began, self._spent / self.workers)
+
+    def _explore(self, allowance: float) -> Search:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        sampler = optuna.samplers.TPESampler(
+            seed=self.seed % 2**32, n_startup_trials=RANDOM_TRIALS, constant_liar=True
+        )
+        study = optuna.create_study(sampler=sampler)
+        for start in self._starts():
+            study.enqueue_trial(start, skip_if_exists=True)
+        while not self._trials or self._may_go_on():
+            asked = [study.ask(self.space) for _ in range(self._batch_size)]
+            points = [{k: self._rounded(k, v) for k, v in t.params.items()} for t in asked]
+            known = {run.id for _, run in self._trials}
+            best = min((run.val_nll for _, run in self._trials), default=float("inf"))
+            why = "Starting from the presets" if not known else f"Searching; the best is {best:.3f}"
+            trials = yield from self._run(why, points, allowance, "grid")
+            for trial, (_, run) in zip(asked, trials, strict=True):
+                study.tell(trial, run.val_nll)
+            self._trials += trials
+            if all(run.id in known for _, run in trials):  # a small space is used up
+                return
+
+    def _finals(self, leaders: list[Trial], grows: bool) -> Search:
+        seeds = range(self.seed + 1, self.seed + 1 + FINAL_SEEDS)
+        rounds = -(-len(leaders) * FINAL_SEEDS // self.workers)
+        allowance = self._left() / self.workers / rounds * self._estimated / self._spent
+        usual: Flat = {} if "evals" in self.held else {"evals": FINAL_EVALS}
+        wanted = []
+        for point, run in leaders:
+            steps = run.settings["steps"]
+            if grows:
+                steps = max(int(run.number("steps")), self._steps(point, allowance, self.folds[1]))
+            own = point | usual | {"steps": steps, "data.folds": self.folds[1]}
+            wanted += [own | {"seed": seed} for seed in seeds]
+        runs = yield Batch(f"Training the best {len(leaders)} on fresh seeds", wanted, "final")
+        if self.folds[1] > 1 and "data.folds" not in self.held and any(r.trained for r in runs):
+            model = self.choose() | usual | {"data.folds": 1, "seed": seeds[0]}
+            yield Batch("Training the model to keep", [model], "model")
+
+    def _run(
+        self, why: str, points: list[Flat], allowance: float, stage: Stage
+    ) -> Generator[Batch, list[Run], list[Trial]]:
+        """Each point gets `allowance` seconds, unless it has steps of its own."""
+        wanted: list[Flat] = []
+        for point in points:
+            steps = point.get("steps") or self.held.get("steps")
+            steps = steps or self._steps(point, allowance, self.folds[0])
+            wanted.append(point | {"steps": steps, "data.folds": self.folds[0]})
+        runs = yield Batch(why, wanted, stage)
+        counted = {run.id for _, run in self._trials}
+        for point, run in zip(points, runs, strict=True):
+            if run.id not in counted:
+                self._spent += max(run.seconds, 1e-3)
+                self._estimated += self.step_seconds(point) * run.number("steps") * self.folds[0]
+        return list(zip(points, runs, strict=True))
+
+    def _steps(self, point: Flat, allowance: float, folds: int) -> int:
+        return max(10, int(float(f"{allowance / folds / self.step_seconds(point):.2g}")))
+
+    def _rounded(self, key: str, value: Value) -> Value:
+        """Two figures are all that a search can tell apart, and they make a readable command."""
+        dimension = self.space[key]
+        if isinstance(dimension, CategoricalDistribution) or not isinstance(value, int | float):
+            return value
+        low, high = ends(dimension)
+        if isinstance(value, int) and getattr(dimension, "step", 1) != 1:
+            return value - (value - low) % dimension.step  # type: ignore[attr-defined]
+        return type(low)(min(max(float(f"{value:.2g}"), low), high))
+
+    def _starts(self) -> Iterator[Flat]:
+        """The presets for this optimizer, each moved to the nearest point of the space."""
+        for name in presets():
+            preset = defaults(name)
+            if preset["optimizer"] != self.held.get("optimizer", preset["optimizer"]):
+                continue
+            start: Flat = {}
+            for key in self.space.keys() & preset.keys() - {"steps"}:
+                dimension, value = self.space[key], preset[key]
+                if isinstance(dimension, CategoricalDistribution):
+                    start |= {key: value} if value in dimension.choices else {}
+                elif isinstance(value, int | float):
+                    low, high = ends(dimension)
+                    start[key] = self._rounded(key, type(low)(min(max(value, low), high)))
+            yield start
+
+    def _moves(self, point: Flat) -> Iterator[Flat]:
+        """Each setting alone at the ends of its range. What an adaptive sampler happened to try
+        would mislead: it stops varying just the settings that matter most."""
+        for key, dimension in self.space.items():
+            yield from (point | {key: end} for end in ends(dimension) if end != point[key])
+
+
+def ends(dimension: BaseDistribution) -> tuple[Any, Any]:
+    if isinstance(dimension, CategoricalDistribution):
+        return dimension.choices[0], dimension.choices[-1]
+    return dimension.low, dimension.high  # type: ignore[attr-defined]
+
+
+def _ranked(trials: list[Trial]) -> list[Trial]:
+    distinct = {run.id: (point, run) for point, run in trials if run.trained}
+    return sorted(distinct.values(), key=lambda trial: trial[1].val_nll)

@@ -1,0 +1,57 @@
+"""The defaults in conf/, read without Hydra, and the fewest overrides that lead to a run."""
+
+from collections.abc import Mapping
+from functools import cache
+
+import yaml
+
+from lmexp.paths import CONF
+from lmexp.settings.fields import Config, Flat, Value, flatten
+
+GROUPS = ("model", "optimizer", "schedule")  # each choice brings defaults of its own
+
+
+@cache
+def _file(name: str) -> Config:
+    path = CONF / f"{name}.yaml"
+    return yaml.safe_load(path.read_text("utf-8")) if path.exists() else {}
+
+
+def presets() -> list[str]:
+    return sorted(path.stem for path in CONF.glob("experiment/*.yaml"))
+
+
+def preset_keys(name: str) -> set[str]:
+    """The settings and groups that a preset chooses."""
+    experiment = _file(f"experiment/{name}")
+    groups = {key.removeprefix("override /") for e in experiment.get("defaults", []) for key in e}
+    return (groups | flatten(experiment).keys()) - {"defaults"}
+
+
+def defaults(preset: str | None = None, chosen: Mapping[str, Value] | None = None) -> Flat:
+    """What Hydra composes for this experiment and these choices of GROUPS."""
+    experiment = _file(f"experiment/{preset}")
+    choices: Flat = {}
+    for entry in [*_file("config")["defaults"], *experiment.get("defaults", [])]:
+        if isinstance(entry, dict):
+            choices |= {key.removeprefix("override /"): name for key, name in entry.items()}
+    choices |= chosen or {}
+    values = flatten(_file("config")) | flatten(_file("data/names"), "data.")
+    for group in GROUPS:
+        values |= flatten(_file(f"{group}/{choices[group]}")) | {group: choices[group]}
+    return values | flatten(experiment)
+
+
+def _overrides(settings: Flat, preset: str | None, own: Flat) -> Flat:
+    usual = defaults(preset)
+    chosen = {group: settings[group] for group in GROUPS if settings[group] != usual[group]}
+    base = own | defaults(preset, chosen)
+    changed = {key: value for key, value in settings.items() if base.get(key, ...) != value}
+    named: Flat = {"experiment": preset} if preset else {}
+    return named | chosen | changed
+
+
+def shortest(settings: Flat, own: Flat) -> Flat:
+    """The fewest overrides that give these settings. `own` is the defaults in a model's file."""
+    fitting = [name for name in presets() if defaults(name)["model"] == settings["model"]]
+    return min((_overrides(settings, name, own) for name in [None, *fitting]), key=len)

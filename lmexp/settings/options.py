@@ -1,0 +1,46 @@
+"""How a sweep is carried out. Nothing here changes a run's result."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from lmexp.settings.fields import Int, Positive, Settings, setting
+
+EPS = 0.01  # for the reading commands; conf/config.yaml has training's
+
+
+class WandbOptions(Settings):
+    mode: Literal["auto", "online", "offline", "disabled"] = setting(
+        "online, offline, disabled, or auto: WANDB_MODE if set, else online when logged in"
+    )
+    project: str = setting("The wandb project", pattern=r"^[^/\\#?%:]{1,128}$")
+    entity: str | None = setting("The wandb team or user; null is your default")
+    weights: bool = setting("Log each run's weights as an artifact")
+
+
+class Options(Settings):
+    settle: bool = setting("Go on training until the sweep's answer is settled")
+    budget: Positive = setting("Seconds that settle=true or lmexp.tune may take")
+    eps: Positive = setting("The smallest gain that is worth a larger model, in nats")
+    workers: Annotated[Int, Field(ge=1)] | Literal["auto"] | None = setting(
+        "Runs at a time; null is all usable cores"
+    )
+    shard: str | None = setting(
+        "i/n trains slice i of n; i runs from 0 or from 1", pattern=r"^\d+/\d+$"
+    )
+    store: str = setting("The folder that keeps every result", min_length=1)
+    force: bool = setting("Retrain runs that have finished")
+    checkpoint_seconds: Positive = setting("Time between the checkpoints of a long run")
+    wandb: WandbOptions
+
+    @model_validator(mode="after")
+    def _in_range(self) -> Self:
+        index, count = self.slice
+        if index > count or not count:
+            raise ValueError(f"shard={self.shard} does not exist: i/n needs 0 <= i <= n and n >= 1")
+        return self
+
+    @property
+    def slice(self) -> tuple[int, int]:
+        index, count = (self.shard or "0/1").split("/")
+        return int(index), int(count)

@@ -1,0 +1,82 @@
+"""What one run computes, whatever its model. Each family adds its own settings."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from lmexp.settings.fields import Flat, Float, Int, Positive, Settings, flatten, setting
+
+
+class DataSpec(Settings):
+    path: str | None = setting("Your word list: one word per line, or a CSV or TSV table")
+    url: str | None = setting("Where to fetch the list when there is no path")
+    sha256: str | None = setting("The hash that the fetched list must have")
+    encoding: str = setting("The file's text encoding, such as cp1252 or utf-16")
+    lowercase: bool = setting("Lower-case every word")
+    column: Annotated[Int, Field(ge=0)] | str | None = setting(
+        "The table column that holds the words: a name, or a number from 0"
+    )
+    delimiter: Literal["auto", "none", "comma", "semicolon", "tab", "pipe"] = setting(
+        "What parts a table's cells: comma, semicolon, tab, pipe, or none for whole lines"
+    )
+    skip_rows: Int = setting("Lines to skip at the top of the file", ge=0)
+    split: Literal["random", "grouped"] = setting(
+        "random, or grouped to keep all copies of a word in one split"
+    )
+    split_seed: Int = setting("Seed of the 80/10/10 split")
+    folds: Int = setting(
+        "Cross-validate over this many folds, test words left out", before=1, ge=1, le=20
+    )
+    fraction: Float = setting("Share of the training words to train on", before=1.0, gt=0, le=1)
+
+
+class FinderSpec(Settings):
+    start: Positive = setting("First learning rate of the range test")
+    stop: Positive = setting("Last learning rate of the range test")
+    steps: Int = setting("Steps from the first rate to the last", ge=1, le=10**6)
+    repeats: Int = setting("Range tests to combine, each with its own seed", ge=1, le=1000)
+
+    @model_validator(mode="after")
+    def _rises(self) -> Self:
+        if self.start >= self.stop:
+            raise ValueError("finder.start must be below finder.stop")
+        return self
+
+
+class RunSpec(Settings):
+    task: Literal["train", "lr_find"] = setting("train, or lr_find for the range test")
+    model: str = setting("mlp, lstm, or the name of a file in ./models", before="mlp")
+    optimizer: str = setting("sgd or adamw; each brings its own default lr")
+    lr: Positive | Literal["auto"] = setting("Peak learning rate, or auto to run the finder first")
+    weight_decay: Float = setting("Each step shrinks every parameter by lr times this", ge=0)
+    grad_clip: Positive | None = setting("Scale the gradient down to this norm", before=None)
+    beta1: Float = setting("AdamW's decay of the mean gradient", ge=0, lt=1)
+    beta2: Float = setting("AdamW's decay of the mean squared gradient", ge=0, lt=1)
+    schedule: str = setting("step (a tenth of lr from half-way), constant, cosine or linear")
+    warmup: Float = setting("Share of the steps over which lr rises from zero", ge=0, lt=1)
+    steps: Int = setting("Training steps", ge=1, le=10**8)
+    batch_size: Int = setting("Tokens predicted in a step, drawn with replacement", ge=1)
+    seed: Int = setting("Seed of the initial weights, batches and dropout", ge=0, lt=2**63)
+    evals: Int = setting("Points at which exact NLL is measured", ge=1, le=10**4)
+    average: bool = setting("Score and keep a moving average of the weights", before=False)
+    early_stop: bool = setting(
+        "Keep the weights that do best on a held-out tenth of the training words", before=False
+    )
+    init_from: str | None = setting("Start from the weights of this run", before=None)
+    data: DataSpec
+    finder: FinderSpec
+    engine: Literal["auto", "reference", "fused", "stacked"] = setting(
+        "auto, reference (autograd), fused (Numba, CPU) or stacked (many runs at once, GPU)"
+    )
+    device: str = setting("auto, cpu, cuda or cuda:N", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+
+    def but(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
+    def own(self) -> Flat:
+        """The settings that belong to the model's family."""
+        return self.model_dump(exclude=set(RunSpec.model_fields))
+
+    def flat(self) -> Flat:
+        shared = flatten(self.model_dump(include=set(RunSpec.model_fields)))
+        return {"task": self.task, "model": self.model} | self.own() | shared

@@ -1,0 +1,198 @@
+"""The store: a folder in which every file appears whole or not at all."""
+
+import json
+import os
+import shutil
+import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import FileIO
+from pathlib import Path
+
+from safetensors import numpy as safetensors
+
+from lmexp.data.dataset import Array
+from lmexp.errors import LmexpError
+from lmexp.models.family import Source
+from lmexp.paths import digest
+from lmexp.store.formats import FORMAT, Json, encode, run_from, sweep_from
+from lmexp.store.records import Run, Sweep
+from lmexp.terminal import say
+from lmexp.training.results import Row
+
+Folder = str | os.PathLike[str]
+HISTORY, WEIGHTS, WORDS = "history.json", "weights.safetensors", "words.safetensors"
+_UNREADABLE = (OSError, ValueError, TypeError, KeyError, AttributeError)
+
+
+class Damaged(LmexpError):
+    """A file that was written whole no longer is."""
+
+
+def pack(tensors: dict[str, Array]) -> bytes:
+    return safetensors.save(tensors, {"format": str(FORMAT)})
+
+
+def _read(folder: Path, name: str) -> bytes:
+    # Joining and opening with pathlib costs more than reading such small files does.
+    with FileIO(f"{folder}/{name}") as file:
+        return file.readall()
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """The old content stays until the new is whole."""
+    draft = path.parent / f".{uuid.uuid4().hex}"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+class Store:
+    def __init__(self, path: Folder) -> None:
+        self.root = Path(path).expanduser().absolute()
+        self.read("store.json")
+
+    def _decode(self, raw: bytes) -> Json:
+        content = json.loads(raw)
+        if (version := content["format"]) > FORMAT:
+            raise LmexpError(
+                f"The store {self.root} has format version {version}, and this lmexp reads up "
+                f"to version {FORMAT}. Upgrade lmexp, or use another store."
+            )
+        return content
+
+    def read(self, name: str) -> Json | None:
+        """A JSON file, or None if it is absent or damaged."""
+        try:
+            return self._decode((self.root / name).read_bytes())
+        except _UNREADABLE:
+            return None
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise LmexpError(
+                f"Cannot write to the store {self.root}: {error.strerror}. Finished runs are "
+                "safe. Free some space or mend the permissions, or choose another with store=DIR."
+            ) from error
+
+    def write(self, name: str, content: bytes) -> None:
+        with self.writing():
+            replace_file(self.root / name, content)
+
+    def save_sweep(self, sweep: Sweep) -> None:
+        self.write("store.json", encode({}))
+        self.write(f"sweeps/{sweep.id}.json", encode(sweep))
+
+    def sweeps(self) -> list[Sweep]:
+        """Oldest first."""
+        found = []
+        for path in self.root.glob("sweeps/*.json"):
+            try:
+                found.append(sweep_from(self._decode(path.read_bytes())))
+            except _UNREADABLE:
+                say(f"Skipping the damaged sweep {path}. Its command will write it again.")
+        return sorted(found, key=lambda sweep: sweep.started)
+
+    def sweep(self, name: str | None = None) -> Sweep:
+        """The latest sweep with this name or id prefix."""
+        sweeps = self.sweeps()
+        if not sweeps:
+            raise LmexpError(
+                f"No sweeps in {self.root}. Run `python -m lmexp.train`, or pass --store DIR."
+            )
+        if name in (None, "latest"):
+            return sweeps[-1]
+        if matches := [s for s in sweeps if s.name == name] or [
+            s for s in sweeps if s.id.startswith(str(name))
+        ]:
+            return matches[-1]
+        latest = ", ".join(sweep.id for sweep in sweeps[:-11:-1])
+        raise LmexpError(f"No sweep '{name}' in {self.root}. The latest are: {latest}.")
+
+    def run_ids(self) -> list[str]:
+        return sorted({path.stem for path in self.root.glob("results/[!.]*")})
+
+    def folder(self, run_id: str) -> Path:
+        # A result that is being replaced steps aside for an instant.
+        folder = self.root / f"results/{run_id}"
+        return folder if folder.exists() else folder.with_suffix(".old")
+
+    def run(self, run_id: str) -> Run | None:
+        """The run, after checking each of its files; None if it is not in the store."""
+        folder, name = self.folder(run_id), "run.json"
+        try:
+            run = run_from(self._decode(_read(folder, name)))
+            for name, checksum in run.files.items():
+                if zlib.crc32(_read(folder, name)) != checksum:
+                    raise ValueError
+        except _UNREADABLE as error:
+            if not folder.exists():
+                return None
+            raise Damaged(
+                f"Run {run_id} is damaged ({name}). The next sweep that needs it trains it again."
+            ) from error
+        return run
+
+    def intact(self, run_id: str) -> Run | None:
+        """As `run`, but a damaged one is named and counts as absent."""
+        try:
+            return self.run(run_id)
+        except Damaged as error:
+            say(str(error))
+            return None
+
+    def find(self, prefix: str) -> Run:
+        matches = [run_id for run_id in self.run_ids() if run_id.startswith(prefix)]
+        if len(matches) > 1:
+            raise LmexpError(
+                f"'{prefix}' fits several runs: {', '.join(matches[:6])}. Type more of the id."
+            )
+        if not matches or not (run := self.run(matches[0])):
+            raise LmexpError(f"No run '{prefix}' in {self.root}. `lmexp runs --all` lists the ids.")
+        return run
+
+    def keep(self, source: Source) -> None:
+        if self.source_text(source.id) is None:
+            self.write(f"sources/{source.id}.py", source.text.encode())
+
+    def source_text(self, source_id: str | None) -> str | None:
+        """None if it is absent, or is not the text that its name is the hash of."""
+        try:
+            text = (self.root / f"sources/{source_id}.py").read_bytes().decode()
+        except _UNREADABLE:
+            return None
+        return text if digest(text) == source_id else None
+
+    def history(self, run: Run) -> list[Row]:
+        if HISTORY not in run.files:
+            return []
+        return self._decode(_read(self.folder(run.id), HISTORY))["rows"]
+
+    def tensors(self, run: Run, name: str) -> dict[str, Array]:
+        return safetensors.load(_read(self.folder(run.id), name))
+
+    def publish(self, run: Run, files: dict[str, bytes]) -> None:
+        """Write the run aside and rename it into place. The caller holds the run's lock."""
+        run.files = {name: zlib.crc32(content) for name, content in files.items()}
+        draft, final = self.root / "work" / f"{run.id}.new", self.root / "results" / run.id
+        old = final.with_suffix(".old")
+        with self.writing():
+            try:
+                draft.mkdir(parents=True, exist_ok=True)
+                final.parent.mkdir(exist_ok=True)
+                for name, content in (files | {"run.json": encode(run)}).items():
+                    (draft / name).write_bytes(content)
+                if final.exists():
+                    shutil.rmtree(old, ignore_errors=True)
+                    final.rename(old)
+                draft.rename(final)
+                shutil.rmtree(old, ignore_errors=True)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)

@@ -1,0 +1,39 @@
+"""The store's format, and the one place where older records are brought up to date."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from lmexp.models import families
+from lmexp.settings.options import EPS
+from lmexp.store.records import Run, Sweep
+
+FORMAT = 2
+Json = dict[str, Any]  # a file's content before it is checked
+_RUN, _SWEEP = TypeAdapter(Run), TypeAdapter(Sweep)
+
+
+def encode(content: Run | Sweep | Mapping[str, object]) -> bytes:
+    fields = content if isinstance(content, Mapping) else asdict(content)
+    return json.dumps({"format": FORMAT, **fields}, allow_nan=False).encode()
+
+
+def run_from(content: Json) -> Run:
+    if content["format"] < 2:  # it knew only the MLP, and kept no source
+        content |= {"source": None, "embedding": "C", "witnesses": [], "scored_on": content["data"]}
+    settings = content["settings"]
+    former = families.former_settings(settings.get("model", "mlp"))
+    for key, value in former.items():  # settings that are newer than the run
+        settings.setdefault(key, value)
+    return _RUN.validate_python(content)
+
+
+def sweep_from(content: Json) -> Sweep:
+    if content["format"] < 2:  # every sweep was a fixed grid, with each run's values in a list
+        keys, runs = content["keys"], content["runs"]
+        content |= {"kind": "grid", "eps": EPS, "stages": {"grid": list(runs)}}
+        content["runs"] = {i: dict(zip(keys, values, strict=True)) for i, values in runs.items()}
+    return _SWEEP.validate_python(content)

@@ -1,0 +1,42 @@
+"""Rough costs, for ordering jobs and showing progress. The constants come from benchmarks."""
+
+from dataclasses import dataclass
+
+from lmexp.models import families
+from lmexp.settings.spec import RunSpec
+
+TRIAL_RUNS = 2  # the compute that lr=auto spends on short trainings, in whole runs
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """Runs that train together: one, or a stack."""
+
+    indices: list[int]
+    engine: str
+    device: str
+    seconds: float  # an estimate
+    memory: int
+
+
+def finder_steps(spec: RunSpec) -> int:
+    range_test = spec.finder.steps * spec.finder.repeats
+    if spec.task == "lr_find":
+        return range_test
+    return range_test + TRIAL_RUNS * spec.steps if spec.lr == "auto" else 0
+
+
+def total_steps(spec: RunSpec) -> int:
+    training = spec.steps * spec.data.folds if spec.task == "train" else 0
+    return finder_steps(spec) + training
+
+
+def step_seconds(spec: RunSpec, vocab: int, engine: str | None = None) -> float:
+    """On one CPU core; by default with the engine that the family usually gets."""
+    flops = families.profile(spec, vocab).step_flops
+    usual = "fused" if spec.model == "mlp" and spec.engine in ("auto", "fused") else "reference"
+    return 3e-6 + flops / 60e9 if (engine or usual) == "fused" else 5e-4 + flops / 30e9
+
+
+def core_seconds(spec: RunSpec, vocab: int, engine: str) -> float:
+    return total_steps(spec) * step_seconds(spec, vocab, engine)

@@ -1,0 +1,24 @@
+"""Which of its engines an MLP gets, and why."""
+
+from lmexp.errors import LmexpError
+from lmexp.models.mlp.spec import MlpSpec
+from lmexp.training.engines import parity, race, support
+
+
+def choose(spec: MlpSpec, vocab: int, device: str) -> tuple[str, str | None]:
+    """The engine for this run on this device, and the reason if it is a fallback."""
+    if spec.engine == "reference":
+        return "reference", None
+    fast: str = spec.engine
+    if fast == "auto":
+        fast = "fused" if device == "cpu" else "stacked"
+    reason = support.lacks(fast, spec)
+    if not reason and (stage := parity.mismatch(fast, spec)):
+        reason = f"differs from the model in lmexp/models/mlp (at the {stage})"
+    if not reason and (spec.engine, fast) == ("auto", "fused") and race.reference_wins(spec, vocab):
+        reason = "is slower than torch's BLAS on this machine for a model this large"
+    if not reason:
+        return fast, None
+    if spec.engine == fast:
+        raise LmexpError(f"engine={fast} {reason}. Use engine=auto or engine=reference.")
+    return "reference", f"Using the reference engine: {fast} {reason}."

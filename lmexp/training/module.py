@@ -1,0 +1,97 @@
+"""The engine for every family that is a torch module."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lmexp.data.dataset import Array, Dataset, Split, encode
+from lmexp.data.sequences import Sequences
+from lmexp.data.windows import windows
+from lmexp.models import families, isolation
+from lmexp.models.family import Weights
+from lmexp.models.file import FileSpec
+from lmexp.models.loading import blamed
+from lmexp.models.network import Network
+from lmexp.training.autograd import descend
+from lmexp.training.engine import Measure, draws, weights_of
+from lmexp.training.optimizers import OPTIMIZERS
+
+
+class ModuleEngine:
+    def __init__(self, spec: FileSpec, data: Dataset, device: str) -> None:
+        self.spec, self.data, self.device = spec, data, device
+        self.network = Network(spec.source, spec.own(), data.vocab, spec.seed, device)
+        self.module = self.network.module
+        self.chunk = int(np.clip(10**10 // families.profile(spec, data.vocab).step_flops, 1, 100))
+        with isolation.isolated():  # a lazy layer makes its weights at the first call
+            isolation.seed(spec.seed, device)
+            self.network.next_log_probs(np.zeros((2, 0), int))
+        self.trained: dict[str, Tensor] = {
+            name: p for name, p in self.module.named_parameters() if p.requires_grad
+        }
+        self.slots = {
+            f"{slot}/{name}": torch.zeros_like(p)
+            for slot in OPTIMIZERS[spec.optimizer].slots
+            for name, p in self.trained.items()
+        }
+        self.decay = torch.tensor(spec.weight_decay) if spec.weight_decay else None
+        self.rows = (
+            Sequences(data, "train", self.network.block_size) if self.network.sequence else None
+        )
+
+    def _batches(self, start: int, steps: int) -> Iterator[tuple[Array, Array, float, int]]:
+        """Each step's inputs, targets, expected number of targets, and seed for torch."""
+        index, keys = draws(self.spec, self.data.size("train"), start, steps)
+        for step, examples, key in zip(range(start, start + steps), index, keys, strict=True):
+            if self.rows is None:  # the MLP's own batches, which makes a comparison with it sharper
+                train = windows(self.data, "train", self.network.block_size)
+                yield *train.examples(examples), len(examples), int(key[0])
+            else:
+                rng = np.random.default_rng([self.spec.seed, 2, step])
+                batch, expected = self.rows.draw(rng, self.spec.batch_size)
+                yield batch.inputs, batch.targets, expected, int(key[0])
+
+    @isolation.isolated()
+    @torch.enable_grad()
+    def advance(self, start: int, rates: Array) -> Array:
+        lrs = torch.tensor(rates[0], dtype=torch.float32, device=self.device)
+        steps = torch.arange(len(lrs), dtype=torch.float32, device=self.device) + (start + 1)
+        losses = []
+        self.module.train()
+        with blamed(self.spec.source, " in training"):
+            for i, (inputs, targets, count, seed) in enumerate(self._batches(start, len(lrs))):
+                isolation.seed(seed, self.device)  # so that dropout resumes exactly
+                logits = self.network.logits(self.network.indices(inputs)).flatten(0, -2)
+                wanted = self.network.indices(targets).flatten()
+                loss = F.cross_entropy(logits, wanted, reduction="sum") / count
+                descend(loss, self.trained, self.slots, lrs[i], self.decay, steps[i], self.spec)
+                losses.append(loss.detach())
+        self.module.eval()
+        return torch.stack(losses).cpu().numpy()[None]
+
+    def example_nll(self, split: Split) -> list[Array]:
+        return [self.network.token_nll(self.data, split)]
+
+    def mean_nll(self, split: Split) -> Array:
+        return np.mean(self.example_nll(split), axis=1, dtype=float)
+
+    def probe_nll(self, size: int) -> float:
+        words = self.data.words("train")
+        every = max(1, self.data.size("train") // size)
+        sample = encode({"train": words[::every]}, self.data.alphabet)
+        return float(self.network.token_nll(sample, "train").mean())
+
+    def watch(self) -> Measure:
+        return dict  # lmexp does not know a module's layers
+
+    def states(self) -> list[Weights]:
+        tensors = self.module.state_dict() | self.slots
+        return [{name: t.detach().cpu().numpy().copy() for name, t in tensors.items()}]
+
+    def load(self, state: Weights) -> None:
+        self.network.load(weights_of(state))
+        for name in self.slots.keys() & state.keys():
+            self.slots[name].copy_(torch.tensor(state[name]))

@@ -1,0 +1,1 @@
+"""Gains, their bounds and the recommendation. Nothing here trains or prints."""

@@ -1,0 +1,176 @@
+"""A user's model file, from the manual's example to the ways in which one can be wrong."""
+
+import json
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import NAMES, cli, edit, latest, launch, loaded, run, train
+
+import lmexp
+from lmexp.data.corpus import BUNDLED
+from lmexp.data.dataset import from_words
+from lmexp.data.sequences import IGNORED, Sequences
+from lmexp.models import families, loading
+from lmexp.paths import PACKAGE
+
+PAGE = (PACKAGE.parent / "docs/models.md").read_text("utf-8")
+EXAMPLE, COMMANDS = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL)
+RESIDUAL, SEQUENCE = "models/residual.py", "models/mine.py"
+
+
+@pytest.fixture(autouse=True)
+def models(here):
+    Path("models").mkdir()
+    Path(RESIDUAL).write_text(EXAMPLE)
+    shutil.copy(families.BUNDLED / "lstm.py", SEQUENCE)
+    Path("models/broken.py").write_text("this is not python")
+
+
+def test_the_manuals_example_gets_what_the_mlp_gets():
+    sweep, score = map(shlex.split, COMMANDS.splitlines())
+    done = train(*sweep[3:], "steps=60", "evals=2")
+    assert "9 runs to train" in done.stderr and "\nmodel: " in done.stdout
+    assert "emma" in cli(*score[1:]).stdout
+    assert "9 already" in train(*sweep[3:], "steps=60", "evals=2").stderr
+    assert [curve.fixed for curve in lmexp.plateau("model")] == [{"depth": 1}, {"depth": 3}]
+    assert lmexp.plateau("depth")[0].ordered
+    cli("report")
+    assert "NLL against depth" in Path("report.html").read_text("utf-8")
+    text = launch(["--help"]).stdout
+    assert re.search(r"depth=2 +Residual blocks", text) and "model=broken cannot be used" in text
+
+
+@pytest.mark.parametrize("name", ["residual", "mine"])
+def test_the_finder_and_lr_auto_work_on_it(name):
+    finder = ("finder.steps=100", "finder.repeats=1", "finder.start=0.01", "finder.stop=30")
+    train(f"model={name}", "lr=auto", "steps=20", "evals=1", "emb_dim=4", *finder)
+    assert loaded("runs")[0]["suggested_lr"] > 0.01
+
+
+def test_an_edit_retrains_that_model_alone_and_stored_source_runs_only_on_request(here):
+    sweep = ("-m", "model=residual,mlp,mine", "steps=20", "evals=1")
+    train(*sweep)
+    old, stored = latest(), loaded("runs")[0]["val_nll"]
+    edit(RESIDUAL, "torch.tanh", "torch.relu")
+    assert "1 run to train, 2 already" in train(*sweep).stderr
+    with pytest.raises(lmexp.LmexpError, match=r"residual\.py has changed.*--trust-source"):
+        cli("eval", old)
+    assert loaded("eval", old, "--trust-source")["nll"] == pytest.approx(stored)
+    assert "source" in lmexp.compare(old, latest()).differences
+
+
+def test_reading_a_strangers_store_executes_none_of_it():
+    Path("models/guest.py").write_text(f"open('ran', 'w').close()\n{EXAMPLE}")
+    train("-m", "model=guest", "depth=1,2", "steps=5")
+    Path("models/guest.py").unlink()
+    Path("ran").unlink()
+    loading.model_class.cache_clear()
+    for command in ("runs", "recommend", "report"):
+        cli(command)
+    with pytest.raises(lmexp.LmexpError, match=r"no models/guest\.py"):
+        cli("sample")
+    assert not Path("ran").exists()
+    assert cli("sample", "--trust-source").stdout and Path("ran").exists()
+
+
+FAULTS = {
+    "shape": (RESIDUAL, "self.output(x)", "self.output(x).T", "wrong shape.*[B, vocab]"),
+    "tuple": (SEQUENCE, "self.output(self.dropout(h))", "h, h", "returned a tuple"),
+    "no flag": (SEQUENCE, "sequence = True", "", "sets `sequence = True`"),
+    "peeks": (SEQUENCE, "embedding(tokens)", "embedding(tokens.roll(-1, 1))", "can see the token"),
+    "pools": (SEQUENCE, "dropout(h))", "dropout(h + h.mean(1, True)))", "can see the token"),
+    "rows": (SEQUENCE, "batch_first=True", "batch_first=False", "mixes the rows"),
+    "random": (RESIDUAL, "output(x)", "output(torch.dropout(x, 0.5, True))", "each time"),
+    "raises": (RESIDUAL, "block(x))", "block(y))", r"NameError.*line 22, in forward\n.*block\(y\)"),
+    "syntax": (RESIDUAL, "class Model", "clas Model", "SyntaxError.*line 5"),
+    "no model": (RESIDUAL, "class Model", "class Net", "defines no model"),
+    "taken": (RESIDUAL, "depth", "steps", "lmexp uses the name steps"),
+    "required": (RESIDUAL, "depth: int = 2", "*, depth: int", "depth has no default"),
+    "helper": (RESIDUAL, "import torch\n", "import torch, broken\n", "imports your own 'broken'"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_faulty_model_is_refused_before_training(fault):
+    path, old, new, message = FAULTS[fault]
+    edit(path, old, new)
+    said = train(f"model={Path(path).stem}", status=1).stderr
+    assert re.search(message, said, re.DOTALL), said
+    assert path in said
+    assert "lmexp/" not in said and "site-packages" not in said and not Path("runs").exists()
+
+
+def test_its_settings_are_validated():
+    assert "depth=deep is not valid" in train("model=residual", "depth=deep", status=1).stderr
+    assert "Did you mean depth" in train("model=residual", "dept=1", status=1).stderr
+    assert "Unknown setting 'depth'" in train("-m", "model=mlp,mine", "+depth=1", status=1).stderr
+
+
+def test_an_exception_in_training_fails_that_run_with_the_users_lines():
+    edit(RESIDUAL, "        for block in", "        assert not self.training\n        for block in")
+    said = train("-m", "model=residual,mlp", status=1).stderr
+    assert "line 21, in forward\n    assert not self.training" in said
+    assert [row["status"] for row in loaded("runs")] == ["failed", "finished"]
+
+
+@pytest.mark.parametrize("tokens", [32, 512])
+def test_sequence_batches_hold_their_tokens_with_little_padding(tokens):
+    data = from_words(BUNDLED.read_text().split(), 42)
+    rows, rng = Sequences(data, "train"), np.random.default_rng(0)
+    targets = [rows.draw(rng, tokens)[0].targets for _ in range(2000)]
+    predicted = sum((batch != IGNORED).sum() for batch in targets)
+    assert predicted / len(targets) == pytest.approx(tokens, rel=0.02)
+    assert predicted / sum(batch.size for batch in targets) > 0.9
+    ends = sum((batch == 0).sum() for batch in targets) / predicted  # long words are not favoured
+    assert ends == pytest.approx(len(data.words("train")) / data.size("train"), rel=0.02)
+
+
+def test_an_export_scores_alike_without_lmexp():
+    edit(SEQUENCE, "vocab: int,", "vocab: int,\n        block_size: int = 4,")
+    train("-m", "model=mlp,residual,lstm,mine", "steps=30", "batchnorm=true", "dropout=0.1")
+    words, expected = ["Emma", "maximiliana", "x"], []
+    for number, run_id in enumerate(lmexp.load_runs(sweep="latest").id):
+        cli("export", run_id, f"out{number}")
+        expected += [score.log_prob for score in lmexp.load_model(run_id).score(words)]
+    with pytest.raises(lmexp.LmexpError, match="exists already"):
+        cli("export", run_id, "out0")
+    for name in ("runs", "models"):
+        shutil.rmtree(name)
+    script = f"""if True:
+        import runpy, sys
+        sys.modules["lmexp"] = None
+        loaders = [runpy.run_path(f"out{{n}}/load.py") for n in range(4)]
+        print([own["log_prob"](own["load"](), word) for own in loaders for word in {words}])
+    """
+    assert json.loads(run([sys.executable, "-c", script]).stdout) == pytest.approx(
+        expected, rel=1e-5
+    )
+
+
+@pytest.mark.parametrize("model", ["mlp", "mine"])
+def test_init_from_starts_at_a_runs_weights(model, here):
+    train(f"model={model}", "n_hidden=8", "evals=1")
+    parent, stored = latest(), loaded("runs")[0]["val_nll"]
+    start = (f"model={model}", f"init_from={parent[:8]}")
+    train(*start, "n_hidden=8", "steps=1", "lr=1e-9", "seed=5")
+    (child,) = loaded("runs")
+    assert child["init_from"] == parent and child["val_nll"] == pytest.approx(stored)
+    said = train(*start, "n_hidden=9", status=1).stderr
+    assert "shapes differ" in said and "trained with n_hidden=8" in said
+    (here / "words.txt").write_text("\n".join([*NAMES, "zoë"]), "utf-8")
+    assert "vocabulary differs" in train(*start, "n_hidden=8", status=1).stderr
+
+
+@pytest.mark.parametrize("model", ["mlp", "residual"])
+def test_grad_clip_saves_a_run_and_the_average_beats_the_last_weights(model):
+    train("-m", f"model={model}", "lr=30", "grad_clip=null,0.01", "evals=1")
+    assert [row["status"] for row in loaded("runs")] == ["diverged", "finished"]
+    train("-m", f"model={model}", "lr=0.4", "schedule=constant", "average=false,true", "evals=2")
+    last, averaged = loaded("runs")
+    assert averaged["val_nll"] < last["val_nll"] - 0.01
+    assert lmexp.load_model(averaged["id"]).nll() == pytest.approx(averaged["val_nll"])
