@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN = .venv/bin
 # Most installed modules are never imported, so Python compiles each one on first use instead.
 INSTALL = $(BIN)/python -m pip install --quiet --no-compile -c constraints.txt
+SUPPORTED = import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit("lmexp needs Python 3.11, \
+	3.12 or 3.13, and this is %d.%d. Name one, as in: make demo PYTHON=python3.13" % sys.version_info[:2])
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint benchmark
@@ -24,8 +26,10 @@ lint: .venv/.dev
 benchmark: .venv/.benchmark
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# An environment that another version of Python made is made again.
 .venv/.base: pyproject.toml constraints.txt lmexp/launch/shim.py
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	@$(BIN)/python -c '$(SUPPORTED)' 2>/dev/null || \
+		{ $(PYTHON) -c '$(SUPPORTED)' && $(PYTHON) -m venv --clear .venv; }
 	$(INSTALL) -e .
 	touch $@
 

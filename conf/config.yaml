@@ -44,7 +44,7 @@ checkpoint_seconds: 30
 
 wandb:
   mode: auto
-  project: lmexp
+  project: null
   entity: null
   weights: false
 

@@ -1,6 +1,7 @@
 """The fast engines against the reference, in stages."""
 
 import re
+import runpy
 from itertools import product
 
 import numpy as np
@@ -240,3 +241,26 @@ def test_a_truncated_kernel_cache_is_compiled_again(here, monkeypatch):
         compiler.entry_point(double)(values)
         assert file.stat().st_size > 100
     assert values[0] == 8
+
+
+@pytest.mark.parametrize("floats", [4, 8, 16])
+def test_the_matrix_kernels_are_right_at_each_vector_width_and_cached_apart(floats, monkeypatch):
+    usual, folder = compiler.REGISTER, compiler.cache_folder()
+    monkeypatch.setattr(compiler, "REGISTER", floats)
+    assert (compiler.cache_folder() == folder) == (floats == usual)
+    module = runpy.run_path(str(PACKAGE / "training/engines/fused/matmul.py"))
+    matmul, transpose, padded = (module[name] for name in ("matmul", "transpose", "padded"))
+
+    @compiler.kernel
+    def both(product, flipped, a, b, m, k, n):
+        matmul(product, a, b, m, k, n, np.float32(1), np.float32(0))
+        transpose(flipped, b, k, n)
+
+    for m, k, n in [(1, 1, 1), (7, 33, 17), (23, 300, 65)]:
+        a, b = np.random.default_rng(0).random((2, 300, 320), np.float32)
+        product, flipped = np.full((2, 330, 330), -1, np.float32)
+        both(product, flipped, a, b, m, k, n)
+        np.testing.assert_allclose(product[:m, :n], a[:m, :k] @ b[:k, :n], rtol=1e-4)
+        assert np.array_equal(flipped[:n, :k], b[:k, :n].T)
+        for result, rows, columns in [(product, m, n), (flipped, padded(n), k)]:  # and no further
+            assert (result[rows:] == -1).all() and (result[:, padded(columns) :] == -1).all()

@@ -6,6 +6,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -174,3 +175,44 @@ def test_a_corrupt_run_is_named_skipped_and_retrained(swept, name):
     assert victim.parent.name in listed.stderr and victim.parent.name not in listed.stdout
     assert "1 run to train" in train(*Store("runs").sweep().command).stderr
     assert len(lmexp.load_runs()) == 9
+
+
+def test_a_briefly_blocked_rename_loses_nothing_and_no_lock_file_stays(monkeypatch):
+    replace, refused = Path.replace, []
+
+    def blocked_once(old, new):
+        if old not in refused:
+            refused.append(old)
+            raise PermissionError(errno.EACCES, "Access is denied")
+        return replace(old, new)
+
+    monkeypatch.setattr(Path, "replace", blocked_once)
+    train("-m", "seed=0,1")
+    assert any(path.suffix == ".new" for path in refused)
+    assert len(lmexp.load_runs()) == 2 and not list(Path("runs/work").iterdir())
+
+
+def test_a_large_stack_fits_in_few_open_files():
+    allowed = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, allowed[1]))
+    try:
+        train("-m", "seed=range(300)", "engine=stacked", "steps=1", "n_hidden=2", "block_size=1")
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, allowed)
+    assert len(Store("runs").run_ids()) == 300
+
+
+@pytest.mark.parametrize("part", ["", "sweeps", "sweeps/*", "results", "results/*", "results/*/w*"])
+def test_an_unreadable_store_says_permission_denied(swept, part):
+    with tempfile.TemporaryDirectory() as folder:
+        store = Path(shutil.copytree(swept[0], Path(folder, "runs")))
+        Path(folder).chmod(0o755)
+        assert len(lmexp.load_runs(store, sweep="latest")) == 9
+        (next(store.glob(part)) if part else store).chmod(0)
+        user = os.geteuid()
+        os.seteuid(user or 65534)  # nothing stops root
+        try:
+            with pytest.raises(LmexpError, match="permission denied"):
+                lmexp.load_runs(store, sweep="latest")
+        finally:
+            os.seteuid(user)

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import cli, launch, run, train, training
+from conftest import cli, edit, launch, run, train, training
 
 import lmexp
 from lmexp.execution import child, runner
@@ -217,3 +217,24 @@ def test_a_store_in_the_home_folder_makes_no_folder_named_tilde(here, monkeypatc
     monkeypatch.setenv("HOME", str(here / "home"))
     train("-m", "store=~/st", "hydra/launcher=basic", "steps=1")
     assert len(lmexp.load_runs(here / "home/st")) == 1 and not Path("~").exists()
+
+
+def test_a_lost_job_fails_alone_while_the_others_finish():
+    Path("models").mkdir()
+    shutil.copy(families.BUNDLED / "lstm.py", "models/fatal.py")
+    fate = (
+        "__import__('os')._exit(9) if self.lstm.hidden_size == 4 else __import__('time').sleep(20)"
+    )
+    edit(
+        "models/fatal.py",
+        "        x = self.emb",
+        f"        if self.training: {fate}\n        x = self.emb",
+    )
+    sweep = ("-m", "hydra/launcher=submitit_local", "model=fatal", "n_hidden=4,5", "steps=1")
+    assert "1 run failed" in train(*sweep, status=1).stderr
+    assert lmexp.load_runs().n_hidden.tolist() == [5]
+
+
+def test_functions_in_overrides_work_when_python_leaves_out_asserts():
+    run(training("-m", "seed=range(2)", "steps=1"), env=os.environ | {"PYTHONOPTIMIZE": "1"})
+    assert sorted(lmexp.load_runs().seed) == [0, 1]

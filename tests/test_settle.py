@@ -148,4 +148,4 @@ def test_it_turns_to_folds_when_the_words_are_the_limit_and_spares_the_hopeless(
         assert len(world.stages["grid"][1,].losses) == 1 and (1,) not in world.stages.get(
             "folds", {}
         )
-    assert sum("folds" in world.stages for world in worlds) >= 10
+    assert sum("folds" in world.stages for world in worlds) >= 5

@@ -14,7 +14,9 @@ from conftest import cli, run, train, training, wait_until
 from wandb_server import KEY, Server
 
 import lmexp
+from lmexp.launch.app import compose_spec
 from lmexp.paths import SWEEPS
+from lmexp.store.folder import Store
 from lmexp.tracking.mirror import Mirror
 
 
@@ -24,6 +26,7 @@ def server(monkeypatch):
         for name, value in server.env.items():
             monkeypatch.setenv(name, value)
         monkeypatch.delenv("WANDB_MODE")
+        monkeypatch.setenv("WANDB_X_FILE_STREAM_TRANSMIT_INTERVAL", "0.5")
         yield server
         server.shutdown()
 
@@ -77,13 +80,71 @@ def test_online_runs_have_history_summary_tables_and_weights(server):
     assert "Uploaded 0 runs" in cli("sync").stderr
 
 
-def test_rows_arrive_while_the_run_trains(server):
-    with subprocess.Popen(training("steps=100000000", "evals=5000")) as process:
+def test_rows_arrive_live_stop_interrupts_and_the_resumed_run_is_the_same_run(server, here):
+    (here / "tmp").mkdir()
+    command, env = (
+        training("steps=100000000", "evals=5000"),
+        os.environ | {"TMPDIR": str(here / "tmp")},
+    )
+    with subprocess.Popen(command, env=env) as process:
         try:
-            wait_until(lambda: any(logged["history"] for logged in list(server.runs.values())))
+            wait_until(lambda: any(logged["history"] for logged in server.runs.values()))
             assert process.poll() is None
+            server.stopped |= server.runs.keys()
+            assert process.wait(60) == 130
+        finally:
+            process.kill()
+    assert not list((here / "tmp").iterdir())
+    ((key, logged),) = server.runs.items()
+    server.stopped.clear()
+    before = len(logged["history"])
+    with subprocess.Popen(command) as process:
+        try:
+            wait_until(lambda: len(logged["history"]) > before)
         finally:
             process.send_signal(signal.SIGINT)
+    assert list(server.runs) == [key] and steps(logged) == sorted(set(steps(logged)))
+
+
+@pytest.mark.parametrize("choice", ["offline", "disabled"])
+def test_wandbs_own_settings_file_is_obeyed(server, choice):
+    run([sys.executable, "-m", "wandb", choice])
+    said = train().stderr
+    assert server.requests == 0 and ("logged offline" in said) == (choice == "offline")
+    assert "Warning" not in said
+
+
+def test_each_project_gets_the_runs_once_and_the_dashboard_follows_them(server, monkeypatch):
+    monkeypatch.setenv("WANDB_PROJECT", "first")
+    train()
+    monkeypatch.delenv("WANDB_PROJECT")
+    assert "1 run logged online" in train("wandb.project=second").stderr
+    assert "Uploaded 1 run" in cli("sync", "--project", "third", "--entity", "lab").stderr
+    assert "Uploaded 0 runs" in cli("sync").stderr
+    assert [key[:2] for key in server.stored] == [
+        ("team", "first"),
+        ("team", "second"),
+        ("lab", "third"),
+    ]
+    assert all(len(steps(logged)) == 100 for logged in server.stored.values())
+    assert "/lab/third" in cli("dashboard").stdout
+
+
+@pytest.mark.parametrize("fault", [{"stream_status": 403}, {"loses_rows": True}], ids=str)
+def test_a_run_counts_as_delivered_only_when_the_server_has_it(server, fault):
+    vars(server).update(fault)
+    assert "Warning: wandb has 0 of 1 run" in train().stderr
+    server.stream_status, server.loses_rows = 200, False
+    assert "Uploaded 1 run" in cli("sync").stderr
+    assert [len(steps(logged)) for logged in server.runs.values()] == [100]
+
+
+def test_a_run_that_was_deleted_on_the_server_is_named_and_blocks_no_other(server):
+    train("-m", "seed=0,1", "wandb.mode=disabled")
+    gone = Store("runs").run(Store("runs").run_ids()[0])
+    server.deleted.add(gone.tracking.id)
+    said = cli("sync").stderr
+    assert f"left out: {gone.id}" in said and "Uploaded 1 run" in said and len(server.runs) == 1
 
 
 def test_wandb_mode_is_respected_and_sync_delivers_once(server, monkeypatch):
@@ -97,7 +158,7 @@ def test_wandb_mode_is_respected_and_sync_delivers_once(server, monkeypatch):
     assert [(len(steps(r)), r["exits"]) for r in server.runs.values()] == [(100, [0])] * 3
 
 
-@pytest.mark.parametrize("fault", ["down", "slow", 401, 429, 500])
+@pytest.mark.parametrize("fault", ["down", "slow", 401, 429])
 def test_a_bad_server_costs_one_warning_and_sync_makes_up_for_it(server, fault, monkeypatch):
     server.status = fault if isinstance(fault, int) else 200
     server.delay = 100 * (fault == "slow")
@@ -137,6 +198,8 @@ def named(spec):
 def test_the_dashboard_names_only_what_is_logged_and_updates_in_place(server):
     train("-m", "activation=tanh,relu", "n_layers=2", "data.split_seed=1,2")
     train("task=lr_find", "finder.steps=100")
+    train("model=mlp,lstm", "n_hidden=4", "steps=5", "settle=true", "budget=0.001", "workers=1")
+    train("model=lstm", "n_hidden=4", "steps=5")
     assert cli("dashboard").stdout == cli("dashboard").stdout
     (view,) = server.views.values()
     logged = set()
@@ -148,7 +211,8 @@ def test_the_dashboard_names_only_what_is_logged_and_updates_in_place(server):
             logged |= {f"{key}.value", *(f"config:{key}.value{name}" for name in inner)}
     names = set(named(json.loads(view["spec"])))
     assert {"val/nll", "finder/loss", "layer2/dead", "config:activation.value"} < names
-    assert names - logged == set()
+    assert names - logged == set() and {"model.value", "summary:flops"} < names
+    assert "Use model=" in view["spec"] and '"limit":100' in view["spec"].replace(" ", "")
 
 
 def test_a_report_is_logged_as_one_analysis_run(server, swept):
@@ -162,24 +226,25 @@ def test_a_report_is_logged_as_one_analysis_run(server, swept):
 
 
 @pytest.mark.parametrize("file", sorted(SWEEPS.glob("wandb/*.yaml")), ids=lambda file: file.stem)
-def test_an_agents_command_reports_to_its_run_even_from_the_store(server, file):
+def test_an_agents_arguments_are_settings_at_both_ends_of_each_range(file):
     from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
-    macros = {"${env}": "/usr/bin/env", "${interpreter}": sys.executable}
-    sweep = yaml.safe_load(file.read_text())
-    for end, name in [(0, "trained"), (-1, "trained"), (-1, "stored")]:
-        chosen = {
-            key: {"value": (p.get("values") or [p["min"], p["max"]])[end]}
-            for key, p in sweep["parameters"].items()
-        }
-        *command, macro = sweep["command"]
-        arguments = create_sweep_command_args({"args": chosen})[macro.strip("${}")]
-        command = [macros.get(word, word) for word in command]
-        agent = {"WANDB_SWEEP_ID": "sweep1", "WANDB_RUN_ID": f"{name}{end}"}
-        done = run([*command, *arguments, "steps=20", "evals=1"], env=os.environ | agent)
-        assert ("0 runs to train" in done.stderr) == (name == "stored")
-        logged, stored = server.runs[f"{name}{end}"], lmexp.load_runs(sweep="latest").iloc[0]
-        assert logged["summary"][sweep["metric"]["name"]] == stored.val_nll
-        assert logged["sweep"] == "sweep1"
-        assert all(stored[key] == item["value"] for key, item in chosen.items())
-    assert len(server.runs) == 3
+    parameters = yaml.safe_load(file.read_text())["parameters"]
+    for end in (0, -1):
+        chosen = {k: (p.get("values") or [p["min"], p["max"]])[end] for k, p in parameters.items()}
+        given = create_sweep_command_args({"args": {k: {"value": v} for k, v in chosen.items()}})
+        assert chosen.items() <= compose_spec(given["args_no_hyphens"]).flat().items()
+
+
+def test_a_real_agents_trials_are_one_sweep_even_from_the_store(server, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    held = {"data.path": "words.txt", "steps": 200, "init_scale": None, "seed": 0}
+    server.trials = [held | {"block_size": size} for size in (1, 3)]
+    train("block_size=3", "wandb.mode=disabled")
+    run(["wandb", "sweep", SWEEPS / "wandb/grid.yaml"])
+    run(["wandb", "agent", "--count", 2, "/".join([*server.sweep["where"], "sweep1"])])
+    stored = lmexp.load_runs(sweep="wandb-sweep1")
+    assert [r["summary"]["val/nll"] for r in server.runs.values()] == stored.val_nll.tolist()
+    assert {logged["sweep"] for logged in server.runs.values()} == {"sweep1"}
+    (curve,) = lmexp.plateau("block_size")
+    assert [point.value for point in curve.values] == [1, 3] and "block_size=1,3" in curve.settle

@@ -26,12 +26,14 @@ def sync(
     opened = Store(store)
     opened.sweep()  # explains an empty store
     count = uploads.sync(opened, timeout, project, entity)
-    say(f"Uploaded {counted(count, 'run')}; all are online.")
+    say(f"Uploaded {counted(count, 'run')}; none is left to upload.")
 
 
 def dashboard(project: Project = None, entity: Entity = None, store: StoreDir = "runs") -> None:
     """Create or update a W&B workspace for the store's sweeps."""
+    from lmexp.reporting.recommendation import searches
     from lmexp.store.folder import Store
     from lmexp.tracking import uploads
 
-    show(uploads.dashboard(Store(store), project, entity))
+    opened = Store(store)
+    show(uploads.dashboard(opened, project, entity, searches(opened)))

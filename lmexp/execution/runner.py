@@ -17,7 +17,7 @@ import psutil
 from lmexp.execution.events import Done, Emit, Event, Planned
 from lmexp.execution.jobs import Job
 from lmexp.execution.planning import Task, plan
-from lmexp.execution.work import Work, tracking
+from lmexp.execution.work import Work
 from lmexp.settings.options import Options
 from lmexp.store.records import Run, Sweep
 
@@ -63,7 +63,7 @@ class Runner:
         self._torch_seconds += sum(task.seconds for task in tasks if _needs_process(task))
         apart = lanes > 1 and self._torch_seconds > PROCESS_WORTH_SECONDS
         waiting = deque(
-            Work(task, self.options, {j.id: tracking(j, sweep, self.options) for j in task.jobs})
+            Work(task, self.options, sweep.id, {job.id: sweep.label(job.id) for job in task.jobs})
             for task in tasks
         )
         for lane in range(lanes):

@@ -6,9 +6,9 @@ import uuid
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from lmexp.data.dataset import load
 from lmexp.errors import LmexpError
@@ -23,7 +23,7 @@ from lmexp.models.loading import ModelError
 from lmexp.settings.options import Options
 from lmexp.store.folder import HISTORY, WEIGHTS, WORDS, Damaged, Store, pack
 from lmexp.store.formats import encode
-from lmexp.store.records import Run, Status, Sweep, Tracking
+from lmexp.store.records import Run, Status, Tracking
 from lmexp.training import costs, dispatch
 from lmexp.training.results import Metrics, Result
 
@@ -36,18 +36,14 @@ def finished(store: Store, run_id: str) -> Run | None:
     return None
 
 
-def tracking(job: Job, sweep: Sweep, options: Options) -> Tracking:
-    wandb, key = options.wandb, f"{job.id}-{uuid.uuid4().hex[:6]}"
-    return Tracking(key, sweep.label(job.id), sweep.id, wandb.project, wandb.entity, wandb.weights)
-
-
 @dataclass(frozen=True)
 class Work:
     """All that a thread or a process needs to carry out a task."""
 
     task: Task
     options: Options
-    tracking: dict[str, Tracking]
+    group: str  # the sweep's id
+    labels: dict[str, str]
     crash: str | None = None  # if set, only this failure is recorded
 
     def carry_out(self, emit: Emit, stopped: Callable[[], bool]) -> list[Job]:
@@ -55,14 +51,9 @@ class Work:
         store, mine, busy = Store(self.options.store), [], []
         with ExitStack() as locks, suppress(Stopped):
             for job in self.task.jobs:
-                lock = FileLock(store.root / "work" / f"{job.id}.lock")
-                with store.writing():
-                    try:
-                        locks.enter_context(lock.acquire(blocking=False))
-                    except Timeout:
-                        busy.append(job)
-                        continue
-                if not self.options.force and (run := finished(store, job.id)):
+                if not locks.enter_context(store.locked(job.id)):
+                    busy.append(job)
+                elif not self.options.force and (run := finished(store, job.id)):
                     emit(Done(run, trained=False))
                 else:
                     mine.append(job)
@@ -73,37 +64,53 @@ class Work:
     def only(self, jobs: list[Job]) -> "Work":
         return replace(self, task=replace(self.task, jobs=jobs))
 
+    def _tracking(self, store: Store, job: Job) -> Tracking:
+        """A run that was interrupted keeps its id in wandb, or it would count there twice."""
+        path, wandb = _attempt(store, job), self.options.wandb
+        with store.writing():
+            if not (path.exists() and path.read_text()):
+                path.write_text(uuid.uuid4().hex[:6])
+            key = f"{job.id}-{path.read_text()}"
+        return Tracking(key, self.labels[job.id], self.group, *wandb.place, wandb.weights)
+
     def _train(self, store: Store, emit: Emit, stopped: Callable[[], bool]) -> None:
+        tracking = {job.id: self._tracking(store, job) for job in self.task.jobs}
         store.keep(families.of(self.task.jobs[0].spec).source)
         if self.crash:
-            return self._fail(store, emit, self.crash)
+            return self._fail(store, emit, tracking, self.crash)
         computation = Computation(self.task, store, self.options.checkpoint_seconds, emit, stopped)
-        emit(Started(self.task.jobs, self.tracking, computation.resumed_at))
+        emit(Started(self.task.jobs, tracking, computation.resumed_at))
         try:
             results = computation.results()
         except (NoRate, ModelError) as error:
-            return self._fail(store, emit, str(error))
+            return self._fail(store, emit, tracking, str(error))
         except (LmexpError, Stopped):  # the other runs would fare no better
             raise
         except Exception as error:
-            return self._fail(store, emit, f"{type(error).__name__}: {error}")
+            return self._fail(store, emit, tracking, f"{type(error).__name__}: {error}")
         seconds = (time.monotonic() - computation.began) / len(results)
         for job, result in zip(self.task.jobs, results, strict=True):
             status: Status = "diverged" if result.diverged else "finished"
-            run = self._record(job, status, seconds, result.metrics)
+            run = self._record(job, tracking[job.id], status, seconds, result.metrics)
             store.publish(run, _files(job, result))
             checkpoints.discard(store, job.id)
+            _attempt(store, job).unlink(missing_ok=True)
             emit(Done(run))
 
-    def _fail(self, store: Store, emit: Emit, message: str) -> None:
+    def _fail(self, store: Store, emit: Emit, tracking: dict[str, Tracking], message: str) -> None:
         details = self.crash or traceback.format_exc()
         for job in self.task.jobs:
-            run = replace(self._record(job, "failed", 0.0, Metrics()), error=message)
+            run = replace(
+                self._record(job, tracking[job.id], "failed", 0.0, Metrics()), error=message
+            )
             if not finished(store, job.id):  # a forced run that fails keeps its old result
                 store.publish(run, {"error.txt": details.encode(errors="backslashreplace")})
+            _attempt(store, job).unlink(missing_ok=True)
             emit(Done(run))
 
-    def _record(self, job: Job, status: Status, seconds: float, metrics: Metrics) -> Run:
+    def _record(
+        self, job: Job, tracking: Tracking, status: Status, seconds: float, metrics: Metrics
+    ) -> Run:
         data = load(job.spec.data)
         profile = families.profile(job.spec, data.vocab)
         return Run(
@@ -122,9 +129,13 @@ class Work:
             flops=profile.step_flops * costs.total_steps(job.spec),
             seconds=seconds,
             metrics=metrics,
-            tracking=self.tracking[job.id],
+            tracking=tracking,
             provenance=provenance(dispatch.fingerprint(job.spec)),
         )
+
+
+def _attempt(store: Store, job: Job) -> Path:
+    return store.root / "work" / f"{job.id}.attempt"
 
 
 def _files(job: Job, result: Result) -> dict[str, bytes]:

@@ -4,11 +4,13 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser import overrides_parser, overrides_visitor
 from hydra.core.plugins import Plugins
 from hydra.core.singleton import Singleton
 from hydra.core.utils import JobRuntime
@@ -32,6 +34,8 @@ _FULL_ERROR = "HYDRA_FULL_ERROR"  # with it, errors are raised instead of being 
 @contextmanager
 def _own_hydra(arguments: list[str]) -> Iterator[None]:
     """Hydra's state belongs to the process, and lmexp's caller may be a Hydra app itself."""
+    if sys.flags.optimize:
+        _restore_asserts()
     Plugins.instance()  # they add their configs only once, so before the copy below
     store, singletons = ConfigStore.instance(), Singleton._instances
     argv, repo, full_error = sys.argv, store.repo, os.environ.get(_FULL_ERROR)
@@ -51,6 +55,13 @@ def _own_hydra(arguments: list[str]) -> Iterator[None]:
         for kind in kinds:
             singletons.pop(kind, None)
         singletons.update(theirs)
+
+
+def _restore_asserts() -> None:
+    """Hydra's parser does work inside assert statements, which `python -O` leaves out."""
+    path, module = overrides_visitor.__file__, vars(overrides_visitor)
+    exec(compile(Path(path).read_bytes(), path, "exec", optimize=0), module)
+    vars(overrides_parser)["HydraOverrideVisitor"] = module["HydraOverrideVisitor"]
 
 
 def compose_spec(arguments: list[str]) -> RunSpec:

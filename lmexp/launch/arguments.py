@@ -1,5 +1,6 @@
 """Smooth over the corners of Hydra's command line."""
 
+import os
 import re
 from pathlib import Path
 
@@ -26,7 +27,9 @@ def tidy(arguments: list[str]) -> list[str]:
     tidied = ["-m"] * (multirun and not any(a.split("=")[0] in _PRINTING for a in arguments))
     for argument in arguments:
         key, _, value = argument.partition("=")
-        if key in (*_TEXT, *_IDS) and not re.fullmatch(r"""|(['"]).*\1""", value):
+        if value == "None" and (key not in _TEXT or os.getenv("WANDB_SWEEP_ID")):
+            argument = f"{key}=null"  # as a W&B agent writes it
+        elif key in (*_TEXT, *_IDS) and not re.fullmatch(r"""|(['"]).*\1""", value):
             whole = not multirun or key == "store" or Path(value).expanduser().exists()
             argument = f"{key}={','.join(map(_quoted, [value] if whole else value.split(',')))}"
         if argument not in _MULTIRUN:

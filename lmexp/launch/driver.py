@@ -1,7 +1,9 @@
 """Run batches of overrides as one sweep, here or through another launcher."""
 
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.plugins.launcher import Launcher
@@ -95,7 +97,9 @@ class Driver:
                 if returned.status == JobStatus.FAILED:
                     say(f"A job failed: {returned._return_value}")
         except Exception as error:  # such as a cluster that refused or lost a job
-            say(f"The launcher stopped: {error}")
+            say(f"The launcher reports: {str(error).strip()}")
+            for job in _submitted(error):
+                job.wait()
 
     def follow(self, search: Search, first: Jobs = ()) -> None:
         """Run a grid and then each batch that the search asks for, until it ends or is stopped."""
@@ -130,6 +134,15 @@ class Driver:
             session.manifest.drop({j.id for j in self._latest if not session.store.intact(j.id)})
         session.sweep.stopped = why
         session.save()
+
+
+def _submitted(error: Exception) -> list[Any]:
+    """Hydra's submitit launcher raises at the first lost job, while the others still run. Their
+    handles are only in its frame."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_globals["__name__"].endswith(".submitit_launcher"):
+            return frame.f_locals.get("jobs", [])
+    return []
 
 
 def _returned(overrides: Sequence[str], score: float | None) -> JobReturn:

@@ -1,15 +1,18 @@
 """A sweep's record, which grows with each batch."""
 
 import json
+import math
 import re
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 from lmexp.execution.jobs import Job
 from lmexp.paths import digest
-from lmexp.settings.fields import Flat
+from lmexp.settings.fields import Flat, Value
 from lmexp.store.records import Stage, Sweep
+from lmexp.terminal import override
 
 Kind = Literal["grid", "settle", "tune"]
 
@@ -61,6 +64,28 @@ class Manifest:
             own = self._values(run_id)
             keys = sweep.keys if run_id in self._stages["grid"] else [*sweep.keys, *everywhere]
             sweep.runs[run_id] = {key: own[key] for key in keys if key in own}
+
+    def as_trials(self, own: Sweep, name: str, stored: list[Sweep]) -> Sweep:
+        """The sweep that a W&B sweep's trials share, with this command's runs added."""
+        sweep = next((s for s in stored if s.id == name), replace(own, id=name, name=name, runs={}))
+        for run_id, (_, overrides) in self._jobs.items():
+            values = self._values(run_id)
+            sweep.runs[run_id] = {key: values[key] for key in overrides if key in values}
+        taken: dict[str, dict[Value, None]] = {}
+        for values in sweep.runs.values():
+            for key, value in values.items():
+                taken.setdefault(key, {})[value] = None
+        sweep.keys = [key for key, values in taken.items() if len(values) > 1]
+        sweep.stages, sweep.started, sweep.command = (
+            {"grid": [*sweep.runs]},
+            own.started,
+            own.command,
+        )
+        if math.prod(map(len, taken.values())) == len(sweep.runs):  # a grid, which -m can repeat
+            lists = {k: [override(k, v).partition("=")[2] for v in taken[k]] for k in sweep.keys}
+            grid = by_key(own.command) | {k: f"{k}={','.join(texts)}" for k, texts in lists.items()}
+            sweep.command = ["-m", *grid.values()]
+        return sweep
 
     def _values(self, run_id: str) -> Flat:
         job, overrides = self._jobs[run_id]

@@ -23,7 +23,7 @@ from lmexp.store import datasets
 from lmexp.store.folder import Store
 from lmexp.store.records import Run, Stage, Sweep
 from lmexp.terminal import counted, say, show
-from lmexp.tracking.mirror import Mirror, under_agent
+from lmexp.tracking.mirror import Mirror, agents_sweep
 from lmexp.verdicts.study import Study
 
 Elsewhere = Callable[[list[Job]], None]  # has another launcher train these
@@ -55,7 +55,7 @@ class Session:
     def __exit__(self, *_: object) -> None:
         if self._workers:
             self.runner.close()
-            self.mirror.abandon()
+            self.mirror.close()
 
     @property
     def runner(self) -> Runner:
@@ -141,6 +141,12 @@ class Session:
         return [job]
 
     def save(self) -> None:
+        if name := agents_sweep():
+            with self.store.locked(f"wandb-{name}", wait=True):  # other agents add theirs too
+                self.sweep = self.manifest.as_trials(
+                    self.sweep, f"wandb-{name}", self.store.sweeps()
+                )
+                return self.store.save_sweep(self.sweep)
         self.manifest.fill(self.sweep)
         self.store.save_sweep(self.sweep)
 
@@ -156,8 +162,7 @@ class Session:
             if run and run.status != "failed":
                 found[job.id] = run
                 self._has_model |= run.trained
-                if under_agent():  # the agent waits for a result, wherever it comes from
-                    self.mirror.log(run)
+                self.mirror.reused(run, *self.options.wandb.place)
         todo = [job for job in own if job.id not in found]
         if not self.opened:
             stored = f"{len(found):,} already in the store"

@@ -1,9 +1,11 @@
 """A sweep's answer in plain words."""
 
 from dataclasses import asdict, dataclass
+from textwrap import indent
 
 from lmexp.reporting import commands, effects
 from lmexp.settings.fields import Flat
+from lmexp.store.folder import Store
 from lmexp.store.records import Run
 from lmexp.terminal import counted, label, listed
 from lmexp.verdicts.advice import Advice, Candidate
@@ -54,6 +56,15 @@ def recommend(study: Study, eps: float | None = None) -> Recommendation:
         else effects.key_lines(found.study, advice),
         next_command=next_command,
     )
+
+
+def searches(store: Store) -> str:
+    """The answers of the store's latest searches, as Markdown in which users' text stays text."""
+    blocks = []
+    for sweep in [sweep for sweep in store.sweeps() if sweep.kind != "grid"][:-6:-1]:
+        if (study := Study.of(store, sweep)).trained:
+            blocks.append(indent("\n".join([sweep.id, *recommend(study).lines]), "    "))
+    return "\n\n".join(blocks)
 
 
 def _name(candidate: Candidate, beside: Candidate | None = None) -> str:
@@ -135,8 +146,12 @@ def _standing(found: Answer) -> tuple[str, str | None]:
     if sweep.kind == "tune":
         return "The finalists are too close to rank, so this is the cheapest of the leaders.", None
     more: str | None = commands.of_sweep(sweep, settle="true")
-    if sweep.kind == "settle" or len(found.study.sweep.stages["grid"]) > len(found.study.entries):
-        more = None  # it has run, or it would refuse several word lists
+    if (
+        sweep.kind == "settle"
+        or "-m" not in sweep.command
+        or len(found.study.sweep.stages["grid"]) > len(found.study.entries)
+    ):
+        more = None  # it has run, or this is no grid on one word list
     if advice.gaining:
         doubt = f"{listed(advice.gaining)} may gain more beyond the largest value tried"
     elif advice.one_seed:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
+from math import log2
 from typing import Any
 
 import optuna
@@ -18,7 +19,7 @@ Trial = tuple[Flat, Run]
 
 TRIAL_SHARE = 1 / 200  # of all the cores' time, for one trial
 TRIALS_END, ALL_END = 0.25, 0.93  # as shares of the budget
-PROMOTED, LONGER = 4, 4  # how many trials get how many times the compute
+PROMOTED, LONGER = 2, 4  # how many trials get how many times the compute
 FINALISTS, FINAL_SEEDS, FINAL_EVALS = 3, 2, 4
 RANDOM_TRIALS = 8
 
@@ -55,8 +56,10 @@ class Tuning:
 
         leaders, grows = _ranked(self._trials), self._grows
         if grows:
-            top = [point for point, _ in leaders[: max(PROMOTED, self.workers)]]
-            why = f"Giving the best {len(top)} trials {LONGER} times the compute"
+            top = []
+            for trial in leaders[: max(PROMOTED, self.workers // 2)]:
+                top += [trial[0], self._grown(trial, LONGER)]
+            why = f"Giving the best trials {LONGER} times the compute, as they are and grown"
             longer = yield from self._run(why, top, LONGER * allowance, "longer")
             grows = min(run.val_nll for _, run in longer) < leaders[0][1].val_nll
             leaders = _ranked(longer) if grows else leaders
@@ -113,8 +116,10 @@ class Tuning:
         wanted = []
         for point, run in leaders:
             steps = run.settings["steps"]
-            if grows:
-                steps = max(int(run.number("steps")), self._steps(point, allowance, self.folds[1]))
+            spent = self.step_seconds(point) * run.number("steps") * self.folds[1]
+            if grows and allowance > spent:
+                point = self._grown((point, run), allowance / spent)
+                steps = self._steps(point, allowance, self.folds[1])
             own = point | usual | {"steps": steps, "data.folds": self.folds[1]}
             wanted += [own | {"seed": seed} for seed in seeds]
         runs = yield Batch(f"Training the best {len(leaders)} on fresh seeds", wanted, "final")
@@ -139,6 +144,20 @@ class Tuning:
                 self._estimated += self.step_seconds(point) * run.number("steps") * self.folds[0]
         return list(zip(points, runs, strict=True))
 
+    def _grown(self, trial: Trial, times: float) -> Flat:
+        """Short trials favour small models without dropout. With more compute, parameters should
+        grow as its square root, and dropout as far as the trial was starting to overfit."""
+        point, run = trial
+        gap = min(max(run.val_nll - (run.metrics.train_nll or 0), 0), 0.1)
+        grown = dict(point)
+        for key in ("n_hidden", "dropout", "emb_dropout"):
+            value = point.get(key)
+            if isinstance(value, int | float):
+                more = value * times**0.25 if key == "n_hidden" else value + gap * log2(times) / 4
+                if not isinstance(self.space[key], CategoricalDistribution):
+                    grown[key] = self._rounded(key, type(value)(more))
+        return grown
+
     def _steps(self, point: Flat, allowance: float, folds: int) -> int:
         return max(10, int(float(f"{allowance / folds / self.step_seconds(point):.2g}")))
 
@@ -149,7 +168,7 @@ class Tuning:
             return value
         low, high = ends(dimension)
         if isinstance(value, int) and getattr(dimension, "step", 1) != 1:
-            return value - (value - low) % dimension.step  # type: ignore[attr-defined]
+            return min(value, high) - (min(value, high) - low) % dimension.step  # type: ignore[attr-defined]
         return type(low)(min(max(float(f"{value:.2g}"), low), high))
 
     def _starts(self) -> Iterator[Flat]:

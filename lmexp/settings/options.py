@@ -1,5 +1,6 @@
 """How a sweep is carried out. Nothing here changes a run's result."""
 
+import os
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -11,11 +12,18 @@ EPS = 0.01  # for the reading commands; conf/config.yaml has training's
 
 class WandbOptions(Settings):
     mode: Literal["auto", "online", "offline", "disabled"] = setting(
-        "online, offline, disabled, or auto: WANDB_MODE if set, else online when logged in"
+        "online, offline, disabled, or auto: as wandb is set up, and offline if not logged in"
     )
-    project: str = setting("The wandb project", pattern=r"^[^/\\#?%:]{1,128}$")
+    project: str | None = setting(
+        "null is wandb's own setting, or else lmexp", pattern=r"^[^/\\#?%:]{1,128}$"
+    )
     entity: str | None = setting("The wandb team or user; null is your default")
     weights: bool = setting("Log each run's weights as an artifact")
+
+    @property
+    def place(self) -> tuple[str | None, str | None]:
+        """The project and the entity. A run keeps them for a later `lmexp sync`."""
+        return self.project or os.getenv("WANDB_PROJECT"), self.entity or os.getenv("WANDB_ENTITY")
 
 
 class Options(Settings):

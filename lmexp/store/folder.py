@@ -1,15 +1,18 @@
 """The store: a folder in which every file appears whole or not at all."""
 
+import errno
 import json
 import os
 import shutil
+import time
 import uuid
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 
+from filelock import FileLock, Timeout
 from safetensors import numpy as safetensors
 
 from lmexp.data.dataset import Array
@@ -23,6 +26,7 @@ from lmexp.training.results import Row
 
 Folder = str | os.PathLike[str]
 HISTORY, WEIGHTS, WORDS = "history.json", "weights.safetensors", "words.safetensors"
+RENAME_PAUSES = (0.05, 0.1, 0.2, 0.5, 1, 2)
 _UNREADABLE = (OSError, ValueError, TypeError, KeyError, AttributeError)
 
 
@@ -40,13 +44,31 @@ def _read(folder: Path, name: str) -> bytes:
         return file.readall()
 
 
+def _write_through(path: Path, content: bytes) -> None:
+    """On the disk before it is renamed, so that a power cut cannot leave it empty."""
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _rename(old: Path, new: Path) -> None:
+    """On Windows, a virus scanner holds a new file for a moment."""
+    for pause in RENAME_PAUSES:
+        with suppress(PermissionError):
+            old.replace(new)
+            return
+        time.sleep(pause)
+    old.replace(new)
+
+
 def replace_file(path: Path, content: bytes) -> None:
     """The old content stays until the new is whole."""
     draft = path.parent / f".{uuid.uuid4().hex}"
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         draft.write_bytes(content)
-        draft.replace(path)
+        _rename(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -68,18 +90,57 @@ class Store:
     def read(self, name: str) -> Json | None:
         """A JSON file, or None if it is absent or damaged."""
         try:
-            return self._decode((self.root / name).read_bytes())
+            with self._reading():
+                return self._decode((self.root / name).read_bytes())
         except _UNREADABLE:
             return None
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """What may not be read is neither absent nor damaged."""
+        try:
+            yield
+        except PermissionError as error:
+            raise LmexpError(
+                f"Cannot read {error.filename}: permission denied. Ask the store's owner for "
+                "access, or use another store."
+            ) from error
+
+    def _names(self, folder: str) -> list[str]:
+        """Path.glob would pass over a folder that may not be read."""
+        with self._reading(), suppress(FileNotFoundError, NotADirectoryError):
+            return [name for name in os.listdir(self.root / folder) if name[0] != "."]  # noqa: PTH208
+        return []
+
+    @contextmanager
+    def locked(self, name: str, wait: bool = False) -> Iterator[bool]:
+        """Whether this process has the lock. It leaves no file behind."""
+        path = self.root / "work" / f"{name}.lock"
+        lock = FileLock(path)
+        with self.writing(), suppress(Timeout):
+            lock.acquire(blocking=wait)
+        try:
+            yield lock.is_locked
+        finally:
+            if lock.is_locked:
+                with suppress(OSError):  # filelock notices if the file that it waited on is gone
+                    path.unlink()
+                lock.release()
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
+            denied = isinstance(error, PermissionError) or error.errno == errno.EROFS
+            fix = (
+                "Mend its permissions or close what holds its files"
+                if denied
+                else "Free some space"
+            )
             raise LmexpError(
                 f"Cannot write to the store {self.root}: {error.strerror}. Finished runs are "
-                "safe. Free some space or mend the permissions, or choose another with store=DIR."
+                f"safe. {fix}, or choose another with store=DIR."
             ) from error
 
     def write(self, name: str, content: bytes) -> None:
@@ -93,9 +154,12 @@ class Store:
     def sweeps(self) -> list[Sweep]:
         """Oldest first."""
         found = []
-        for path in self.root.glob("sweeps/*.json"):
+        for path in (
+            self.root / "sweeps" / n for n in self._names("sweeps") if n.endswith(".json")
+        ):
             try:
-                found.append(sweep_from(self._decode(path.read_bytes())))
+                with self._reading():
+                    found.append(sweep_from(self._decode(path.read_bytes())))
             except _UNREADABLE:
                 say(f"Skipping the damaged sweep {path}. Its command will write it again.")
         return sorted(found, key=lambda sweep: sweep.started)
@@ -117,21 +181,23 @@ class Store:
         raise LmexpError(f"No sweep '{name}' in {self.root}. The latest are: {latest}.")
 
     def run_ids(self) -> list[str]:
-        return sorted({path.stem for path in self.root.glob("results/[!.]*")})
+        return sorted({name.removesuffix(".old") for name in self._names("results")})
 
     def folder(self, run_id: str) -> Path:
         # A result that is being replaced steps aside for an instant.
         folder = self.root / f"results/{run_id}"
-        return folder if folder.exists() else folder.with_suffix(".old")
+        with self._reading():
+            return folder if folder.exists() else folder.with_suffix(".old")
 
     def run(self, run_id: str) -> Run | None:
         """The run, after checking each of its files; None if it is not in the store."""
         folder, name = self.folder(run_id), "run.json"
         try:
-            run = run_from(self._decode(_read(folder, name)))
-            for name, checksum in run.files.items():
-                if zlib.crc32(_read(folder, name)) != checksum:
-                    raise ValueError
+            with self._reading():
+                run = run_from(self._decode(_read(folder, name)))
+                for name, checksum in run.files.items():
+                    if zlib.crc32(_read(folder, name)) != checksum:
+                        raise ValueError
         except _UNREADABLE as error:
             if not folder.exists():
                 return None
@@ -188,11 +254,11 @@ class Store:
                 draft.mkdir(parents=True, exist_ok=True)
                 final.parent.mkdir(exist_ok=True)
                 for name, content in (files | {"run.json": encode(run)}).items():
-                    (draft / name).write_bytes(content)
+                    _write_through(draft / name, content)
                 if final.exists():
                     shutil.rmtree(old, ignore_errors=True)
-                    final.rename(old)
-                draft.rename(final)
+                    _rename(final, old)
+                _rename(draft, final)
                 shutil.rmtree(old, ignore_errors=True)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)

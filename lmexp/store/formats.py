@@ -1,7 +1,7 @@
 """The store's format, and the one place where older records are brought up to date."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -37,3 +37,12 @@ def sweep_from(content: Json) -> Sweep:
         content |= {"kind": "grid", "eps": EPS, "stages": {"grid": list(runs)}}
         content["runs"] = {i: dict(zip(keys, values, strict=True)) for i, values in runs.items()}
     return _SWEEP.validate_python(content)
+
+
+def places_from(content: Json | None, assumed: Sequence[str]) -> list[Any]:
+    """From a file in online/: rows of host, entity, project and state."""
+    if content is None:
+        return []
+    if content["format"] < 2:  # it did not say where the run went
+        return [[*assumed, "delivered" if content["delivered"] else "started"]]
+    return content["places"]

@@ -20,7 +20,7 @@ class Tracking:
     id: str
     name: str
     group: str
-    project: str
+    project: str | None  # None leaves it to wandb's settings
     entity: str | None
     weights: bool
 

@@ -5,148 +5,173 @@ It is a process of its own so that nothing wandb does, or waits for, can hold up
 
 import json
 import os
+import shutil
 import signal
 import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-import numpy as np
 import wandb
-from wandb.sdk.lib import wbauth
 
 from lmexp.errors import LmexpError
-from lmexp.inference.model import Model
 from lmexp.settings.fields import Flat, nest
-from lmexp.store.folder import WEIGHTS, Store
+from lmexp.store.folder import Store
 from lmexp.store.formats import FORMAT, Json, run_from
-from lmexp.store.records import Run
-from lmexp.tracking import ledger
-from lmexp.tracking.names import SERIES, logged, series
+from lmexp.store.records import Tracking
+from lmexp.tracking import ledger, server
+from lmexp.tracking.attachments import attach
+from lmexp.tracking.ledger import Place
+from lmexp.tracking.names import MODES, PROJECT, SERIES, logged, series
 from lmexp.training.results import Row
 
 MAX_LIVE = 32  # more runs than this at once are logged when they end
-MAX_EMBEDDED = 2000
 ORPHAN_SECONDS = 10
 
 
-def credentials() -> str | None:
-    """The user's API key or "", or None when there are no credentials. It never prompts."""
-    host = wandb.setup().settings.base_url
-    auth = wbauth.authenticate_session(host=host, source="lmexp", prompt=False, verify=False)
-    return None if auth is None else getattr(auth, "api_key", "")
+@dataclass
+class Live:
+    run: Any
+    tracking: Tracking
+    step: int  # the last that it has
 
 
 class Client:
-    def __init__(self, store: Store, mode: str, answer: Callable[..., None]) -> None:
-        self.store, self.mode, self.answer = store, mode, answer
-        self.live: dict[str, tuple[Any, int]] = {}  # each open run, and its last step
+    def __init__(self, store: Store, online: bool, answer: Callable[..., None]) -> None:
+        self.store, self.online, self.answer = store, online, answer
+        self.settings = wandb.setup().settings
+        self.live: dict[str, Live] = {}
         self.finishing = ThreadPoolExecutor(8)
         self.room = threading.Semaphore(8)
 
-    def _init(self, tracking: Json, config: Json, job_type: str) -> Any:
-        online = self.mode == "online"
-        run = wandb.init(
-            **{key: tracking[key] for key in ("id", "name", "group", "project", "entity")},
-            config=config,
-            job_type=job_type,
-            dir=self.store.root,
-            reinit="create_new",
-            resume="allow" if online and ledger.started(self.store, tracking["id"]) else None,
-            settings=wandb.Settings(
-                mode="online" if online else "offline",
-                console="off",
-                disable_git=True,
-                x_disable_stats=True,
-                x_disable_meta=True,
-                x_disable_machine_info=True,
-                x_save_requirements=False,
-                finish_timeout_raises=True,
-            ),
-        )
-        if online:
-            ledger.note(self.store, tracking["id"], delivered=False)
-        return run
+    @cached_property
+    def api(self) -> wandb.Api:
+        return wandb.Api()
+
+    @cached_property
+    def usual(self) -> Place:
+        entity = self.settings.entity or (self.api.default_entity if self.online else None)
+        return Place(self.settings.base_url, entity or "", self.settings.project or PROJECT)
+
+    def _place(self, entity: str | None, project: str | None) -> Place:
+        return Place(self.usual.host, entity or self.usual.entity, project or self.usual.project)
+
+    def _state(self, tracking: Tracking, place: Place) -> ledger.State | None:
+        return ledger.states(self.store, tracking, self.usual).get(place) if self.online else None
+
+    def _place_of(self, run: Any) -> Place:
+        """Under an agent, that is the agent's."""
+        return Place(self.usual.host, run.entity, run.project)
+
+    def _init(self, tracking: Tracking, place: Place, config: Json, job_type: str) -> Live | None:
+        """None if the run was deleted on the server."""
+        if not self.online:  # an offline run cannot be resumed, so its first part has to go
+            for interrupted in self.store.root.glob(f"wandb/offline-run-*-{tracking.id}"):
+                shutil.rmtree(interrupted, ignore_errors=True)
+        begun = self._state(tracking, place) == "started" and not self.settings.sweep_id
+
+        def start(**retries: Any) -> Any:
+            return wandb.init(
+                id=tracking.id,
+                name=tracking.name,
+                group=tracking.group,
+                project=place.project,
+                entity=place.entity or None,
+                config=config,
+                job_type=job_type,
+                dir=self.store.root,
+                reinit="create_new",
+                resume="allow" if begun else None,
+                settings=wandb.Settings(
+                    mode="online" if self.online else "offline",
+                    console="off",
+                    disable_git=True,
+                    x_disable_stats=True,
+                    x_disable_meta=True,
+                    x_disable_machine_info=True,
+                    x_save_requirements=False,
+                    stop_fn=lambda: self.answer(stop=True),
+                    **retries,
+                ),
+            )
+
+        if not (run := server.unless_deleted(start)):
+            ledger.note(self.store, tracking, self.usual, place, "deleted")
+            return None
+        if self.online:
+            ledger.note(self.store, tracking, self.usual, self._place_of(run), "started")
+        return Live(run, tracking, run.step - 1)  # a resumed run has some rows already
 
     def open(self, tracking: Json, settings: Flat) -> None:
+        own = Tracking(**tracking)
         if len(self.live) < MAX_LIVE:
-            self._open(tracking, settings)
+            self._open(own, self._place(own.entity, own.project), settings)
 
-    def _open(self, tracking: Json, settings: Flat) -> None:
-        run = self._init(
-            tracking, {**nest(settings), SERIES: series(tracking)}, str(settings["task"])
-        )
-        self.live[tracking["id"]] = run, run.step - 1  # a resumed run has some rows already
+    def _open(self, tracking: Tracking, place: Place, settings: Flat) -> None:
+        config = {**nest(settings), SERIES: series(tracking)}
+        if live := self._init(tracking, place, config, str(settings["task"])):
+            self.live[tracking.id] = live
 
     def rows(self, key: str, rows: list[Row]) -> None:
-        if key in self.live:
-            run, last = self.live[key]
-            for row in (row for row in rows if (row["step"] or 0) > last):
-                run.log(logged(row), step=row["step"], commit=True)
-                self.live[key] = run, int(row["step"] or 0)
+        live = self.live.get(key)
+        for row in rows:
+            if live and (step := int(row["step"] or 0)) > live.step:
+                live.run.log(logged(row), step=step, commit=True)
+                live.step = step
 
-    def close(self, record: Json) -> None:
-        stored, key = run_from(record | {"format": FORMAT}), record["tracking"]["id"]
-        if key not in self.live:
-            self._open(record["tracking"], stored.settings)
-        self.rows(key, self.store.history(stored))
-        run, _ = self.live.pop(key)
-        summary = {
-            k: getattr(stored, k) for k in ("status", "engine", "n_params", "seconds", "error")
-        }
-        summary |= record["metrics"] | logged(record["metrics"]) | {"run_id": stored.id}
-        run.summary.update({name: value for name, value in summary.items() if value is not None})
-        if stored.trained:
-            self._attach(run, stored)
-        self._finish(run, key, failed=stored.status == "failed")
+    def close(self, record: Json, entity: str | None, project: str | None, trained: bool) -> None:
+        """Complete a run. One that was not just trained goes only to a server that lacks it."""
+        stored = run_from(record | {"format": FORMAT})
+        own, history = stored.tracking, self.store.history(stored)
+        place = self._place(entity or own.entity, project or own.project)
+        state = self._state(own, place)
+        awaited = trained or self.settings.sweep_id  # an agent waits, wherever a result is from
+        if not awaited and (not self.online or state == "delivered"):
+            return self.answer(skipped=True)
+        if own.id not in self.live and (awaited or state != "deleted"):
+            self._open(own, place, stored.settings)
+        self.rows(own.id, history)
+        if not (live := self.live.pop(own.id, None)):
+            return self.answer(skipped=True, deleted=stored.id)
+        attach(live.run, self.store, stored)
+        self._finish(live, len(history), failed=stored.status == "failed")
 
-    def _attach(self, run: Any, stored: Run) -> None:
-        model = Model(self.store, stored)
-        tables = {}
-        if stored.embedding:
-            tokens = ["(boundary)", *model.alphabet][:MAX_EMBEDDED]
-            vectors = np.round(model.weights[stored.embedding].astype(float), 5).tolist()
-            columns: list[str | int] = ["token", *(f"d{i}" for i in range(len(vectors[0])))]
-            rows: list[Any] = [
-                [token, *vector] for token, vector in zip(tokens, vectors, strict=False)
-            ]
-            tables["embeddings"] = wandb.Table(columns, rows)
-        try:
-            tables["samples"] = wandb.Table(["word"], [[word] for word in model.sample(seed=0)])
-        except LmexpError as error:  # the model's source has changed since
-            run.summary["samples_error"] = str(error)
-        run.summary.update(tables)  # in the history, their sizes would be drawn as charts
-        if stored.tracking.weights:
-            artifact = wandb.Artifact(f"weights-{stored.id}", "model")
-            artifact.add_file(str(self.store.folder(stored.id) / WEIGHTS))
-            run.log_artifact(artifact)
-
-    def analysis(
-        self,
-        tracking: Json,
-        table: Json,
-        figures: dict[str, str],
-        summary: Json,
-    ) -> None:
-        run = self._init(tracking, {"sweep": tracking["group"]}, "analysis")
+    def analysis(self, tracking: Json, table: Json, figures: dict[str, str], summary: Flat) -> None:
+        own = Tracking(**tracking)
+        live = self._init(
+            own, self._place(own.entity, own.project), {"sweep": own.group}, "analysis"
+        )
+        assert live  # its id is new
         images = {f"figures/{name}": wandb.Image(path) for name, path in figures.items()}
-        run.log({"runs": wandb.Table(**table, allow_mixed_types=True)} | images)
-        run.summary.update(summary)
-        self._finish(run, tracking["id"], failed=False)
+        live.run.log({"runs": wandb.Table(**table, allow_mixed_types=True)} | images)
+        live.run.summary.update(summary)
+        self._finish(live, 1, failed=False)
 
-    def dashboard(self, project: str, entity: str | None) -> None:
+    def dashboard(
+        self, tracking: Json, entity: str | None, project: str | None, notes: str
+    ) -> None:
+        """By default, where this run last went."""
         from lmexp.tracking.dashboard import save
 
-        self.answer(closed=project, url=save(self.store, project, entity))
+        own = Tracking(**tracking)
+        been = [p for p in ledger.states(self.store, own, self.usual) if p.host == self.usual.host]
+        place = been[-1] if been else self._place(own.entity, own.project)
+        place = self._place(entity or place.entity, project or place.project)
+        self.answer(closed=True, url=save(self.store, place, notes))
 
-    def _finish(self, run: Any, key: str, failed: bool) -> None:
+    def _finish(self, live: Live, rows: int, failed: bool) -> None:
         def finish() -> None:
             try:
-                run.finish(exit_code=int(failed))
-                if self.mode == "online":
-                    ledger.note(self.store, key, delivered=True)
-                self.answer(closed=key)
+                if self.online:
+                    place = self._place_of(live.run)
+                    server.finish(self.api, live.run, int(failed), rows)
+                    ledger.note(self.store, live.tracking, self.usual, place, "delivered")
+                else:
+                    live.run.finish(exit_code=int(failed))
+                self.answer(closed=True)
             except Exception as error:
                 self.answer(error=error)
             self.room.release()
@@ -155,7 +180,8 @@ class Client:
         self.finishing.submit(finish)
 
 
-def serve(store: str, mode: str) -> None:
+def serve(store: str, asked: str) -> None:
+    """wandb resolves the mode from its settings files and environment, unless one is `asked`."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C for everyone
     answers, sys.stdout = sys.stdout, sys.stderr
     key = None
@@ -167,14 +193,15 @@ def serve(store: str, mode: str) -> None:
         os.write(answers.fileno(), json.dumps(content).encode() + b"\n")
 
     try:
-        if mode != "offline":
-            key = credentials()
-            if key is None and mode == "online":
+        settings = wandb.setup().settings
+        mode = MODES.get(settings.mode, settings.mode)
+        if mode == "online" and (key := server.credentials(settings.base_url)) is None:
+            if asked == "online":
                 raise LmexpError("you are not logged in; run `wandb login`")
-            mode = "offline" if key is None else "online"
+            mode = "offline"
         answer(mode=mode)
-        client = Client(Store(store), mode, answer)
-        for line in sys.stdin:
+        client = Client(Store(store), mode == "online", answer)
+        for line in sys.stdin if mode != "disabled" else ():
             order = json.loads(line)
             getattr(client, order.pop("do"))(**order)
             answer()
@@ -182,11 +209,11 @@ def serve(store: str, mode: str) -> None:
         answer(error)
     else:  # lmexp is done or was killed: whatever is still open did not finish
         threading.Timer(ORPHAN_SECONDS, os._exit, [1]).start()
-        for run, _ in client.live.values():
-            run.finish(exit_code=1)
+        for live in client.live.values():
+            live.run.finish(exit_code=1)
         wandb.teardown()
     finally:
-        os._exit(0)
+        os._exit(0)  # wandb's exit hooks would wait for a server that has failed
 
 
 if __name__ == "__main__":

@@ -3,21 +3,25 @@
 from contextlib import suppress
 from typing import Any
 
-import wandb
 import wandb_workspaces.reports.v2 as wr
 import wandb_workspaces.workspaces as ws
 
 from lmexp.store.folder import Store
 from lmexp.store.formats import encode
+from lmexp.tracking.ledger import Place
 from lmexp.tracking.names import DIAGNOSTICS, SERIES, metric
+
+MAX_RUNS = 100  # in a panel; wandb shows ten unless it is told
 
 
 def _lines(name: str, **options: Any) -> Any:
     over_seeds = {"groupby": SERIES, "groupby_aggfunc": "mean", "groupby_rangefunc": "stddev"}
-    return wr.LinePlot(title=name, y=[name], **{"x": "Step"} | over_seeds | options)
+    return wr.LinePlot(
+        title=name, y=[name], max_runs_to_show=MAX_RUNS, **{"x": "Step"} | over_seeds | options
+    )
 
 
-def sections(store: Store) -> list[Any]:
+def sections(store: Store, notes: str) -> list[Any]:
     """Panels only for what the store's runs have logged."""
     runs = list(filter(None, map(store.intact, store.run_ids())))
     kinds = {
@@ -32,12 +36,23 @@ def sections(store: Store) -> list[Any]:
     ]  # a preset is not in the config
     score = wr.SummaryMetric(metric("val_nll"))
     panels: dict[str, list[Any]] = {}
+    if notes:
+        panels["Searches and their answers"] = [wr.MarkdownPanel(markdown=notes)]
     if "val_nll" in columns:
         panels["NLL"] = [_lines(metric(c)) for c in ("val_nll", "train_nll", "batch_loss", "lr")]
         panels["What each setting buys"] = [
             wr.ScatterPlot(title=f"val/nll against {key}", x=wr.Config(key), y=score)
             for key in keys
+            if key != "model"
         ]
+        panels["Families and cost"] = [
+            wr.ScatterPlot(
+                title=f"val/nll against {cost}", x=wr.SummaryMetric(cost), y=score, log_x=True
+            )
+            for cost in ("n_params", "flops")
+        ]
+        if len({run.settings["model"] for run in runs}) > 1:
+            panels["Families and cost"].append(_lines(metric("val_nll"), groupby="model"))
         axes = [*map(wr.Config, keys), wr.SummaryMetric("n_params"), score]
         panels["All settings"] = [
             wr.ParallelCoordinatesPlot(columns=list(map(wr.ParallelCoordinatesPlotColumn, axes)))
@@ -51,16 +66,16 @@ def sections(store: Store) -> list[Any]:
     ]
 
 
-def save(store: Store, project: str, entity: str | None) -> str:
+def save(store: Store, where: Place, notes: str) -> str:
     """Update the workspace that this store made before, or create one. Returns its address."""
-    entity = entity or wandb.Api().default_entity
-    place = f"{wandb.setup().settings.base_url}/{entity}/{project}"
+    place = "/".join(where)
     known = store.read("online/dashboards.json") or {}
-    workspace = ws.Workspace(entity=entity, project=project, name="lmexp")
+    workspace = ws.Workspace(entity=where.entity, project=where.project, name="lmexp")
     if place in known:
         with suppress(ValueError):  # it was deleted
             workspace = ws.Workspace.from_url(known[place])
-    workspace.sections = sections(store)
+    workspace.sections = sections(store, notes)
+    workspace.settings.max_runs = MAX_RUNS
     url = workspace.save().url
     store.write("online/dashboards.json", encode(known | {place: url}))
     return url

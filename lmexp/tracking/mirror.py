@@ -2,8 +2,11 @@
 
 import json
 import os
+import shutil
+import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import suppress
@@ -18,6 +21,8 @@ from lmexp.execution.events import Done, Event, Progress, Started
 from lmexp.store.folder import Store
 from lmexp.store.records import Run
 from lmexp.terminal import counted
+from lmexp.tracking import ledger
+from lmexp.tracking.names import MODES
 
 STARTUP_SECONDS = 60  # for the client's imports, which wait on no server
 SILENCE_SECONDS = 15  # a server that finishes nothing for this long is given up on
@@ -25,17 +30,18 @@ CLOSING_SECONDS = 60  # after training, the most that a slow server is waited fo
 
 
 def resolve(mode: str) -> str:
-    """`auto` stays `auto` when only the user's credentials can decide it."""
+    """`auto` stays `auto` when only wandb's settings files and the credentials can decide it."""
     if mode != "auto":
         return mode
     if os.environ.get("WANDB_DISABLED", "").lower() in ("true", "1"):
         return "disabled"
-    named = os.environ.get("WANDB_MODE", "").lower()
-    return {"dryrun": "offline", "run": "online", "shared": "online", "": "auto"}.get(named, named)
+    named = os.environ.get("WANDB_MODE", "").lower() or "auto"
+    return MODES.get(named, named)
 
 
-def under_agent() -> bool:
-    return bool(os.environ.get("WANDB_SWEEP_ID"))
+def agents_sweep() -> str | None:
+    """The id of the W&B sweep whose agent started this process."""
+    return os.environ.get("WANDB_SWEEP_ID") or None
 
 
 class Mirror:
@@ -48,7 +54,8 @@ class Mirror:
                 f"WANDB_MODE={self.mode} is not valid. Use online, offline or disabled."
             )
         self.problem: str | None = None
-        self.sent = self.closed = 0
+        self.sent = self.closed = self.skipped = 0
+        self.deleted: list[str] = []  # the runs that were deleted on the server
         self.url = ""  # of the dashboard
         self._process: subprocess.Popen[bytes] | None = None
         self._orders: SimpleQueue[bytes] = SimpleQueue()
@@ -65,8 +72,22 @@ class Mirror:
         if not self.problem:
             self._orders.put(json.dumps({"do": do} | order).encode() + b"\n")
 
-    def log(self, run: Run) -> None:
-        self.send("close", record=asdict(run))
+    def log(self, run: Run, project: str | None, entity: str | None) -> None:
+        """Deliver a stored run, unless it is there already. By default, to its own project."""
+        self.send("close", record=asdict(run), entity=entity, project=project, trained=False)
+
+    def reused(self, run: Run, project: str | None, entity: str | None) -> None:
+        """A sweep found this run in the store. The client is slow to start, so it is asked only
+        when the run may belong somewhere new."""
+        own = run.tracking
+        moved = (entity or own.entity, project or own.project) != (own.entity, own.project)
+        maybe = self.mode == "auto" and (moved or ledger.knows(self.store, own.id))
+        if maybe or self.mode == "online" or agents_sweep():
+            self.log(run, project, entity)
+
+    @property
+    def _waiting(self) -> bool:
+        return self.mode != "disabled" and self.closed + self.skipped < self.sent
 
     def update(self, event: Event) -> None:
         """Follow a sweep's runs as they train."""
@@ -78,17 +99,18 @@ class Mirror:
             case Progress(rows=rows):
                 for run_id in filter(rows.get, rows):
                     self.send("rows", key=self._keys[run_id], rows=rows[run_id])
-            case Done(run, trained) if trained or under_agent():
-                self.log(run)
+            case Done(run, trained) if trained or agents_sweep():
+                self.send("close", record=asdict(run), entity=None, project=None, trained=True)
 
     def _start(self) -> None:
         home = self.store.root / "wandb"
         env = {"WANDB_DATA_DIR": str(home / "staging"), "WANDB_CACHE_DIR": str(home / "cache")}
         env |= {"WANDB_ERROR_REPORTING": "false", "OPENBLAS_NUM_THREADS": "1"} | dict(os.environ)
-        env |= {
-            "WANDB_SILENT": "true",
-            "WANDB_MODE": "offline" if self.mode == "offline" else "online",
-        }
+        self._scratch = tempfile.mkdtemp(prefix="lmexp")  # wandb tidies up only at a slow exit
+        env |= {"WANDB_SILENT": "true", "TMPDIR": self._scratch}
+        env.pop("WANDB_MODE", None)
+        if self.mode != "auto":
+            env["WANDB_MODE"] = self.mode
         env.pop("WANDB_SERVICE", None)  # an agent's service would outlive or block ours
         command = [sys.executable, "-m", "lmexp.tracking.client", str(self.store.root), self.mode]
         self._deadline = time.monotonic() + STARTUP_SECONDS
@@ -113,11 +135,15 @@ class Mirror:
             for answer in map(json.loads, pipe):
                 self.mode, self.url = answer.get("mode", self.mode), answer.get("url", self.url)
                 self.problem = self.problem or answer.get("error")
+                self.deleted += [answer["deleted"]] if "deleted" in answer else []
                 self.closed += "closed" in answer
+                self.skipped += "skipped" in answer
+                if "stop" in answer:  # wandb's Stop button is a Ctrl-C from afar
+                    signal.raise_signal(signal.SIGINT)
                 patience = self.silence if self.mode == "online" else STARTUP_SECONDS
                 self._deadline = time.monotonic() + patience
                 self._news.set()
-        self.problem = self.problem or ("its client stopped" if self.closed < self.sent else None)
+        self.problem = self.problem or ("its client stopped" if self._waiting else None)
         self._news.set()
 
     def drain(self, limit: float = float("inf")) -> None:
@@ -125,7 +151,7 @@ class Mirror:
         if self._process is None:
             return
         began = time.monotonic()
-        while self.closed < self.sent and not self.problem:
+        while self._waiting and not self.problem:
             now = time.monotonic()
             if now > max(self._deadline, began + self.silence):
                 self.problem = f"the server took nothing for {self.silence:.0f} s"
@@ -134,32 +160,36 @@ class Mirror:
             self._news.wait(0.2)
             self._news.clear()
         self._orders.put(b"")
-        self.abandon(patience=0 if self.problem else 5)
+        self.close(patience=0 if self.problem else 5)
 
-    def abandon(self, patience: float = 0) -> None:
+    def close(self, patience: float = 0) -> None:
         """Stop the client and wandb's own processes, after this many seconds at the latest."""
-        if self._process is None or self._process.poll() is not None:
+        process, self._process = self._process, None
+        if process is None:
             return
         with suppress(psutil.NoSuchProcess):
-            client = psutil.Process(self._process.pid)
+            client = psutil.Process(process.pid)
             family = [client, *client.children(recursive=True)]
             with suppress(subprocess.TimeoutExpired):
-                self._process.wait(patience)
-            for process in family:
+                process.wait(patience)
+            for member in family:
                 with suppress(psutil.NoSuchProcess):
-                    process.kill()
+                    member.kill()
         self._orders.put(b"")
-        self._process.wait()
+        process.wait()
+        shutil.rmtree(self._scratch, ignore_errors=True)
 
     def finish(self) -> str | None:
         """End a sweep's mirror, and return one line about it."""
         self.drain(CLOSING_SECONDS)
         if self.problem:
             return (
-                f"Warning: wandb has {self.closed} of {counted(self.sent, 'run')}: "
+                f"Warning: wandb has {self.closed} of {counted(self.sent - self.skipped, 'run')}: "
                 f"{self.problem}. The store has them all; `lmexp sync` uploads the rest."
             )
         later = " `lmexp sync` uploads them after `wandb login`." if self.mode == "offline" else ""
         return (
-            f"wandb: {counted(self.sent, 'run')} logged {self.mode}.{later}" if self.sent else None
+            f"wandb: {counted(self.closed, 'run')} logged {self.mode}.{later}"
+            if self.closed
+            else None
         )

@@ -3,7 +3,10 @@
 import re
 
 from lmexp.store.formats import Json
+from lmexp.store.records import Tracking
 
+PROJECT = "lmexp"
+MODES = {"dryrun": "offline", "run": "online", "shared": "online"}  # wandb's other names for them
 _RENAMED = {
     "train_nll": "train/nll",
     "val_nll": "val/nll",
@@ -16,8 +19,8 @@ DIAGNOSTICS = ("saturated", "dead", "grad_norm", "update_ratio")
 SERIES = "series"  # a config key that is the same for a configuration's seeds
 
 
-def series(tracking: Json) -> str:
-    return re.sub(r" seed=\d+", "", f"{tracking['group']} {tracking['name']}")
+def series(tracking: Tracking) -> str:
+    return re.sub(r" seed=\d+", "", f"{tracking.group} {tracking.name}")
 
 
 def metric(column: str) -> str:

@@ -3,44 +3,36 @@
 import shlex
 import tempfile
 import uuid
-from dataclasses import asdict, replace
+from contextlib import closing
+from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
-
-from filelock import FileLock
 
 from lmexp.errors import LmexpError
 from lmexp.settings.fields import Flat
 from lmexp.store.folder import Store
-from lmexp.store.records import Run, Sweep, Tracking
+from lmexp.store.records import Run, Sweep
 from lmexp.terminal import counted, say
-from lmexp.tracking import ledger
 from lmexp.tracking.mirror import Mirror
-
-
-def _moved(run: Run, project: str | None, entity: str | None) -> Tracking:
-    own = run.tracking
-    return replace(own, project=project or own.project, entity=entity or own.entity)
 
 
 def sync(store: Store, silence: float, project: str | None, entity: str | None) -> int:
     """Upload each run that is not yet online, and count them."""
-    with store.writing(), FileLock(store.root / "work" / "sync.lock"):
-        mirror = Mirror(store, "online", silence)
+    with store.locked("sync", wait=True), closing(Mirror(store, "online", silence)) as mirror:
         for run in filter(None, map(store.intact, store.run_ids())):
-            if not ledger.delivered(store, run.tracking.id):
-                run.tracking = _moved(run, project, entity)
-                mirror.log(run)
+            mirror.log(run, project, entity)
         mirror.drain()
+    if mirror.deleted:
+        say(f"Deleted on the server, and so left out: {', '.join(mirror.deleted)}.")
     if mirror.problem:
         raise LmexpError(
-            f"Uploaded {mirror.closed} of {counted(mirror.sent, 'run')}: {mirror.problem}. "
+            f"Uploaded {counted(mirror.closed, 'run')}, and then stopped: {mirror.problem}. "
             "Run `lmexp sync` again for the rest."
         )
     return mirror.closed
 
 
-def dashboard(store: Store, project: str | None, entity: str | None) -> str:
+def dashboard(store: Store, project: str | None, entity: str | None, notes: str) -> str:
     """Create or update the workspace, and return its address."""
     folder = shlex.quote(str(store.root / "wandb"))
     offline = f"With no account, see the offline runs with: wandb leet {folder}"
@@ -50,10 +42,10 @@ def dashboard(store: Store, project: str | None, entity: str | None) -> str:
         raise LmexpError(
             f"Dashboards need `wandb login` and an extra: pip install '.[dashboard]'. {offline}"
         )
-    place = _moved(run, project, entity)
-    mirror = Mirror(store, "online")
-    mirror.send("dashboard", project=place.project, entity=place.entity)
-    mirror.drain()
+    with closing(Mirror(store, "online")) as mirror:
+        own = asdict(run.tracking)
+        mirror.send("dashboard", tracking=own, entity=entity, project=project, notes=notes)
+        mirror.drain()
     if mirror.problem:
         raise LmexpError(f"No dashboard: {mirror.problem}. {offline}")
     return mirror.url
@@ -72,7 +64,7 @@ def analysis(
         "name": f"analysis of {sweep.id}",
         "group": sweep.id,
     }
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, closing(mirror):
         paths = {name: Path(folder, f"{name}.png") for name in figures}
         for name, path in paths.items():
             path.write_bytes(figures[name])
@@ -86,7 +78,7 @@ def analysis(
         mirror.drain()
     if mirror.problem or mirror.mode == "disabled":
         raise LmexpError(
-            f"The analysis did not reach wandb: {mirror.problem or 'WANDB_MODE disables it'}. "
+            f"The analysis did not reach wandb: {mirror.problem or 'wandb is disabled'}. "
             "The report is written; run the command again once that is mended."
         )
     later = " After `wandb login`, the same command logs it online." * (mirror.mode == "offline")

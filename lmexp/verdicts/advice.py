@@ -1,6 +1,7 @@
 """The rule that recommends one configuration. docs/method.md explains it."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from lmexp.data.dataset import Array
 from lmexp.settings.fields import Flat, Value
@@ -27,7 +28,11 @@ class Evidence:
     candidates: list[Candidate]
     tokens: Array
     sizes: list[str]
-    tried: list[Flat]  # also the configurations that an earlier stage ruled out
+    earlier: list[Flat]  # the configurations of the stage before, some of which it ruled out
+
+    @cached_property
+    def tried(self) -> list[Flat]:
+        return [*(candidate.values for candidate in self.candidates), *self.earlier]
 
 
 @dataclass

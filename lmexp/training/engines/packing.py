@@ -9,7 +9,7 @@ from lmexp.models.mlp.weights import step_flops
 
 SIZES = ("block_size", "emb_dim", "n_hidden")
 PER_RUN = (*SIZES, "seed", "lr", "weight_decay", "init_scale")
-MAX_RUNS = 512  # each holds a lock file open
+MAX_RUNS = 512
 
 
 def widest(specs: Sequence[MlpSpec]) -> MlpSpec:
@@ -25,8 +25,10 @@ def stack_seconds(padded: MlpSpec, runs: int, vocab: int, device: str) -> float:
     return padded.steps * (overhead + flops / 12e12)
 
 
-def pack(specs: Sequence[MlpSpec], vocab: int, device: str, memory: int) -> list[list[int]]:
-    """Stacks of indices into `specs`, each small enough for `memory` bytes."""
+def pack(
+    specs: Sequence[MlpSpec], vocab: int, device: str, memory: int, runs: int = MAX_RUNS
+) -> list[list[int]]:
+    """Stacks of indices into `specs`, each within `memory` bytes and `runs` runs."""
 
     def padded(stack: list[int]) -> MlpSpec:
         return widest([specs[i] for i in stack])
@@ -43,7 +45,7 @@ def pack(specs: Sequence[MlpSpec], vocab: int, device: str, memory: int) -> list
         best = min(cuts, key=lambda halves: seconds(*halves), default=None)
         if best and seconds(*best) < seconds(stack):
             return split(best[0]) + split(best[1])
-        most = min(MAX_RUNS, max(1, memory // MLP.profile(padded(stack), vocab).bytes))
+        most = min(runs, max(1, memory // MLP.profile(padded(stack), vocab).bytes))
         parts = -(-len(stack) // most)
         return [stack[part::parts] for part in range(parts)]
 

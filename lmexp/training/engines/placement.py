@@ -1,6 +1,7 @@
 """Place a sweep's MLPs on engines and devices, alone or in stacks."""
 
 import shutil
+import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -32,7 +33,13 @@ def assign(specs: Mapping[int, MlpSpec], vocab: int, workers: int) -> list[costs
         stacks = [[i] for i in group]
         if engine == "stacked":
             room = devices.free_memory(device) // 2
-            packed = packing.pack([specs[i] for i in group], vocab, device, room)
+            packed = packing.pack(
+                [specs[i] for i in group],
+                vocab,
+                device,
+                room,
+                _lockable(workers if device == "cpu" else 1),
+            )
             stacks = [[group[i] for i in stack] for stack in packed]
         for stack in stacks:
             spec = packing.widest([specs[i] for i in stack])
@@ -43,6 +50,20 @@ def assign(specs: Mapping[int, MlpSpec], vocab: int, workers: int) -> list[costs
             memory = len(stack) * MLP.profile(spec, vocab).bytes if device == "cpu" else 0
             found.append(costs.Assignment(stack, engine, device, seconds, memory))
     return found
+
+
+def _lockable(workers: int) -> int:
+    """Each run of a stack holds a lock file open, and macOS allows a process 256 files."""
+    if sys.platform == "win32":
+        return packing.MAX_RUNS
+    import resource
+
+    allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return (
+        min(packing.MAX_RUNS, max(1, allowed * 3 // 4 // workers))
+        if allowed > 0
+        else packing.MAX_RUNS
+    )
 
 
 def _may_take_gpu(spec: MlpSpec) -> bool:

@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import binding
 from numba.extending import intrinsic
 
 from lmexp.paths import source_hash, user_cache
 
 F = TypeVar("F", bound=Callable[..., Any])
+# Floats in a vector register. Kernels of another width would write outside their arrays.
+REGISTER = 16 if binding.get_host_cpu_features().get("avx512f") else 8
 
 
 def kernel(function: F, **options: Any) -> F:
@@ -51,9 +54,9 @@ def widest_vectors(_: Any) -> Any:
 
 def cache_folder() -> Path:
     """Numba watches only a kernel's own file for edits, so the folder is named for all the
-    source that goes into the kernels."""
+    source that goes into the kernels. With NUMBA_CPU_NAME=generic, Numba ignores the CPU too."""
     inlined_files = "training/engines/fused/*.py", "models/mlp/noise.py", "training/optimizers.py"
-    return user_cache() / "kernels" / source_hash(*inlined_files)
+    return user_cache() / "kernels" / f"{source_hash(*inlined_files)}-{REGISTER}"
 
 
 def entry_point(function: F) -> F:

@@ -5,18 +5,19 @@ The two inner kernels are written in LLVM's vector instructions, which compile f
 
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from lmexp.data.dataset import Array
+from lmexp.training.engines.fused import compiler
 from lmexp.training.engines.fused.compiler import helper
 from lmexp.training.engines.fused.pointwise import f32
 
 # A tile of ROWS by LANES sums fills most vector registers and leaves the rest for the operands.
-ROWS, LANES = (10, 32) if binding.get_host_cpu_features().get("avx512f") else (6, 16)
-SQUARE = LANES // 2  # one register
+SQUARE = compiler.REGISTER
+ROWS, LANES = 10 if SQUARE == 16 else 6, 2 * SQUARE
 DEPTH = 128  # rows of b that stay in the first-level cache while every tile passes over them
 _INDEX = ir.IntType(32)
 
