@@ -17,7 +17,8 @@ import numpy as np
 import psutil
 from threadpoolctl import threadpool_limits
 
-from lmexp.data.dataset import Dataset, load
+from lmexp.data.dataset import Dataset
+from lmexp.data.splits import load
 from lmexp.launch.app import compose_spec
 from lmexp.settings.spec import RunSpec
 

@@ -3,7 +3,7 @@
 import random
 
 from benchmarks.harness import Bench, Usage
-from lmexp.data.corpus import BUNDLED
+from lmexp.data.files import BUNDLED
 
 
 def lists(bench: Bench) -> None:

@@ -13,7 +13,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 import lmexp
 from benchmarks.harness import HEADLINE, Bench, process, standard_second
 from lmexp.data.corpus import read_words
-from lmexp.data.dataset import encode, load
+from lmexp.data.dataset import encode
+from lmexp.data.splits import load
 from lmexp.execution.runner import usable_cores
 from lmexp.launch.app import compose_spec
 from lmexp.launch.tuning import dimension_of

@@ -12,8 +12,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from lmexp.data.corpus import BUNDLED
-from lmexp.data.dataset import from_words
+from lmexp.data.files import BUNDLED
+from lmexp.data.splits import from_words
 from lmexp.errors import LmexpError
 from lmexp.launch import app
 from lmexp.paths import PACKAGE

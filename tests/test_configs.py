@@ -20,11 +20,13 @@ from lmexp.terminal import override
 @pytest.mark.parametrize("file", sorted(CONF.glob("*/*.yaml")), ids=lambda file: file.stem)
 def test_every_config_file_sets_what_it_says(file):
     choice, content = f"{file.parent.name}={file.stem}", yaml.safe_load(file.read_text())
-    train(choice, "steps=2")
+    small = {"data.format": "plain", "data.train_size": 0.8, "data.val_size": 0.1}
+    small = small if file.stem == "brown" else {}  # words.txt stands in for Brown
+    train(choice, "steps=2", *(override(*pair) for pair in small.items()))
     (settings,) = loaded("runs")
     prefix = "data." if file.parent.name == "data" else ""
     promised = {prefix + k: v for k, v in content.items() if k not in ("defaults", "path", "steps")}
-    assert settings["status"] == "finished" and promised.items() <= settings.items()
+    assert settings["status"] == "finished" and (promised | small).items() <= settings.items()
     whole = app.compose_spec([choice]).flat()
     assert whole["steps"] == content.get("steps", 20_000)
     assert (

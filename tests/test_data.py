@@ -16,8 +16,9 @@ from conftest import NAMES, cli, lmexp_process, spec_with
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lmexp.data import corpus
-from lmexp.data.dataset import SPLITS, from_words, load
+from lmexp.data import corpus, files
+from lmexp.data.dataset import SPLITS
+from lmexp.data.splits import from_words, load
 from lmexp.data.windows import windows
 from lmexp.errors import LmexpError
 
@@ -90,7 +91,7 @@ def test_whole_lines_on_request():
 
 def test_what_is_no_word_list(here):
     with (here / "huge").open("wb") as huge:
-        huge.truncate(corpus.MAX_FILE_BYTES + 1)
+        huge.truncate(files.MAX_FILE_BYTES + 1)
     for path, message in {"nowhere": "No such file", ".": "is a folder", "huge": "limit"}.items():
         with pytest.raises(LmexpError, match=message):
             load(source(path=path))
@@ -101,7 +102,7 @@ def test_what_is_no_word_list(here):
 
 
 def test_the_bundled_list_gets_the_published_split():
-    words = corpus.BUNDLED.read_text().split()
+    words = files.BUNDLED.read_text().split()
     random.Random(42).shuffle(words)
     data = load(source())
     assert (len(words), data.vocab) == (32_469, 27)
@@ -128,7 +129,7 @@ def test_windows_are_the_plain_sliding_window(words, block_size):
 
 
 def test_a_list_is_fetched_once_and_its_hash_is_checked(here, monkeypatch):
-    monkeypatch.setattr(corpus, "user_cache", lambda: here / "cache")
+    monkeypatch.setattr(files, "user_cache", lambda: here / "cache")
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=here)) as server:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/words.txt"

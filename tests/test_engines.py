@@ -9,7 +9,7 @@ import pytest
 import torch
 from conftest import spec_with
 
-from lmexp.data.dataset import from_words
+from lmexp.data.splits import from_words
 from lmexp.errors import LmexpError
 from lmexp.execution.jobs import identify
 from lmexp.execution.planning import plan
@@ -149,8 +149,8 @@ def test_a_vocabulary_of_hundreds_matches():
     assert parity.difference("fused", [spec_with(direct=True)], words) is None
 
 
-def test_batches_do_not_depend_on_chunking():
-    whole, tail = draws(spec_with(), 1000, 0, 10), draws(spec_with(), 1000, 7, 3)
+def test_batches_do_not_depend_on_chunking(data):
+    whole, tail = draws(spec_with(), data, 0, 10), draws(spec_with(), data, 7, 3)
     assert np.array_equal(np.array(whole)[:, 7:], tail)
 
 

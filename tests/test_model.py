@@ -11,7 +11,8 @@ import torch
 from conftest import spec_with
 from torch import nn
 
-from lmexp.data.dataset import from_words
+from lmexp.data.splits import from_words
+from lmexp.data.vocabulary import Vocabulary
 from lmexp.data.windows import windows
 from lmexp.inference import sampling
 from lmexp.launch.app import compose_spec
@@ -50,7 +51,7 @@ def test_batch_norm_and_adamw_match_torchs_own(data):
     for parameter, value in zip(theirs.parameters(), ours, strict=True):
         parameter.data = value.contiguous()
     optimizer = torch.optim.AdamW(theirs.parameters(), 0.01, (0.9, 0.99), weight_decay=0.1)
-    batches = windows(data, "train", 3).examples(draws(spec, data.size("train"), 0, 25)[0])
+    batches = windows(data, "train", 3).examples(draws(spec, data, 0, 25)[0])
     contexts, targets = (torch.tensor(part.astype(int)) for part in batches)
     for context, target in zip(contexts, targets, strict=True):
         optimizer.zero_grad()
@@ -66,8 +67,8 @@ def test_batch_norm_and_adamw_match_torchs_own(data):
     )
 
 
-def test_dropout_drops_its_share_independently_and_keeps_the_mean():
-    keys = torch.tensor(draws(spec_with(batch_size=4000), 10, 0, 1)[1][0])
+def test_dropout_drops_its_share_independently_and_keeps_the_mean(data):
+    keys = torch.tensor(draws(spec_with(batch_size=4000), data, 0, 1)[1][0])
     kept = loss.dropout(keys, torch.ones(4000, 50), 0.3, 1)
     assert (kept == 0).float().mean() == pytest.approx(0.3, abs=0.005)
     assert kept.mean() == pytest.approx(1, abs=0.01)
@@ -116,7 +117,7 @@ def test_sampling_follows_the_model_and_its_controls():
         def model(contexts):
             return np.tile(np.log([0.2, 0.6, 0.2]), (len(contexts), 1))
 
-        return sampling.sample(model, "ab", n, np.random.default_rng(0), **options)
+        return sampling.sample(model, Vocabulary("ab"), n, np.random.default_rng(0), **options)
 
     letters = Counter("".join(draw()))
     assert letters["a"] / letters.total() == pytest.approx(0.75, abs=0.02)

@@ -12,9 +12,9 @@ import pytest
 from conftest import NAMES, cli, edit, latest, launch, loaded, run, train
 
 import lmexp
-from lmexp.data.corpus import BUNDLED
-from lmexp.data.dataset import from_words
+from lmexp.data.files import BUNDLED
 from lmexp.data.sequences import IGNORED, Sequences
+from lmexp.data.splits import from_words
 from lmexp.models import families, loading
 from lmexp.paths import PACKAGE
 

@@ -19,7 +19,7 @@ def test_runs_in_each_format(stored):
     rows = loaded("runs")
     fields = {"id", "status", "block_size", "data.path", "engine", "n_params", "seconds"}
     assert fields | {"train_nll", "val_nll", "suggested_lr"} < rows[0].keys()
-    assert not [key for key in rows[0] if "test" in key]
+    assert not [key for key in rows[0] if "test_nll" in key]
     table = list(csv.DictReader(cli("runs", "--format", "csv").stdout.splitlines()))
     assert [float(row["val_nll"]) for row in table] == [row["val_nll"] for row in rows]
     assert all(row["id"] in cli("runs", "--all").stdout for row in rows)
@@ -158,7 +158,7 @@ def test_an_ensemble_averages_probabilities_and_needs_the_same_data(stored):
     assert scores["mixed_nll"] < scores["nll"] < min(scores["members"].values())
     assert "ensemble" in cli("eval", *ids).stdout
     train("data.split_seed=1")
-    with pytest.raises(LmexpError, match="different words or splits"):
+    with pytest.raises(LmexpError, match="different words, tokens or splits"):
         cli("eval", ids[0], latest())
 
 

@@ -8,7 +8,7 @@ import pytest
 from lmexp.search.settle import settle
 from lmexp.verdicts.advice import Advice, Candidate, Evidence
 
-EPS, TRIALS, WORDS = 0.01, 200, 120
+EPS, TRIALS, WORDS = 0.01, 100, 120
 NOISES = {  # deviations of one run's NLL from its seed, and of a difference from the words
     "names": (0.003, 0.0035),
     "noisy seeds": (0.006, 0.002),

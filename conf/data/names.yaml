@@ -1,12 +1,22 @@
 # The bundled list: US first names of 2017. Set `path` to use your own.
 path: null
+kind: list
+unit: char
+min_count: 2
+format: auto
 url: null
 sha256: null
 encoding: utf-8
 lowercase: true
 column: null
+weight: null
 delimiter: auto
 skip_rows: 0
+strip: false
+val_path: null
+test_path: null
+train_size: 0.8
+val_size: 0.1
 split: random
 split_seed: 42
 folds: 1

@@ -17,12 +17,12 @@ from lmexp.terminal import counted, say, show
 def sample(
     run: RunId = None,
     n: Annotated[int, Option("-n", help="How many words.")] = 20,
-    prefix: Annotated[str, Option(help="How every word starts.")] = "",
+    prefix: Annotated[str, Option(help="How every word starts, or a text's prompt.")] = "",
     temperature: Annotated[float, Option(help="Below 1 is safer, above 1 wilder.")] = 1.0,
     top_k: Annotated[int | None, Option(help="Draw from the K likeliest characters.")] = None,
     seed: Annotated[int | None, Option(help="Makes the draw repeatable.")] = None,
     novel: Annotated[bool, Option("--novel", help="Only words that are not in the data.")] = False,
-    max_length: Annotated[int, Option(help="Cut longer words here.")] = 64,
+    max_length: Annotated[int, Option(help="Cut longer words here; a text's new tokens.")] = 64,
     data: DataPath = None,
     trust_source: Trust = False,
     store: StoreDir = "runs",
@@ -40,6 +40,8 @@ def sample(
         novel=novel,
         max_length=max_length,
     )
+    if model.settings["data.kind"] == "text":
+        return show("\n\n".join(words))
     for word in words:
         show(word)
     if len(words) < n:
@@ -52,7 +54,9 @@ def sample(
 
 def score(
     words: Annotated[list[str] | None, Argument(metavar="[WORD]...")] = None,
-    file: Annotated[Path | None, Option(help="A UTF-8 file with a word on each line.")] = None,
+    file: Annotated[
+        Path | None, Option(help="A UTF-8 file with a word on each line, or one text.")
+    ] = None,
     run: Annotated[str | None, Option(help="By default the latest sweep's best run.")] = None,
     form: TableOrJson = "table",
     trust_source: Trust = False,
@@ -63,12 +67,15 @@ def score(
     from lmexp.reporting import listing
 
     try:
-        lines = file.read_text("utf-8-sig").split("\n") if file else []
+        content = file.read_text("utf-8-sig") if file else ""
     except (OSError, UnicodeDecodeError) as error:
         raise LmexpError(f"Cannot read {file}: {error}. It must be UTF-8 text.") from error
-    if not (given := [*(words or []), *filter(None, map(str.strip, lines))]):
+    model = api.load_model(run, store, trust_source=trust_source)
+    whole = model.settings["data.kind"] == "text"
+    lines = [content] if whole else [line.strip() for line in content.split("\n")]
+    if not (given := [*(words or []), *filter(None, lines)]):
         raise LmexpError("There is nothing to score. Give some words, or --file with one a line.")
-    scores = api.load_model(run, store, trust_source=trust_source).score(given)
+    scores = model.score(given)
     for error_text in filter(None, (score.error for score in scores)):
         say(f"Not scored: {error_text}")
     if form == "json":
@@ -101,7 +108,7 @@ def evaluate(
         say("A run keeps its first fold's model, so this is not the figure over all its folds.")
     if form == "json":
         return listing.print_json(scores)
-    listing.print_evaluation(scores)
+    listing.print_evaluation(scores, models[0].settings)
 
 
 def export(

@@ -22,7 +22,7 @@ def data(
     store: Annotated[str, Option(hidden=True)] = "runs",  # accepted, as everywhere, and not needed
 ) -> None:
     """Audit a word list before training on it."""
-    from lmexp.data.dataset import load
+    from lmexp.data.splits import load
     from lmexp.launch.app import compose_spec
     from lmexp.reporting import listing
     from lmexp.store.datasets import describe

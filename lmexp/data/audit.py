@@ -1,11 +1,15 @@
 """What is worth knowing about a word list before training on it."""
 
+from collections.abc import Sequence
 from typing import TypedDict
 
 import numpy as np
 
 from lmexp.data.dataset import SPLITS, Dataset
+from lmexp.terminal import counted
 
+TRUSTED_TOKENS = 2000
+LEAKY = 0.35  # of validation words; the bundled list has 0.15
 TRUSTED_VALIDATION_WORDS = 200
 RARE = 5  # a character seen fewer times than this in training is barely learnt
 
@@ -17,12 +21,14 @@ class Lengths(TypedDict):
 
 
 class Facts(TypedDict):
+    kind: str
+    unit: str
     words: int
     duplicates: int
     split_words: dict[str, int]
     split_examples: dict[str, int]
     also_in_train: dict[str, int]
-    alphabet: str
+    alphabet: Sequence[str]
     character_counts: list[int]
     rare: str
     lengths: Lengths
@@ -30,45 +36,71 @@ class Facts(TypedDict):
     warning: str | None
 
 
-def small_validation_warning(data: Dataset) -> str | None:
-    words = sum(np.count_nonzero(f.tokens[f.spans["val"]] == 0) for f in data.folds)
-    if words >= TRUSTED_VALIDATION_WORDS:
-        return None
-    return (
-        f"The validation split is too small to trust: {words} words. data.folds=10, or a list of "
-        f"{10 * TRUSTED_VALIDATION_WORDS:,} words, gives steadier figures."
-    )
+def warnings(data: Dataset) -> list[str]:
+    """What would make the figures misleading."""
+    found = list(data.warnings)
+    if data.is_text:
+        tokens = sum(fold.size("val") for fold in data.folds)
+        short = (
+            f"The validation split is too small to trust: {tokens:,} tokens. Give a longer text."
+        )
+        return [short] if tokens < TRUSTED_TOKENS else []
+    val, known = data.words("val"), set(data.words("train"))
+    if (leaked := sum(word in known for word in val)) > LEAKY * len(val):
+        share = (
+            "Every validation word is"
+            if leaked == len(val)
+            else f"{leaked:,} of the {len(val):,} validation words are"
+        )
+        found.append(
+            f"{share} also in training, so the score rewards memorising. data.split=grouped keeps "
+            "a word's copies together; with files of your own, remove the overlap."
+        )
+    if (
+        distinct := len({w for f in data.folds for w in f.words("val")})
+    ) < TRUSTED_VALIDATION_WORDS:
+        found.append(
+            f"The validation split is too small to trust: {counted(distinct, 'distinct word')}. "
+            f"data.folds=10, or a list of {10 * TRUSTED_VALIDATION_WORDS:,}, is steadier."
+        )
+    return found
 
 
-def examples(word: str, block_size: int) -> list[tuple[str, str]]:
-    """The word's context-to-target examples, with the boundary shown as a dot."""
-    padded = "." * block_size + word + "."
-    return [(padded[i : i + block_size], padded[i + block_size]) for i in range(len(word) + 1)]
+def _examples(data: Dataset) -> list[tuple[str, str]]:
+    """The first context-to-target examples, with a list's boundary shown as a dot."""
+    count = 8 if data.is_text else min(8, int(np.argmin(data.tokens)) + 1)
+    shown = [data.vocabulary.tokens[t] or "." for t in [0, 0, 0, *data.tokens[:count].tolist()]]
+    return [(data.vocabulary.join(shown[i : i + 3]), shown[i + 3]) for i in range(len(shown) - 3)]
 
 
 def audit(data: Dataset) -> Facts:
-    words = {split: data.words(split) for split in SPLITS}
-    seen = set(words["train"])
-    leaked: dict[str, int] = {
-        split: sum(word in seen for word in words[split]) for split in SPLITS[1:]
-    }
-    seen.update(words["val"], words["test"])
-    lengths = data.position[data.tokens == 0]
+    """A text's "words" are its tokens, and it has no duplicates."""
     counts = np.bincount(data.tokens[data.spans["train"]], minlength=data.vocab)[1:]
+    sizes: dict[str, int] = {split: data.size(split) for split in SPLITS}
+    words, leaked, duplicates, lengths = sizes, {}, 0, np.ones(1)
+    if not data.is_text:
+        parts: dict[str, list[str]] = {split: data.words(split) for split in SPLITS}
+        words, seen = {split: len(part) for split, part in parts.items()}, set(parts.pop("train"))
+        leaked = {split: sum(word in seen for word in part) for split, part in parts.items()}
+        lengths = data.position[data.tokens == 0]
+        duplicates = len(lengths) - len(seen.union(*parts.values()))
+    rare = [token for token, count in zip(data.alphabet, counts, strict=True) if count < RARE]
     return {
-        "words": len(lengths),
-        "duplicates": len(lengths) - len(seen),
-        "split_words": {split: len(words[split]) for split in SPLITS},
-        "split_examples": {split: data.size(split) for split in SPLITS},
+        "unit": "word" if data.vocabulary.of_words else "char",
+        "kind": "text" if data.is_text else "list",
+        "words": sum(words.values()),
+        "duplicates": duplicates,
+        "split_words": words,
+        "split_examples": sizes,
         "also_in_train": leaked,
         "alphabet": data.alphabet,
         "character_counts": counts.tolist(),
-        "rare": "".join(c for c, count in zip(data.alphabet, counts, strict=True) if count < RARE),
+        "rare": "" if data.vocabulary.of_words else "".join(rare),
         "lengths": {
             "min": int(lengths.min()),
             "median": float(np.median(lengths)),
             "max": int(lengths.max()),
         },
-        "examples": examples(words["train"][0], 3)[:8],
-        "warning": small_validation_warning(data),
+        "examples": _examples(data),
+        "warning": "\n".join(warnings(data)) or None,
     }

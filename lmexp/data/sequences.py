@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,13 @@ from lmexp.data.dataset import Array, Dataset, Split
 
 IGNORED = -100  # the target of a position that is not scored, as torch's losses expect
 MAX_PADDING = 0.1  # the share of a band's positions that lie past the ends of its words
+TEXT_CONTEXT = 64  # the most tokens of a text that a model with no block_size reads
+
+
+def first_seen(position: Any, reach: int) -> Any:
+    """Where the row starts that scores this position of a text. Sampling reads from there too."""
+    stride = max(1, reach // 2)
+    return np.maximum((position - reach) // stride + 1, 0) * stride
 
 
 @dataclass(frozen=True)
@@ -20,20 +28,31 @@ class Batch:
 
 class Sequences:
     """A row is a whole word. If a model reads at most `limit` tokens, a word's later tokens
-    each get a row of their own, which scores that token alone."""
+    each get a row of their own, which scores that token alone. A text's rows overlap by half."""
 
     def __init__(self, data: Dataset, split: Split, limit: int | None = None) -> None:
-        span, limit = data.spans[split], limit or np.iinfo(np.int32).max
+        span = data.spans[split]
         self.previous, self.tokens = data.back(1, span), data.tokens[span]
+        self.reach = (limit or TEXT_CONTEXT) if data.is_text else 0
+        if self.reach:
+            self.start = np.unique(first_seen(np.arange(len(self.tokens)), self.reach))
+            self.width = np.minimum(self.reach, len(self.tokens) - self.start)
+            self.scored = np.diff(self.start + self.width, prepend=0)
+            self.bands = [np.argsort(self.width, kind="stable")]
+            return
+        limit = limit or np.iinfo(np.int32).max
         count = data.position[span].astype(np.int32) + 1  # of the word's tokens, up to this one
         last = np.flatnonzero((self.tokens == 0) | (count >= limit))
         self.width = np.minimum(count[last], limit)
         self.start = last + 1 - self.width
         self.scored = np.where(count[last] > limit, 1, self.width)
         self.bands = list(self._bands())
-        tokens = np.array([self.scored[band].sum() for band in self.bands])
+        weights = data.weights(split)
+        each = np.ones(len(last)) if weights is None else weights[last]
+        tokens = np.array([(each * self.scored)[band].sum() for band in self.bands])
         self._shares = tokens.cumsum() / tokens.sum()
-        self._row_tokens = tokens / [len(band) for band in self.bands]
+        self._running = [each[band].cumsum() for band in self.bands]
+        self._row_tokens = tokens / [running[-1] for running in self._running]
 
     def _bands(self) -> Iterator[Array]:
         """The rows in groups, each as wide a range of lengths as MAX_PADDING allows."""
@@ -57,10 +76,19 @@ class Sequences:
     def draw(self, rng: np.random.Generator, tokens: int) -> tuple[Batch, float]:
         """A batch that predicts `tokens` on average, or one longer word, and that average.
         A summed loss divided by it gives every token of the split the same weight."""
+        if self.reach:  # stretches from anywhere, with every position scored
+            count = -(-tokens // min(self.reach, len(self.tokens)))
+            length = min(-(-tokens // count), len(self.tokens))
+            examples = rng.integers(len(self.tokens) - length + 1, size=(count, 1)) + np.arange(
+                length
+            )
+            inputs, targets = (t[examples].astype(np.int64) for t in (self.previous, self.tokens))
+            return Batch(inputs, targets, examples), examples.size
         number = self._shares.searchsorted(rng.random())
         band, row_tokens = self.bands[number], self._row_tokens[number]
         expected = max(1.0, tokens / row_tokens)
-        rows = band[rng.integers(len(band), size=int(expected + rng.random()))]
+        drawn = rng.random(int(expected + rng.random())) * self._running[number][-1]
+        rows = band[self._running[number].searchsorted(drawn, "right")]
         return self._batch(rows), expected * row_tokens
 
     def batches(self, positions: int) -> Iterator[Batch]:

@@ -65,6 +65,6 @@ def _windows(data: Dataset, split: Split, block_size: int) -> Windows:
         contexts=np.stack([data.back(d, span)[first] for d in range(block_size, 0, -1)], axis=1),
         row=np.cumsum(new_context, dtype=np.int32) - 1,
         target=data.tokens[span][example],
-        count=np.bincount(pair).astype(np.int32),
+        count=np.bincount(pair, data.weights(split)),
         pair=pair,
     )

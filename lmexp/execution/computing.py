@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 from dataclasses import replace
 from typing import TypeVar
 
-from lmexp.data.dataset import load
+from lmexp.data.splits import load
 from lmexp.errors import LmexpError
 from lmexp.execution import checkpoints
 from lmexp.execution.events import Emit, Progress
@@ -57,7 +57,7 @@ class Computation:
             self.rate = self.rate or self._find_rate(setup)
             setup = setup.but(lr=self.rate)
         folds = [self._train(replace(setup, data=d), i) for i, d in enumerate(setup.data.folds)]
-        sizes = [fold.size("val") for fold in setup.data.folds]
+        sizes = [fold.mass("val") for fold in setup.data.folds]
         results = [pooled(parts, sizes) for parts in zip(*folds, strict=True)]
         results[0].metrics.suggested_lr = self.rate
         return results

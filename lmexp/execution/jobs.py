@@ -4,7 +4,8 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 
-from lmexp.data.dataset import Dataset, load
+from lmexp.data.dataset import Dataset
+from lmexp.data.splits import load
 from lmexp.errors import LmexpError
 from lmexp.models import families
 from lmexp.paths import digest
@@ -51,10 +52,10 @@ def _parent(spec: RunSpec, data: Dataset, store: Store) -> Run:
     if not run.trained:
         raise LmexpError(f"{start}: it has no trained weights. Pick another from `lmexp runs`.")
     if run.alphabet != data.alphabet:
-        only = "".join(sorted(set(run.alphabet) ^ set(data.alphabet)))
+        only = " ".join(sorted(set(run.alphabet) ^ set(data.alphabet)))
         raise LmexpError(
             f"{start}: its vocabulary differs. Only one of the two word lists has '{only[:40]}', "
-            "and both need the same characters."
+            "and both need the same tokens."
         )
     theirs = {name: value.shape for name, value in store.tensors(run, WEIGHTS).items()}
     ours = families.profile(spec, data.vocab).shapes

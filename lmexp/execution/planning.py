@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lmexp.data.dataset import load
+from lmexp.data.splits import load
 from lmexp.execution.jobs import Job
 from lmexp.training import dispatch
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lmexp.data.dataset import load
+from lmexp.data.splits import load
 from lmexp.errors import LmexpError
 from lmexp.execution import checkpoints
 from lmexp.execution.computing import Computation, NoRate, Stopped
@@ -121,7 +121,7 @@ class Work:
             device=self.task.device,
             data=data.id,
             scored_on=data.scored_on,
-            alphabet=data.alphabet,
+            alphabet=data.alphabet if isinstance(data.alphabet, str) else list(data.alphabet),
             source=families.of(job.spec).source.id,
             embedding=profile.embedding,
             witnesses=data.witnesses,
@@ -140,9 +140,8 @@ def _attempt(store: Store, job: Job) -> Path:
 
 def _files(job: Job, result: Result) -> dict[str, bytes]:
     files = {HISTORY: encode({"rows": result.history})}
-    if result.word_nll is not None:
-        counts = [np.bincount(fold.val_word) for fold in load(job.spec.data).folds]
-        tokens = np.concatenate(counts).astype(np.int32)
+    if result.word_nll is not None and result.opening is not None:
+        tokens = np.concatenate([fold.by_word(1) for fold in load(job.spec.data).folds])
         files[WEIGHTS] = pack(result.weights)
-        files[WORDS] = pack({"nll": result.word_nll, "tokens": tokens})
+        files[WORDS] = pack({"nll": result.word_nll, "tokens": tokens, "opening": result.opening})
     return files

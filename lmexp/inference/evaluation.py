@@ -1,12 +1,13 @@
 """The NLL of a model or an ensemble on a split, taken apart."""
 
+import math
 from collections.abc import Sequence
 from itertools import product
 from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
-from lmexp.data.dataset import Array, Split
+from lmexp.data.dataset import Array, Dataset, Split
 from lmexp.errors import LmexpError
 from lmexp.inference.model import Model
 from lmexp.models import ngram
@@ -28,6 +29,7 @@ class Scores(Part):
     id: str  # an ensemble's ids are joined by "+"
     split: str
     perplexity: float
+    bits: float  # per token
     seen: Part
     unseen: Part
     by_position: list[Position]
@@ -37,8 +39,14 @@ class Scores(Part):
     network_weight: NotRequired[float]
 
 
-def _part(nll: Array) -> Part:
-    return {"nll": float(nll.mean()) if len(nll) else None, "examples": len(nll)}
+def _part(nll: Array, weights: Array, among: Array) -> Part:
+    mean = float(np.average(nll[among], weights=weights[among])) if among.any() else None
+    return {"nll": mean, "examples": int(among.sum())}
+
+
+def _weights(data: Dataset, split: Split) -> Array:
+    weights = data.weights(split)
+    return np.ones(data.size(split)) if weights is None else weights
 
 
 def _together(members: Sequence[Array]) -> Array:
@@ -50,21 +58,22 @@ def _mix(network: Array, counts: Array, weight: float) -> Array:
     return -np.log(weight * network + (1 - weight) * counts + 1e-300)
 
 
-def _fit(network: Array, counts: Array) -> tuple[int, float]:
+def _fit(network: Array, counts: Array, weights: Array) -> tuple[int, float]:
     """The row of `counts` and the network's weight that mix best."""
     pairs = product(range(len(counts)), _WEIGHTS)
-    return min(pairs, key=lambda pair: _mix(network, counts[pair[0]], pair[1]).sum())
+    return min(pairs, key=lambda pair: _mix(network, counts[pair[0]], pair[1]) @ weights)
 
 
 def _mixture(models: Sequence[Model], split: Split) -> tuple[float, float, float]:
     """Bengio's mixture. The network smooths the counts, so their back-off is fitted again with
     its weight: on validation for test words, and on the other half for validation words."""
     data = models[0].data
-    context, backoff = ngram.tune(data)
+    context, backoff = (2, 0.0) if data.vocabulary.of_words else ngram.tune(data)  # his trigram
+    options = ngram.backoffs(data)
 
     def probabilities(split: Split) -> tuple[Array, Array]:
         nll = _together([model.example_nll(split) for model in models])
-        backoffs = np.array(ngram.BACKOFFS)[:, None]
+        backoffs = np.array(options)[:, None]
         return np.exp(-nll), ngram.probabilities(data, split, context, backoffs)
 
     val_network, val_counts = probabilities("val")
@@ -73,10 +82,12 @@ def _mixture(models: Sequence[Model], split: Split) -> tuple[float, float, float
     folds: Any = [(odd, ~odd), (~odd, odd)] if split == "val" else [(whole, whole)]
     mixed, weights = np.empty((2, len(network)))
     for fitted, scored in folds:
-        row, weight = _fit(val_network[fitted], val_counts[:, fitted])
+        row, weight = _fit(
+            val_network[fitted], val_counts[:, fitted], _weights(data, "val")[fitted]
+        )
         mixed[scored], weights[scored] = _mix(network[scored], counts[row, scored], weight), weight
-    alone = -np.log(counts[ngram.BACKOFFS.index(backoff)]).mean()
-    return float(alone), float(mixed.mean()), float(weights.mean())
+    alone = -np.log(counts[options.index(backoff)])
+    return data.mean(alone, split), data.mean(mixed, split), float(weights.mean())
 
 
 def evaluate(models: Sequence[Model], split: Split, mix: bool) -> Scores:
@@ -84,27 +95,31 @@ def evaluate(models: Sequence[Model], split: Split, mix: bool) -> Scores:
     for other in models[1:]:
         if other.data.scored_on != data.scored_on:
             raise LmexpError(
-                f"Runs {models[0].id} and {other.id} have different words or splits, so one may "
-                "have trained on the words that score it. Choose runs with the same data settings."
+                f"Runs {models[0].id} and {other.id} have different words, tokens or splits, so "
+                "they cannot be scored together. Choose runs with the same data settings."
             )
     members = [model.example_nll(split) for model in models]
     nll = _together(members)
-    words = data.words(split)
-    known = {word for model in models for word in model.data.words("train")}
-    seen = np.repeat([word in known for word in words], [len(word) + 1 for word in words])
-    position = np.minimum(data.position[data.spans[split]] + 1, LAST_POSITION)
+    weights, mean = _weights(data, split), data.mean(nll, split)
+    seen, position = np.zeros(len(nll), bool), np.zeros(0)  # neither means much in a text
+    if not data.is_text:
+        words = data.words(split)
+        known = {word for model in models for word in model.data.words("train")}
+        seen = np.repeat([word in known for word in words], [len(word) + 1 for word in words])
+        position = np.minimum(data.position[data.spans[split]] + 1, LAST_POSITION)
     scores: Scores = {
         "id": "+".join(model.id for model in models),
         "split": split,
-        "nll": float(nll.mean()),
+        "nll": mean,
         "examples": len(nll),
-        "perplexity": float(np.exp(nll.mean())),
-        "seen": _part(nll[seen]),
-        "unseen": _part(nll[~seen]),
+        "perplexity": float(np.exp(mean)),
+        "bits": mean / math.log(2),
+        "seen": _part(nll, weights, seen),
+        "unseen": _part(nll, weights, ~seen),
         "by_position": [
-            {"position": int(p), **_part(nll[position == p])} for p in np.unique(position)
+            {"position": int(p), **_part(nll, weights, position == p)} for p in np.unique(position)
         ],
-        "members": {m.id: float(own.mean()) for m, own in zip(models, members, strict=True)},
+        "members": {m.id: data.mean(own, split) for m, own in zip(models, members, strict=True)},
     }
     if mix:
         scores["ngram_nll"], scores["mixed_nll"], scores["network_weight"] = _mixture(models, split)

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from safetensors import numpy as safetensors
 
+from lmexp.data.sequences import TEXT_CONTEXT
+from lmexp.data.vocabulary import Vocabulary
 from lmexp.errors import LmexpError
 from lmexp.models.family import Weights
 from lmexp.models.network import Network
@@ -13,10 +15,13 @@ from lmexp.store.records import Run
 
 
 def export(network: Network, run: Run, weights: Weights, folder: Folder) -> None:
+    vocabulary = Vocabulary.of(run.alphabet, run.settings)
     config = {
         "run": run.id,
         "alphabet": run.alphabet,
-        "lowercase": run.settings["data.lowercase"],
+        "boundary": vocabulary.boundary,
+        "lowercase": vocabulary.lowercase,
+        "text_context": TEXT_CONTEXT,
         "arguments": {"vocab": network.vocab} | network.settings,
         "seed": run.settings["seed"],
         "val_nll": run.val_nll,

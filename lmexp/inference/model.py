@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lmexp.data.corpus import MAX_WORD_LENGTH, normalise
-from lmexp.data.dataset import SPLITS, Array, Dataset, Split, encode
+from lmexp.data.corpus import MAX_WORD_LENGTH
+from lmexp.data.dataset import SPLITS, Array, Dataset, Split, encode, stream
+from lmexp.data.vocabulary import Vocabulary
 from lmexp.errors import LmexpError
 from lmexp.inference import sampling
 from lmexp.store import datasets
@@ -44,7 +45,7 @@ class Score:
 
 
 class Model:
-    """`weights` maps names to NumPy arrays; character i of `alphabet` is token i + 1."""
+    """`weights` maps names to NumPy arrays; item i of `alphabet` is token i + 1."""
 
     def __init__(
         self, store: Store, run: Run, data_path: str | None = None, trust_source: bool = False
@@ -55,6 +56,8 @@ class Model:
                 f"Run {run.id} {what}, so it has no usable model. Pick another from `lmexp runs`."
             )
         self.id, self.settings, self.alphabet = run.id, run.settings, run.alphabet
+        self._vocabulary = Vocabulary.of(run.alphabet, run.settings)
+        self._is_text = bool(self._vocabulary.boundary)
         self.weights = store.tensors(run, WEIGHTS)
         self._store, self._run, self._data_path, self._trust = store, run, data_path, trust_source
 
@@ -68,58 +71,69 @@ class Model:
 
         return restore(self._store, self._run, self.weights, lambda: self.data, self._trust)
 
-    def _tidy(self, text: str) -> str:
-        return normalise(text, bool(self.settings["data.lowercase"]))
-
-    def _strangers(self, text: str) -> str | None:
-        unseen = sorted(set(text).difference(self.alphabet))
+    def _strangers(self, tokens: list[str]) -> str | None:
+        unseen = sorted(set(tokens).difference(self._vocabulary.numbers))
         return f"{listed(map(repr, unseen))}, which run {self.id} never saw" if unseen else None
 
-    def _prefix(self, text: str) -> str:
-        prefix = self._tidy(text)
+    def _prefix(self, text: str) -> list[str]:
+        prefix = self._vocabulary.split(text)
         if strangers := self._strangers(prefix):
             raise LmexpError(
                 f"The prefix has {strangers}. Use its characters: {self.alphabet[:100]}"
             )
         return prefix
 
+    def _next(self, prefixes: Array) -> Array:
+        return self._network.next_log_probs(prefixes, self._is_text)
+
     def example_nll(self, split: Split = "val") -> Array:
         """The NLL of each example in the split. Needs the word list."""
         if split not in SPLITS:
             raise LmexpError(f"There is no split '{split}'. Choose {listed(SPLITS, 'or')}.")
+        if not self.data.size(split):
+            raise LmexpError(f"The data of run {self.id} has no {split} split. Use --split val.")
         return self._network.token_nll(self.data, split).astype(np.float64)
 
     def nll(self, split: Split = "val") -> float:
-        """Nats per character over the whole split. Needs the word list."""
-        return float(self.example_nll(split).mean())
+        """Nats per token over the whole split. Needs the word list."""
+        return self.data.mean(self.example_nll(split), split)
 
     def score(self, words: Iterable[str]) -> list[Score]:
         """The log-probability of each word and of each of its tokens; the last is "", the end."""
         scores = [self._unscored(word) for word in ([words] if isinstance(words, str) else words)]
-        readable = [score for score in scores if not score.error]
-        if not readable:
-            return scores
-        texts = [self._tidy(score.word) for score in readable]
-        nlls = iter(self._network.token_nll(encode({"val": texts}, self.alphabet), "val").tolist())
-        for score, text in zip(readable, texts, strict=True):
-            score.tokens = [Token(token, -next(nlls)) for token in [*text, END]]
+        readable = [(s, self._vocabulary.split(s.word)) for s in scores if not s.error]
+        if self._is_text:  # each is a text of its own
+            nlls = iter([nll for _, tokens in readable for nll in self._text_nll(tokens)])
+        elif readable:
+            data = encode({"val": ["".join(tokens) for _, tokens in readable]}, self.alphabet)
+            nlls = iter(self._network.token_nll(data, "val").tolist())
+        for score, tokens in readable:
+            score.tokens = [
+                Token(t, -next(nlls)) for t in (tokens if self._is_text else [*tokens, END])
+            ]
             score.log_prob = sum(token.log_prob for token in score.tokens)
             score.nll = -score.log_prob / len(score.tokens)
         return scores
 
+    def _text_nll(self, tokens: list[str]) -> list[float]:
+        numbers = np.array([self._vocabulary.numbers[token] for token in tokens])
+        return self._network.token_nll(stream({"val": numbers}, self._vocabulary), "val").tolist()
+
     def _unscored(self, word: str) -> Score:
-        error = None
-        if len(word) > MAX_WORD_LENGTH:
+        error, tokens = None, self._vocabulary.split(word)
+        if len(word) > MAX_WORD_LENGTH and not self._is_text:
             error = f"'{word[:20]}...' is over the limit of {MAX_WORD_LENGTH:,} characters."
-        elif strangers := self._strangers(self._tidy(word)):
-            error = f"'{word}' has {strangers}."
+        elif self._is_text and not tokens:
+            error = "An empty text has no tokens."
+        elif strangers := self._strangers(tokens):
+            error = f"'{word[:60]}' has {strangers}."
         return Score(word, None, None, [], error)
 
     def next_probs(self, prefix: str = "") -> dict[str, float]:
         """The probability of each token after `prefix`, likeliest first; "" ends the word."""
-        tokens = sampling.tokens_of(self._prefix(prefix), self.alphabet)
-        (log_probs,) = self._network.next_log_probs(tokens[None])
-        pairs = zip([END, *self.alphabet], np.exp(log_probs, dtype=float).tolist(), strict=True)
+        numbers = [self._vocabulary.numbers[token] for token in self._prefix(prefix)]
+        (log_probs,) = self._next(np.array([numbers], int))
+        pairs = zip(self._vocabulary.tokens, np.exp(log_probs, dtype=float).tolist(), strict=True)
         return dict(sorted(pairs, key=lambda pair: -pair[1]))
 
     def sample(
@@ -134,24 +148,26 @@ class Model:
         max_length: int = sampling.MAX_LENGTH,
     ) -> list[str]:
         """Draw words. `novel` keeps only those not in the word list, and may return fewer."""
-        prefix = self._prefix(prefix)
+        start = self._prefix(prefix)
         for fine, rule in [
             (0 <= n <= MAX_SAMPLES, f"The number of words must be from 0 to {MAX_SAMPLES:,}."),
             (0 <= temperature < np.inf, "The temperature must be a number, 0 or above."),
             (top_k is None or top_k > 0, "top-k must be 1 or above."),
             (seed is None or seed >= 0, "The seed must be 0 or above."),
-            (max_length >= len(prefix), "The maximum length must be at least the prefix's."),
+            (
+                max_length >= len(start) or self._is_text,
+                "The maximum length is below the prefix's.",
+            ),
+            (not (novel and self._is_text), "--novel is for lists, so leave it out for a text."),
         ]:
             if not fine:
                 raise LmexpError(rule)
         known = self.data.known if novel else set()
         rng, words, drawn = np.random.default_rng(seed), list[str](), 0
         batch = min(n, 2**20 // (len(self.alphabet) + 1), 4096)
-        controls = prefix, temperature, top_k, max_length
+        controls = start, temperature, top_k, max_length
         while len(words) < n and drawn < NOVEL_TRIES * n:
-            some = sampling.sample(
-                self._network.next_log_probs, self.alphabet, batch, rng, *controls
-            )
+            some = sampling.sample(self._next, self._vocabulary, batch, rng, *controls)
             words += [word for word in some if word not in known]
             drawn += batch
         return words[:n]

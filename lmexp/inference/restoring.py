@@ -5,7 +5,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from lmexp.data.dataset import Dataset, encode
+from lmexp.data.dataset import Dataset, encode, stream
+from lmexp.data.vocabulary import Vocabulary
 from lmexp.errors import LmexpError
 from lmexp.models import families
 from lmexp.models.family import Source, Weights
@@ -74,6 +75,12 @@ def _agrees(network: Network, store: Store, run: Run, words: list[str]) -> bool:
         network.next_log_probs(np.zeros((1, 0), int))  # only that the tensors fit can be checked
         return True
     stored = store.tensors(run, WORDS)
+    vocabulary = Vocabulary.of(run.alphabet, run.settings)
+    if vocabulary.boundary:
+        opening = stream({"val": np.array([vocabulary.numbers[w] for w in words])}, vocabulary)
+        return bool(
+            np.allclose(network.token_nll(opening, "val"), stored["opening"], TOLERANCE, TOLERANCE)
+        )
     expected = (stored["nll"] / stored["tokens"])[: len(words)]
     sample = encode({"val": words}, run.alphabet)
     totals = np.bincount(sample.val_word, network.token_nll(sample, "val"))

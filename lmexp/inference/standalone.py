@@ -1,11 +1,12 @@
 """Load the model in this folder, with torch and safetensors alone.
 
 `python load.py WORD ...` prints each word's log-probability. From Python, `load()` gives the
-module, and `log_prob(module, word)` scores with it. Token 0 is the boundary of a word, and
-character i of the alphabet in config.json is token i + 1.
+module, and `log_prob(module, word)` scores with it. Token 0 is the boundary, and item i of the
+alphabet in config.json is token i + 1.
 """
 
 import json
+import re
 import runpy
 import sys
 import unicodedata
@@ -33,16 +34,26 @@ def load() -> torch.nn.Module:
 
 @torch.no_grad()
 def log_prob(module: torch.nn.Module, word: str) -> float:
-    """The natural log of the word's probability, its end included."""
+    """The natural log of the probability of a word with its end, or of a text. Where the tokens
+    are words, put spaces between them all."""
     about = config()
     word = unicodedata.normalize("NFC", word.lower() if about["lowercase"] else word)
-    if unseen := set(word) - set(about["alphabet"]):
+    numbers = {token: i for i, token in enumerate([about["boundary"], *about["alphabet"]])}
+    if isinstance(about["alphabet"], list):
+        tokens = [numbers.get(w, numbers["<unk>"]) for w in re.findall(r"\S+|\n", word)]
+    elif unseen := set(word) - set(numbers):
         raise ValueError(f"The model never saw {sorted(unseen)}")
-    tokens = [about["alphabet"].index(character) + 1 for character in word]
+    else:
+        tokens = [numbers[character] for character in word] + ([] if about["boundary"] else [0])
     sequence, reach = getattr(module, "sequence", False), about["arguments"].get("block_size") or 0
     before, total = [0] * (1 if sequence else reach), 0.0
-    for token in [*tokens, 0]:
-        (logits,) = module(torch.tensor([before[-reach:]]))
+    for position, token in enumerate(tokens):
+        start = -reach
+        if sequence and about["boundary"]:  # a text is read in stretches that overlap by half
+            length = reach or about["text_context"]
+            stride = max(1, length // 2)
+            start = max((position - length) // stride + 1, 0) * stride
+        (logits,) = module(torch.tensor([before[start:]]))
         total += float((logits[-1] if sequence else logits).log_softmax(0)[token])
         before.append(token)
     return total

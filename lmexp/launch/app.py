@@ -17,7 +17,7 @@ from hydra.core.utils import JobRuntime
 from hydra.version import VersionBase
 from omegaconf import OmegaConf
 
-from lmexp.data.dataset import load
+from lmexp.data.splits import load
 from lmexp.launch import configs, manual
 from lmexp.launch.arguments import tidy
 from lmexp.launch.command import Abort, Command

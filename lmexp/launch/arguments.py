@@ -7,8 +7,15 @@ from pathlib import Path
 from hydra.core.override_parser.types import Quote, QuotedString
 
 # Their values are the user's own text, which may hold anything that Hydra's grammar reserves.
-_TEXT = ("data.path", "data.column", "data.url", "store", "wandb.project", "wandb.entity")
-_IDS = ("init_from",)  # 012e45 is no number
+_TEXT: tuple[str, ...] = (
+    "data.path",
+    "data.column",
+    "data.url",
+    "store",
+    "wandb.project",
+    "wandb.entity",
+)
+_TEXT += ("data.val_path", "data.test_path", "data.weight", "init_from")
 _MULTIRUN = ("-m", "--multirun")
 _PRINTING = ("-c", "--cfg", "-i", "--info")
 
@@ -29,7 +36,7 @@ def tidy(arguments: list[str]) -> list[str]:
         key, _, value = argument.partition("=")
         if value == "None" and (key not in _TEXT or os.getenv("WANDB_SWEEP_ID")):
             argument = f"{key}=null"  # as a W&B agent writes it
-        elif key in (*_TEXT, *_IDS) and not re.fullmatch(r"""|(['"]).*\1""", value):
+        elif key in _TEXT and not re.fullmatch(r"""|(['"]).*\1""", value):
             whole = not multirun or key == "store" or Path(value).expanduser().exists()
             argument = f"{key}={','.join(map(_quoted, [value] if whole else value.split(',')))}"
         if argument not in _MULTIRUN:

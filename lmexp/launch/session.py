@@ -6,8 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Self
 
-from lmexp.data.audit import small_validation_warning
-from lmexp.data.dataset import load
+from lmexp.data.splits import load
 from lmexp.errors import LmexpError
 from lmexp.execution.events import Done, Event
 from lmexp.execution.jobs import Job, identify
@@ -98,17 +97,17 @@ class Session:
             )
             self.sweep.stopped = None if self.sweep.kind == "grid" else "It has not finished"
         self.save()
+        warnings: dict[str, None] = {}
         for data in dict.fromkeys(
             job.spec.data for job in jobs if job.spec.data not in self._described
         ):
             self._described.add(data)
-            datasets.remember(self.store, data)
-            if (
-                not self.opened
-                and not self.tune
-                and (warning := small_validation_warning(load(data)))
-            ):
-                self.tell(f"Warning: {warning}")
+            for warning in datasets.remember(self.store, data):
+                # A tuning cross-validates a short list anyway.
+                if not self.opened and not (self.tune and "too small" in warning):
+                    warnings[warning] = None
+        for warning in warnings:
+            self.tell(f"Warning: {warning}")
         return jobs
 
     def _kind(self, jobs: list[Job]) -> Kind:

@@ -11,7 +11,7 @@ from optuna.distributions import (
     IntDistribution,
 )
 
-from lmexp.data.dataset import load
+from lmexp.data.splits import load
 from lmexp.errors import LmexpError
 from lmexp.launch import grids
 from lmexp.launch.driver import Driver

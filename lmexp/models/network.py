@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from lmexp.data.dataset import Array, Dataset, Split
-from lmexp.data.sequences import IGNORED, Sequences
+from lmexp.data.sequences import IGNORED, TEXT_CONTEXT, Sequences, first_seen
 from lmexp.data.windows import windows
 from lmexp.models import isolation
 from lmexp.models.family import Source, Weights
@@ -66,10 +66,13 @@ class Network:
     def log_probs(self, inputs: Array) -> Array:
         return self.logits(self.indices(inputs)).float().log_softmax(-1).cpu().numpy()
 
-    def next_log_probs(self, prefixes: Array) -> Array:
-        """[n, vocab] given the first tokens [n, length] of n words."""
+    def next_log_probs(self, prefixes: Array, text: bool = False) -> Array:
+        """[n, vocab] given the first tokens [n, length] of n words, or of n texts."""
         boundary = 1 if self.sequence else self.block_size
-        inputs = np.pad(prefixes, [(0, 0), (boundary, 0)])[:, -self.block_size :]
+        start = -self.block_size
+        if text and self.sequence:
+            start = first_seen(prefixes.shape[1], self.block_size or TEXT_CONTEXT)
+        inputs = np.pad(prefixes, [(0, 0), (boundary, 0)])[:, start:]
         log_probs = self.log_probs(inputs)
         return log_probs[:, -1] if self.sequence else log_probs
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from lmexp.data.dataset import Array, Dataset, Split
 from lmexp.data.windows import rank
+from lmexp.models import kneser_ney
 
 MAX_CONTEXT = 8
 BACKOFFS = (0.5, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0, 16.0)
@@ -38,14 +39,22 @@ def _counts(data: Dataset, fit_end: int, query: slice) -> Iterator[Counts]:
 
 def _count(context: Array, data: Dataset, fit_end: int, query: slice) -> Counts:
     seen = context[:fit_end] * np.int64(data.vocab) + data.tokens[:fit_end]
-    seen.sort()
+    running = None
+    if data.weight is None:
+        seen.sort()
+    else:
+        ascending = np.argsort(seen)
+        seen, running = seen[ascending], np.append(0, data.weight[ascending].cumsum())
     distinct = seen[np.concatenate([[True], seen[1:] != seen[:-1]])]
     low = context[query] * np.int64(data.vocab)
     order = np.argsort(low)  # searches in ascending order stay in the cache
 
     def between(keys: Array, start: Array, width: int) -> Array:
-        found = np.empty(len(start), np.int64)
-        found[order] = keys.searchsorted(start[order] + width) - keys.searchsorted(start[order])
+        first, end = keys.searchsorted(start[order]), keys.searchsorted(start[order] + width)
+        found = np.empty(len(start))
+        found[order] = (
+            running[end] - running[first] if running is not None and keys is seen else end - first
+        )
         return found
 
     pairs = between(seen, low + data.tokens[query], 1)
@@ -59,25 +68,45 @@ def _interpolate(shorter: Array | float, counts: Counts, backoff: Array | float)
     return (pairs + weight * shorter) / (total + weight)
 
 
-def _nll(probabilities: Array) -> float:
-    return float(-np.log(probabilities).mean())
+def backoffs(data: Dataset) -> list[float]:
+    """The weights to try. A word that is counted a thousand times is still only one example."""
+    if data.is_text:
+        return [0.0]  # Kneser-Ney has none
+    scale = data.mass("train") / data.size("train")
+    return sorted(
+        {
+            *BACKOFFS,
+            *(scale * b for b in BACKOFFS),
+            *(scale * 4 * b for b in BACKOFFS if scale != 1),
+        }
+    )
 
 
 def tune(data: Dataset) -> tuple[int, float]:
     """The context length and back-off weight that do best on a held-out tenth of training."""
+    if data.is_text:
+        return kneser_ney.best_order(data) - 1, 0.0
     ends = np.flatnonzero(data.tokens[data.spans["train"]] == 0)[:TUNING_WORDS] + 1
     cut = int(ends[int(0.9 * len(ends)) - 1])
-    tried: list[Any] = [1 / data.vocab] * len(BACKOFFS)
+    options = backoffs(data)
+    weights = None if data.weight is None else data.weight[cut : ends[-1]]
+    tried: list[Any] = [1 / data.vocab] * len(options)
     scores: dict[tuple[int, float], float] = {}
     for length, counts in enumerate(_counts(data, cut, slice(cut, int(ends[-1])))):
-        tried = [_interpolate(p, counts, b) for p, b in zip(tried, BACKOFFS, strict=True)]
-        scores |= {(length, b): _nll(p) for p, b in zip(tried, BACKOFFS, strict=True)}
+        tried = [_interpolate(p, counts, b) for p, b in zip(tried, options, strict=True)]
+        scores |= {
+            (length, b): np.average(-np.log(p), weights=weights)
+            for p, b in zip(tried, options, strict=True)
+        }
     return min(scores, key=scores.__getitem__)
 
 
 def probabilities(data: Dataset, split: Split, context: int, backoff: Array | float) -> Array:
     """[examples] The probability of each target in the split; a row for each back-off weight
     when given a column of them."""
+    if data.is_text:
+        *_, found = kneser_ney.by_order(data, split, context + 1)
+        return found * np.ones(np.shape(backoff))
     p: Any = 1 / data.vocab
     for counts in islice(_counts(data, data.size("train"), data.spans[split]), context + 1):
         p = _interpolate(p, counts, backoff)
@@ -88,6 +117,8 @@ def _fold_nll(data: Dataset, context: int, backoff: float) -> Array:
     """[3, examples] The unigram and bigram, which add one to every count, and the n-gram."""
     counts = islice(_counts(data, data.size("train"), data.spans["val"]), 2)
     added = [(pairs + 1) / (total + data.vocab) for pairs, total, _ in counts]
+    if data.vocabulary.of_words:  # adding one to the count of every pair of words is hopeless
+        added[1] = probabilities(data, "val", 1, 0)
     return -np.log([*added, probabilities(data, "val", context, backoff)])
 
 
@@ -95,7 +126,11 @@ def baselines(data: Dataset) -> Baselines:
     """Validation NLL of each baseline, pooled over the folds."""
     tuned = [tune(fold) for fold in data.folds]
     parts = [_fold_nll(fold, *own) for fold, own in zip(data.folds, tuned, strict=True)]
-    unigram, bigram, ngram = np.hstack(parts).mean(1).tolist()
+    means = [
+        [fold.mean(row, "val") for row in part]
+        for fold, part in zip(data.folds, parts, strict=True)
+    ]
+    unigram, bigram, ngram = np.average(means, 0, [f.mass("val") for f in data.folds]).tolist()
     return {
         "uniform": math.log(data.vocab),
         "unigram": unigram,

@@ -5,7 +5,7 @@ from statistics import fmean, stdev
 
 from lmexp.errors import LmexpError
 from lmexp.inference.model import Model
-from lmexp.reporting import commands, findings
+from lmexp.reporting import commands, findings, units
 from lmexp.reporting.recommendation import overfit_warning, recommend
 from lmexp.settings.fields import Flat
 from lmexp.terminal import counted, literal, number, show, table
@@ -41,7 +41,8 @@ def print_all(study: Study) -> None:
     if tuned:
         with suppress(LmexpError):  # its file was edited meanwhile
             words = Model(study.store, answer(study).run).sample(SAMPLES, seed=0)
-            lines.append(f"Samples: {', '.join(words)}")
+            text = answer(study).run.settings["data.kind"] == "text"
+            lines.append(f"A sample: {words[0]}" if text else f"Samples: {', '.join(words)}")
     for line in lines:
         show(line)
     if any(run.range_test for run in study.runs):
@@ -74,6 +75,7 @@ def _row(values: Flat, entries: list[Entry], keys: list[str]) -> list[str]:
         train_nll,
         val_nll,
         f"{stdev(scores):.3f}" if len(scores) > 1 else "",
+        units.converted(fmean(scores), runs[0].settings) if scores else "",
         f"{rate:.2g}" if rate else "",
         ", ".join(notes),
     ]
@@ -84,12 +86,15 @@ def _print_table(study: Study, keys: list[str]) -> None:
     if len(groups) > MAX_ROWS:
         groups = sorted(groups, key=lambda group: findings.mean_nll(group[1]))[: MAX_ROWS - 4]
     rows = [_row(values, entries, keys) for values, entries in groups]
+    settings = {run.scored_on: run.settings for run in study.runs}
     for scored_on, audit in study.audits.items():
         on = study.data_name(scored_on) if len(study.audits) > 1 else ""
         scores = {"bigram": audit["baselines"]["bigram"], "n-gram": audit["baselines"]["ngram"]}
         for name, score in scores.items():
-            rows.append([name, *[""] * (len(keys) + 2), number(score), "", "", on])
-    header = ["parameters", "train NLL", "val NLL", "± seeds", "suggested lr", "note"]
+            usual = units.converted(score, settings[scored_on])
+            rows.append([name, *[""] * (len(keys) + 2), number(score), "", usual, "", on])
+    unit = " or ".join(filter(None, dict.fromkeys(map(units.customary, settings.values()))))
+    header = ["parameters", "train NLL", "val NLL", "± seeds", unit, "suggested lr", "note"]
     table(["run", *keys, *header], rows)
     if hidden := len(study.configurations) - len(groups):
         listing = commands.reading(study.store, "runs")

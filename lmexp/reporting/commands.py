@@ -38,7 +38,7 @@ def of_run(store: Store, run: Run) -> str:
 def of_tuning(store: Store, run: Run) -> str:
     """The command that tunes a model for this run's words."""
     words = shlex.split(of_run(store, run))[3:]
-    kept = [word for word in words if word.startswith(("data.", "store="))]
+    kept = [word for word in words if word.startswith(("data.", "data=", "store="))]
     return shlex.join(["python", "-m", "lmexp.tune", *kept])
 
 

@@ -5,9 +5,11 @@ import json
 import sys
 from collections.abc import Sequence
 
-from lmexp.inference.evaluation import Part, Scores
+from lmexp.inference.evaluation import Scores
 from lmexp.inference.model import Score
+from lmexp.reporting import units
 from lmexp.reporting.plateaus import Curve
+from lmexp.settings.fields import Flat
 from lmexp.store.datasets import Audit
 from lmexp.store.records import Run
 from lmexp.terminal import counted, listed, literal, number, say, show, table
@@ -98,31 +100,44 @@ def print_curve(curve: Curve) -> None:
         show(f"Warning: {warning}")
 
 
-def print_evaluation(scores: Scores) -> None:
-    parts: dict[str, Part] = {"all": scores}
-    parts |= {"words seen in training": scores["seen"], "words not seen": scores["unseen"]}
-    *earlier, last = scores["by_position"]
-    parts |= {f"position {part['position']}": part for part in earlier}
-    parts[f"position {last['position']} and on"] = last
-    rows = [[name, f"{p['examples']:,}", number(p["nll"], ".4f")] for name, p in parts.items()]
-
+def print_evaluation(scores: Scores, settings: Flat) -> None:
+    rows: list[tuple[str, int | None, float | None]] = [("all", scores["examples"], scores["nll"])]
     together = len(scores["members"]) > 1
-    beside = {f"run {i} alone": nll for i, nll in scores["members"].items() if together}
+    rows += [(f"run {i} alone", None, nll) for i, nll in scores["members"].items() if together]
     if "mixed_nll" in scores:
-        beside["n-gram alone"] = scores["ngram_nll"]
-        beside[f"mixed, {scores['network_weight']:.0%} network"] = scores["mixed_nll"]
-    rows[1:1] = [[name, "", f"{nll:.4f}"] for name, nll in beside.items()]
+        counts = "trigram" if settings["data.unit"] == "word" else "n-gram"
+        rows.append((f"{counts} alone", None, scores["ngram_nll"]))
+        rows.append((f"mixed, {scores['network_weight']:.0%} network", None, scores["mixed_nll"]))
+    if scores["by_position"]:
+        *earlier, last = scores["by_position"]
+        parts = {"words seen in training": scores["seen"], "words not seen": scores["unseen"]}
+        parts |= {f"position {part['position']}": part for part in earlier}
+        parts[f"position {last['position']} and on"] = last
+        rows += [(name, part["examples"], part["nll"]) for name, part in parts.items()]
     title = "ensemble" if together else f"run {scores['id']}"
-    table([title, "examples", f"{scores['split']} NLL"], rows)
+    table(
+        [title, "examples", f"{scores['split']} NLL", units.customary(settings)],
+        [
+            [
+                name,
+                "" if n is None else f"{n:,}",
+                number(nll, ".4f"),
+                units.converted(nll, settings),
+            ]
+            for name, n, nll in rows
+        ],
+    )
 
 
 def print_word_scores(scores: Sequence[Score]) -> None:
     rows = [
         [
-            score.word,
+            _one_line(score.word[:60]),
             number(score.log_prob),
             number(score.nll),
-            "  ".join(f"{t.token or '(end)'} {t.log_prob:.2f}" for t in score.tokens),
+            "  ".join(
+                f"{_one_line(t.token) or '(end)'} {t.log_prob:.2f}" for t in score.tokens[:60]
+            ),
         ]
         for score in scores
     ]
@@ -150,6 +165,10 @@ def print_comparison(found: Comparison) -> None:
             show(f"{name} is ahead most on {listed(f'{w} ({by:.1f})' for w, by in words.items())}.")
 
 
+def _one_line(text: str) -> str:
+    return text.replace("\n", "⏎")
+
+
 def _some(characters: str, most: int = 120) -> str:
     rest = f" and {len(characters) - most:,} more" if len(characters) > most else ""
     return f"'{characters[:most]}'{rest}"
@@ -169,13 +188,22 @@ def audit_facts(audit: Audit) -> dict[str, str]:
         "Examples": _by_split(audit["split_examples"]),
         "Duplicates": f"{audit['duplicates']:,}",
         "Also in training": leaked,
-        "Vocabulary": f"{len(alphabet) + 1:,}: the boundary and {_some(alphabet)}",
+        "Vocabulary": f"{len(alphabet) + 1:,}: the boundary and {_some(alphabet)}"
+        if isinstance(alphabet, str)
+        else counted(len(alphabet) + 1, "word"),
         "Rare characters": _some(audit["rare"]) if audit["rare"] else "none",
         "Lengths": "{min:,} to {max:,}, median {median:g}".format(**audit["lengths"]),
-        "Context → target": "   ".join(f"{c} → {target}" for c, target in audit["examples"]),
+        "Context → target": "   ".join(
+            _one_line(f"{c} → {target}") for c, target in audit["examples"]
+        ),
         "Baselines (val NLL)": "uniform {uniform:.3f}, unigram {unigram:.3f}, bigram {bigram:.3f}, "
         "n-gram {ngram:.3f} (context {ngram_context})".format(**scores),
     }
+    if audit["kind"] == "text":
+        for name in ("Words", "Duplicates", "Also in training", "Lengths"):
+            del facts[name]
+    if audit["unit"] == "word":
+        del facts["Rare characters"]
     if audit["warning"]:
         facts["Warning"] = audit["warning"]
     return facts
@@ -183,4 +211,5 @@ def audit_facts(audit: Audit) -> dict[str, str]:
 
 def print_audit(audit: Audit) -> None:
     for name, fact in audit_facts(audit).items():
-        show(f"{name:<21}{fact}")
+        for line in fact.split("\n"):
+            show(f"{name:<21}{line}")

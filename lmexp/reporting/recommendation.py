@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from textwrap import indent
 
-from lmexp.reporting import commands, effects
+from lmexp.reporting import commands, effects, units
 from lmexp.settings.fields import Flat
 from lmexp.store.folder import Store
 from lmexp.store.records import Run
@@ -77,7 +77,10 @@ def _name(candidate: Candidate, beside: Candidate | None = None) -> str:
 def _score(found: Answer) -> str:
     folds = found.runs[0].settings["data.folds"]
     over = f" over {folds} folds" if folds != 1 else ""
-    return f"validation loss {found.advice.nll[found.advice.choice]:.3f}{over}"
+    nll, settings = found.advice.nll[found.advice.choice], found.run.settings
+    if unit := units.customary(settings):
+        over = f" ({unit} {units.converted(nll, settings)}){over}"
+    return f"validation loss {nll:.3f}{over}"
 
 
 def _summary(found: Answer) -> str:

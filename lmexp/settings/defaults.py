@@ -37,6 +37,7 @@ def defaults(preset: str | None = None, chosen: Mapping[str, Value] | None = Non
             choices |= {key.removeprefix("override /"): name for key, name in entry.items()}
     choices |= chosen or {}
     values = flatten(_file("config")) | flatten(_file("data/names"), "data.")
+    values |= flatten(_file(f"data/{choices['data']}"), "data.")
     for group in GROUPS:
         values |= flatten(_file(f"{group}/{choices[group]}")) | {group: choices[group]}
     return values | flatten(experiment)
@@ -45,6 +46,9 @@ def defaults(preset: str | None = None, chosen: Mapping[str, Value] | None = Non
 def _overrides(settings: Flat, preset: str | None, own: Flat) -> Flat:
     usual = defaults(preset)
     chosen = {group: settings[group] for group in GROUPS if settings[group] != usual[group]}
+    for path in CONF.glob("data/*.yaml"):
+        if _file(f"data/{path.stem}").get("url") == settings["data.url"] != usual["data.url"]:
+            chosen["data"] = path.stem
     base = own | defaults(preset, chosen)
     changed = {key: value for key, value in settings.items() if base.get(key, ...) != value}
     named: Flat = {"experiment": preset} if preset else {}

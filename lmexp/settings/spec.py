@@ -8,18 +8,32 @@ from lmexp.settings.fields import Flat, Float, Int, Positive, Settings, flatten,
 
 
 class DataSpec(Settings):
-    path: str | None = setting("Your word list: one word per line, or a CSV or TSV table")
+    path: str | None = setting("Your file: a word on each line, a table, JSON, or running text")
+    kind: Literal["list", "text"] = setting("list, or text for running text", before="list")
+    unit: Literal["char", "word"] = setting("A text's tokens: char or word", before="char")
+    min_count: Int = setting("A text's words that are rarer become <unk>", before=2, ge=1)
+    format: Literal["auto", "plain", "json", "jsonl", "xlsx", "brown"] = setting(
+        "plain, json, jsonl, xlsx or brown; auto goes by the file's name", before="auto"
+    )
     url: str | None = setting("Where to fetch the list when there is no path")
     sha256: str | None = setting("The hash that the fetched list must have")
     encoding: str = setting("The file's text encoding, such as cp1252 or utf-16")
-    lowercase: bool = setting("Lower-case every word")
+    lowercase: bool = setting("Lower-case every word of a list")
     column: Annotated[Int, Field(ge=0)] | str | None = setting(
         "The table column that holds the words: a name, or a number from 0"
     )
-    delimiter: Literal["auto", "none", "comma", "semicolon", "tab", "pipe"] = setting(
-        "What parts a table's cells: comma, semicolon, tab, pipe, or none for whole lines"
+    weight: Annotated[Int, Field(ge=0)] | str | None = setting(
+        "The table column that holds each word's count", before=None
+    )
+    delimiter: Literal["auto", "none", "comma", "semicolon", "tab", "pipe", "space"] = setting(
+        "What parts a table's cells: comma, semicolon, tab, pipe, space, or none for whole lines"
     )
     skip_rows: Int = setting("Lines to skip at the top of the file", ge=0)
+    strip: bool = setting("Remove numbering, bullets, quotes, markup, counts, totals", before=False)
+    val_path: str | None = setting("Your own validation file", before=None)
+    test_path: str | None = setting("Your own test file", before=None)
+    train_size: Positive = setting("A text's training part: a share, or tokens", before=0.8)
+    val_size: Positive = setting("The validation part after it; the rest is test", before=0.1)
     split: Literal["random", "grouped"] = setting(
         "random, or grouped to keep all copies of a word in one split"
     )
@@ -28,6 +42,17 @@ class DataSpec(Settings):
         "Cross-validate over this many folds, test words left out", before=1, ge=1, le=20
     )
     fraction: Float = setting("Share of the training words to train on", before=1.0, gt=0, le=1)
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        if self.kind == "list" and (self.unit == "word" or self.format == "brown"):
+            raise ValueError("data.unit=word and data.format=brown need data.kind=text")
+        for key in ("column", "weight") if self.kind == "text" else ():
+            if getattr(self, key) is not None:
+                raise ValueError(f"data.{key} is for lists, so remove it or data.kind=text")
+        if self.weight is not None and self.column is None:
+            raise ValueError("data.weight needs data.column, to say where the words are")
+        return self
 
 
 class FinderSpec(Settings):

@@ -2,15 +2,16 @@
 
 from pathlib import Path
 
-from lmexp.data.audit import Facts, audit
-from lmexp.data.dataset import Dataset, load
+from lmexp.data.audit import Facts, audit, warnings
+from lmexp.data.dataset import Dataset
+from lmexp.data.splits import load
 from lmexp.errors import LmexpError
 from lmexp.models.ngram import Baselines, baselines
 from lmexp.paths import source_hash
 from lmexp.settings.fields import nest
 from lmexp.settings.spec import DataSpec
 from lmexp.store.folder import Store
-from lmexp.store.formats import encode
+from lmexp.store.formats import audit_from, encode
 from lmexp.store.records import Run
 
 
@@ -22,18 +23,25 @@ def describe(data: Dataset) -> Audit:
     return {**audit(data), "baselines": baselines(data)}
 
 
-def remember(store: Store, spec: DataSpec) -> None:
-    data, source = load(spec), source_hash("data/*.py", "models/ngram.py")
-    path = spec.path and str(Path(spec.path).expanduser().absolute())
+def remember(store: Store, spec: DataSpec) -> list[str]:
+    """Returns the audit's warnings."""
+    data, source = load(spec), source_hash("data/*.py", "models/ngram.py", "models/kneser_ney.py")
+    given = {key: getattr(spec, key) for key in ("path", "val_path", "test_path")}
+    paths = {key: path and str(Path(path).expanduser().absolute()) for key, path in given.items()}
     known = store.read(f"data/{data.id}.json") or {}
     current = known["audit"] if known.get("source") == source else describe(data)
-    note = {"spec": spec.model_dump() | {"path": path}, "source": source, "audit": current}
+    current = {
+        **current,
+        "warning": "\n".join(warnings(data)) or None,
+    }  # the file's, not the words'
+    note = {"spec": spec.model_dump() | paths, "source": source, "audit": current}
     if not note.items() <= known.items():
         store.write(f"data/{data.id}.json", encode(note))
+    return (current["warning"] or "").splitlines()
 
 
 def stored_audit(store: Store, data_id: str) -> Audit | None:
-    return (store.read(f"data/{data_id}.json") or {}).get("audit")
+    return audit_from(store.read(f"data/{data_id}.json"))
 
 
 def reload(store: Store, run: Run, path: str | None = None) -> Dataset:

@@ -46,3 +46,8 @@ def places_from(content: Json | None, assumed: Sequence[str]) -> list[Any]:
     if content["format"] < 2:  # it did not say where the run went
         return [[*assumed, "delivered" if content["delivered"] else "started"]]
     return content["places"]
+
+
+def audit_from(content: Json | None) -> Any:
+    """From a file in data/. Format 1 knew only lists."""
+    return content and {"kind": "list", "unit": "char"} | content["audit"]

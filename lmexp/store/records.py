@@ -43,7 +43,7 @@ class Run:
     device: str
     data: str  # the id of the words and their split
     scored_on: str  # runs that share it can be compared
-    alphabet: str
+    alphabet: str | list[str]  # a list if the tokens are words
     source: str | None  # the id of the model's file, which the store keeps
     embedding: str | None  # the tensor that has a row for each token
     witnesses: list[str]  # the first validation words, which show that a model scores as it did

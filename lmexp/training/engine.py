@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lmexp.data.dataset import Array, Split
+from lmexp.data.dataset import Array, Dataset, Split
 from lmexp.models.family import Weights
 from lmexp.settings.spec import RunSpec
 
@@ -51,9 +51,9 @@ def under(tensors: Weights, prefix: str) -> Weights:
     return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
 
 
-def draws(spec: RunSpec, examples: int, start: int, steps: int) -> tuple[Array, Array]:
+def draws(spec: RunSpec, data: Dataset, start: int, steps: int) -> tuple[Array, Array]:
     """Example indices and dropout keys [steps, batch_size]. Any step can be drawn without
     those before it, so neither chunking nor resuming changes a batch."""
     stream = np.random.PCG64([spec.seed, 1]).advance(start * spec.batch_size)
     raw = stream.random_raw((steps, spec.batch_size))
-    return ((raw >> 32) * examples >> 32).view(np.int64), (raw & 0xFFFFFFFF).view(np.int64)
+    return data.pick(raw >> 32), (raw & 0xFFFFFFFF).view(np.int64)

@@ -18,7 +18,7 @@ RECENCY = 8  # step t counts as t ** RECENCY, so the average lags by about a ten
 class Keeper:
     """It works on copies of a lone run's weights, so every engine has it alike."""
 
-    def __init__(self, spec: RunSpec, engine: Engine, saved: Weights) -> None:
+    def __init__(self, spec: RunSpec, engine: Engine, saved: Weights, most: int) -> None:
         self.spec, self.engine = spec, engine
         self.average, self.best = under(saved, "average/"), under(saved, "best/")
         notes: list[float] = saved["notes"].tolist() if saved else [0, 0, math.inf]
@@ -26,6 +26,8 @@ class Keeper:
         looks = set(spread(spec.steps, LOOKS) if spec.average or spec.early_stop else ())
         if spec.early_stop:  # on a short list, the best may come in the first few steps
             looks |= set(np.geomspace(1, spec.steps, LOOKS // 2).astype(int).tolist())
+        if spec.early_stop and most < len(looks):  # each look scores the held-out tokens
+            looks = set(spread(spec.steps, max(most, 4)))
         self.looks = sorted(looks)
 
     def state(self) -> Weights:

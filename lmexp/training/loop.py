@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lmexp.data.dataset import Array
+from lmexp.data.dataset import WITNESSES, Array, Split
 from lmexp.models.family import Weights
 from lmexp.training.dispatch import Setup
 from lmexp.training.engine import weights_of
@@ -15,6 +15,7 @@ from lmexp.training.results import DIVERGED_ABOVE_UNIFORM, Result, Row, finite, 
 from lmexp.training.schedules import lr_share, spread
 
 LOSS_POINTS = 100
+SEEN_TOKENS = 50_000  # of a text, for its train NLL
 
 
 @dataclass
@@ -33,13 +34,29 @@ class Training:
         specs, self.spec, self.data = setup.specs, setup.specs[0], setup.data
         if self.spec.early_stop:
             setup = replace(setup, data=setup.data.holding_out)
+        self.seen: Split = "train"
+        evals = self.spec.evals
+        if self.data.is_text:  # on a long one, exact figures would cost more than the training
+            seen = slice(0, min(setup.data.size("train"), SEEN_TOKENS))
+            setup = replace(
+                setup, data=replace(setup.data, spans=setup.data.spans | {"seen": seen})
+            )
+            affordable = (
+                self.spec.steps * self.spec.batch_size // (self.data.size("val") + seen.stop)
+            )
+            self.seen, evals = "seen", min(evals, max(1, affordable))
         self.engine = setup.start([saved.state for saved in resume])
-        self.keeper = Keeper(self.spec, self.engine, resume[0].kept if resume else {})
+        looks = (
+            30 * self.spec.steps * self.spec.batch_size // self.data.size("train")
+            if self.data.is_text
+            else self.spec.steps
+        )
+        self.keeper = Keeper(self.spec, self.engine, resume[0].kept if resume else {}, looks)
         self.step = resume[0].step if resume else 0
         self.histories = [saved.history for saved in resume] or [[] for _ in specs]
         self.losses = np.array([s.losses for s in resume], np.float32).reshape(len(specs), -1)
         self.peak_rates = np.array([[spec.lr] for spec in specs])
-        self.evals = spread(self.spec.steps, self.spec.evals)
+        self.evals = spread(self.spec.steps, evals)
         self.points = sorted({*self.evals, *spread(self.spec.steps, LOSS_POINTS)})
         self.pauses = sorted({*self.evals, *self.keeper.looks})
 
@@ -54,7 +71,10 @@ class Training:
         return rates
 
     def _scores(self) -> dict[str, Array]:
-        return {"train_nll": self.engine.mean_nll("train"), "val_nll": self.engine.mean_nll("val")}
+        return {
+            "train_nll": self.engine.mean_nll(self.seen),
+            "val_nll": self.engine.mean_nll("val"),
+        }
 
     @np.errstate(all="ignore")
     def advance(self) -> None:
@@ -106,8 +126,10 @@ class Training:
                 train_nll, val_nll = (finite(score[0]) for score in self._scores().values())
             metrics = summarise(history, train_nll, val_nll)
             metrics.kept_step = int(self.keeper.best_step) or None
-            word_nll = np.bincount(self.data.val_word, nll).astype(np.float32)
-            results.append(Result(history, metrics, diverged, weights_of(state), word_nll))
+            word_nll = self.data.by_word(nll).astype(np.float32)
+            results.append(
+                Result(history, metrics, diverged, weights_of(state), word_nll, nll[:WITNESSES])
+            )
         return results
 
 

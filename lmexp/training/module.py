@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lmexp.data.dataset import Array, Dataset, Split, encode
+from lmexp.data.dataset import Array, Dataset, Split
 from lmexp.data.sequences import Sequences
 from lmexp.data.windows import windows
 from lmexp.models import families, isolation
@@ -44,7 +44,7 @@ class ModuleEngine:
 
     def _batches(self, start: int, steps: int) -> Iterator[tuple[Array, Array, float, int]]:
         """Each step's inputs, targets, expected number of targets, and seed for torch."""
-        index, keys = draws(self.spec, self.data.size("train"), start, steps)
+        index, keys = draws(self.spec, self.data, start, steps)
         for step, examples, key in zip(range(start, start + steps), index, keys, strict=True):
             if self.rows is None:  # the MLP's own batches, which makes a comparison with it sharper
                 train = windows(self.data, "train", self.network.block_size)
@@ -76,13 +76,10 @@ class ModuleEngine:
         return [self.network.token_nll(self.data, split)]
 
     def mean_nll(self, split: Split) -> Array:
-        return np.mean(self.example_nll(split), axis=1, dtype=float)
+        return np.array([self.data.mean(self.network.token_nll(self.data, split), split)])
 
     def probe_nll(self, size: int) -> float:
-        words = self.data.words("train")
-        every = max(1, self.data.size("train") // size)
-        sample = encode({"train": words[::every]}, self.data.alphabet)
-        return float(self.network.token_nll(sample, "train").mean())
+        return float(self.network.token_nll(self.data.sample(size), "train").mean())
 
     def watch(self) -> Measure:
         return dict  # lmexp does not know a module's layers

@@ -33,6 +33,7 @@ class Result:
     diverged: bool = False
     weights: Weights = field(default_factory=dict)
     word_nll: Array | None = None  # [distinct validation words] summed over characters and copies
+    opening: Array | None = None  # the NLL of the first validation tokens
 
 
 def finite(value: float) -> float | None:
@@ -55,7 +56,7 @@ def summarise(history: list[Row], train_nll: float | None, val_nll: float | None
     return metrics
 
 
-def pooled(folds: Sequence[Result], sizes: Sequence[int]) -> Result:
+def pooled(folds: Sequence[Result], sizes: Sequence[float]) -> Result:
     """Every fold's validation words, and the first one's weights. `sizes` counts their tokens."""
     first = folds[0]
     if len(folds) == 1:
@@ -75,4 +76,4 @@ def pooled(folds: Sequence[Result], sizes: Sequence[int]) -> Result:
     metrics = summarise(history, train_nll, mean([fold.metrics.val_nll for fold in folds]))
     metrics.kept_step = first.metrics.kept_step
     word_nll = np.concatenate([fold.word_nll for fold in folds if fold.word_nll is not None])
-    return Result(history, metrics, weights=first.weights, word_nll=word_nll)
+    return Result(history, metrics, weights=first.weights, word_nll=word_nll, opening=first.opening)

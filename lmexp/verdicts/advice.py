@@ -9,7 +9,7 @@ from lmexp.verdicts.curves import TUNED
 from lmexp.verdicts.standings import Standings
 from lmexp.verdicts.statistics import Losses
 
-ALPHA = 0.025  # for each look; over all of settle's looks, tests/test_settle.py finds under 5%
+ALPHA = 0.02  # for each look; over all of settle's looks, tests/test_settle.py finds under 5%
 MOST_SEEDS = 20
 
 

@@ -51,6 +51,8 @@ def compare(store: Store, a: list[Run], b: list[Run]) -> Comparison:
     by_word: dict[str, float] = {}
     with suppress(LmexpError):  # the list has moved, and only the words themselves need it
         folds = datasets.reload(store, a[0]).folds
+        if folds[0].is_text:
+            raise LmexpError("A text's losses are kept by block.")
         words = [word for fold in folds for word in dict.fromkeys(fold.words("val"))]
         copies = tokens / [len(word) + 1 for word in words]
         totals = np.mean([*before.values()], 0) - np.mean([*after.values()], 0)

@@ -5,6 +5,7 @@ import unicodedata
 import numpy as np
 from matplotlib.figure import Figure
 
+from lmexp.data.dataset import Array
 from lmexp.errors import LmexpError
 from lmexp.inference.model import Model
 from lmexp.reporting.figures.style import FAINT, colour, legend_below, legible, panels, styled
@@ -13,10 +14,29 @@ from lmexp.store.folder import Store
 from lmexp.store.records import Run
 
 MAX_LABELS = 70
+FREQUENT = 1000  # words among which neighbours are sought
 
 
 def is_vowel(character: str) -> bool:
     return unicodedata.normalize("NFD", character.lower())[0] in "aeiouæøœ"
+
+
+def _words(vectors: Array, words: list[str], counts: list[int] | None) -> Figure:
+    """Frequent words, each with the others that point most nearly its way."""
+    by_count = np.argsort(-np.array(counts or [0] * len(words)), kind="stable")
+    common = [i for i in by_count[: 4 * FREQUENT] if words[i].isalpha()][:FREQUENT] or [by_count[0]]
+    directions = vectors[common] / (np.linalg.norm(vectors[common], axis=1, keepdims=True) + 1e-9)
+    shown = np.unique(np.geomspace(1, min(len(common), 300), 18).astype(int)) - 1
+    figure, (ax,) = panels(1)
+    figure.set_size_inches(6.4, 1 + 0.27 * len(shown))
+    for row, i in enumerate(shown):
+        nearest = [j for j in np.argsort(-directions @ directions[i]) if j != i][:4]
+        ax.text(0, -row, legible(words[common[i]], 14), weight="bold", va="center")
+        for column, j in enumerate(nearest, 1):
+            ax.text(column, -row, legible(words[common[j]], 12), color=colour(0), va="center")
+    ax.set(title="Frequent words and their nearest neighbours", xlim=(0, 5), ylim=(-len(shown), 1))
+    ax.set_axis_off()
+    return figure
 
 
 @styled
@@ -26,6 +46,8 @@ def embeddings(store: Store, run: Run) -> Figure:
     if not run.embedding:
         raise LmexpError(f"Run {run.id} has no nn.Embedding of its tokens. Name a run that has.")
     counts = audit["character_counts"] if audit else None
+    if run.settings["data.unit"] == "word":
+        return _words(model.weights[run.embedding][1:].astype(float), list(model.alphabet), counts)
     figure, (ax,) = panels(1)
     figure.set_size_inches(6, 5)
     points, names = model.weights[run.embedding].astype(float), ["dimension 1", "dimension 2"]
@@ -43,7 +65,13 @@ def embeddings(store: Store, run: Run) -> Figure:
     ax.scatter(x, y, s=6, color=FAINT, linewidths=0, rasterized=len(common) > 500)
     span, placed = np.ptp(points, axis=0) + 1e-9, list[tuple[np.ndarray, float]]()
     for token in [0, *common[: 10 * MAX_LABELS]]:
-        character = model.alphabet[token - 1] if token else "."
+        character = (
+            model.alphabet[token - 1]
+            if token
+            else "."
+            if run.settings["data.kind"] == "list"
+            else "¶"
+        )
         text = "␣" if character == " " else legible(character)
         at, half = points[token] / span, 0.012 + 0.009 * len(text)
         crowded = any((abs(at - other) < [half + width, 0.045]).all() for other, width in placed)
@@ -64,7 +92,7 @@ def embeddings(store: Store, run: Run) -> Figure:
             bbox=box,
             size=10 if len(text) == 1 else 6.5,
         )
-    for marker, rank, name in [("s", 1, "vowel"), ("o", 0, "other"), ("o", 6, "boundary (.)")]:
+    for marker, rank, name in [("s", 1, "vowel"), ("o", 0, "other"), ("o", 6, "boundary")]:
         ax.plot([], marker, color=colour(rank), label=name)
     legend_below(ax, 3)
     ax.margins(0.08)

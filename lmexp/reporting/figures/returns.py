@@ -154,7 +154,7 @@ def heatmaps(study: Study, rows: str, columns: str, eps: float) -> Figure:
             fmt=".3f",
             linewidths=0.5,
             annot_kws={"size": 9},
-            cbar_kws={"label": "nats per character"},
+            cbar_kws={"label": "nats per token"},
         )
         ax.invert_yaxis()
         ax.tick_params("y", rotation=0)

@@ -15,7 +15,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 P = ParamSpec("P")
-NLL = "NLL (nats per character)"
+NLL = "NLL (nats per token)"
 INK, FAINT = "#222222", "#b5b5b5"
 # Okabe and Ito's palette, which stays distinct under colour blindness, without its pale yellow.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]

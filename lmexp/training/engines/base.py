@@ -68,7 +68,7 @@ class MlpEngine(ABC):
                 total[runs] += (nll * count).sum(1)
             else:  # summed on the device, which is quicker than fetching it
                 total[runs] += to_numpy((nll.double() * nll.new_tensor(count)).sum(1))
-        return total / self.data.size(split)
+        return total / self.data.mass(split)
 
     def example_nll(self, split: Split) -> list[Array]:
         parts: list[list[Array]] = [[] for _ in self.specs]
@@ -120,7 +120,12 @@ def create(
     states: list[Weights] | None = None,
 ) -> MlpEngine:
     module = import_module(f"{__package__}.{'fused.engine' if name == 'fused' else name}")
-    states = states or [initial_state(spec, data.vocab) for spec in specs]
+    if not states:
+        states = [initial_state(spec, data.vocab) for spec in specs]
+        if data.vocabulary.of_words:  # or thousands of steps would go on learning frequencies
+            counts = np.log(np.bincount(data.tokens[data.spans["train"]], minlength=data.vocab) + 1)
+            for state in states:
+                state["b_out"] = (counts - counts.mean()).astype(np.float32)
     return getattr(module, name.title())(specs, data, device, states)
 
 

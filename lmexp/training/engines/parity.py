@@ -5,7 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from lmexp.data.dataset import Array, Dataset, from_words
+from lmexp.data.dataset import Array, Dataset
+from lmexp.data.splits import from_words
 from lmexp.models.family import Weights
 from lmexp.models.mlp.spec import MlpSpec
 from lmexp.models.mlp.weights import is_trained

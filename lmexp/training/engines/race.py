@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from lmexp.data.dataset import load
+from lmexp.data.splits import load
 from lmexp.models.mlp.spec import MlpSpec
 from lmexp.models.mlp.weights import step_flops
 from lmexp.paths import digest, source_hash, user_cache

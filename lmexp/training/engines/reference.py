@@ -43,7 +43,7 @@ class Reference(MlpEngine):
     @isolated()
     @torch.enable_grad()
     def advance(self, start: int, rates: Array) -> Array:
-        index, keys = draws(self.spec, len(self.train.pair), start, rates.shape[1])
+        index, keys = draws(self.spec, self.data, start, rates.shape[1])
         contexts, targets, noise = map(self._indices, (*self.train.examples(index), keys))
         lrs = torch.tensor(rates[0], dtype=torch.float32, device=self.device)
         steps = torch.arange(len(lrs), dtype=torch.float32, device=self.device) + (start + 1)

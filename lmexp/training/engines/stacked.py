@@ -103,8 +103,10 @@ class Stacked(Reference):
     @isolated()
     @torch.enable_grad()
     def advance(self, start: int, rates: Array) -> Array:
-        steps, examples = rates.shape[1], len(self.train.pair)
-        drawn = np.array([draws(self.spec.but(seed=s), examples, start, steps) for s in self.seeds])
+        steps = rates.shape[1]
+        drawn = np.array(
+            [draws(self.spec.but(seed=s), self.data, start, steps) for s in self.seeds]
+        )
         self.draws[:steps] = torch.from_numpy(drawn).to(self.device).permute(2, 1, 0, 3)
         self.rates[:steps] = torch.from_numpy(rates.T.astype(np.float32))
         self.cursor.zero_()

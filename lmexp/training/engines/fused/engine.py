@@ -31,8 +31,6 @@ def _zeros(*shape: int) -> Array:
 
 
 class Fused(MlpEngine):
-    eval_rows = 16_384
-
     def __init__(
         self, specs: Sequence[MlpSpec], data: Dataset, device: str, states: list[Weights]
     ) -> None:
@@ -40,6 +38,7 @@ class Fused(MlpEngine):
         self.specs, self.data = specs, data
         self.spec, self.train = spec, windows(data, "train", spec.block_size)
         self.chunk = int(np.clip(10**10 // step_flops(spec, data.vocab), 1, 5000))
+        self.eval_rows = int(np.clip(self.chunk * spec.batch_size, 256, 16_384))
         self.slot_names = OPTIMIZERS[spec.optimizer].slots
         sizes = [spec.block_size * spec.emb_dim, *[spec.n_hidden] * spec.n_layers, data.vocab]
         normalised = spec.n_layers * spec.n_hidden * spec.batchnorm
@@ -113,7 +112,7 @@ class Fused(MlpEngine):
         return views
 
     def advance(self, start: int, rates: Array) -> Array:
-        index, keys = draws(self.spec, len(self.train.pair), start, rates.shape[1])
+        index, keys = draws(self.spec, self.data, start, rates.shape[1])
         losses = np.empty(rates.shape, np.float32)
         passes.train(self.net, *self.train.examples(index), keys, rates[0].copy(), start, losses[0])
         return losses
