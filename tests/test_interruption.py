@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -178,13 +179,13 @@ def test_a_corrupt_run_is_named_skipped_and_retrained(swept, name):
 
 
 def test_a_briefly_blocked_rename_loses_nothing_and_no_lock_file_stays(monkeypatch):
-    replace, refused = Path.replace, []
+    rename, refused = Path.replace, []
 
     def blocked_once(old, new):
         if old not in refused:
             refused.append(old)
             raise PermissionError(errno.EACCES, "Access is denied")
-        return replace(old, new)
+        return rename(old, new)
 
     monkeypatch.setattr(Path, "replace", blocked_once)
     train("-m", "seed=0,1")
@@ -216,3 +217,15 @@ def test_an_unreadable_store_says_permission_denied(swept, part):
                 lmexp.load_runs(store, sweep="latest")
         finally:
             os.seteuid(user)
+
+
+def test_a_run_that_took_a_while_is_on_the_disk_before_it_is_published(swept, monkeypatch):
+    source, synced = Store(swept[0]), []
+    run_ = replace(source.run(source.run_ids()[0]), seconds=1.0)
+    monkeypatch.setattr(
+        os, "fsync", lambda fd: synced.append(Path(f"/proc/self/fd/{fd}").readlink())
+    )
+    Store("runs").publish(run_, {"history.json": b"{}"})
+    *files_, draft, results = synced
+    assert {path.name for path in files_} == {"history.json", "run.json"}
+    assert (draft.suffix, results.name) == (".new", "results")

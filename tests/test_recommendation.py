@@ -224,10 +224,14 @@ def test_tune_holds_what_is_given_searches_the_rest_and_ends_with_a_model(here):
 def test_tune_gives_a_long_lists_finalists_more_steps_and_works_on_other_families(monkeypatch):
     monkeypatch.setattr(Tuning, "_elapsed", lambda self: self._estimated / self.workers)  # no clock
     monkeypatch.setattr(Session, "_check_time", lambda self: None)
-    launch(["budget=4", "workers=2", "n_hidden=8,16", "n_layers=1", "emb_dim=4"], tune=True)
+    given = ["budget=2", "workers=2", "n_hidden=8,16", "n_layers=1", "emb_dim=4", "block_size=2"]
+    first = launch(given, tune=True)
+    monkeypatch.setattr(Tuning, "_elapsed", lambda self: 0)
+    assert launch(given, tune=True).stdout == first.stdout
     runs, stages = lmexp.load_runs().set_index("id"), Store("runs").sweep().stages
     flops = [runs.flops[stages[stage]].mean() for stage in ("grid", "longer", "final")]
     assert flops[0] < flops[1] / 3 and flops[0] < flops[2] / 3
+    monkeypatch.setattr(Tuning, "_elapsed", lambda self: 1)
     launch(["model=lstm", "data.path=words.txt", "budget=0.01", "steps=5", "n_hidden=4"], tune=True)
     assert loaded("recommend")["settings"]["model"] == "lstm"
 

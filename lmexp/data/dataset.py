@@ -79,6 +79,10 @@ class Dataset:
         numbers = {word: i for i, word in enumerate(dict.fromkeys(words))}
         return np.repeat([numbers[word] for word in words], [len(word) + 1 for word in words])
 
+    @cached_property
+    def word_tokens(self) -> Array:
+        return self.by_word(1)
+
     def by_word(self, values: Array | float) -> Array:
         """Weighted sums of the validation examples' values, over each of those units."""
         weights = self.weights("val")

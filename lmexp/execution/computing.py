@@ -3,19 +3,25 @@
 import time
 from collections.abc import Callable, Generator
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
+
+import numpy as np
 
 from lmexp.data.splits import load
 from lmexp.errors import LmexpError
 from lmexp.execution import checkpoints
 from lmexp.execution.events import Emit, Progress
 from lmexp.execution.planning import Task
+from lmexp.inference import sampling
+from lmexp.settings.options import Options
 from lmexp.store.folder import WEIGHTS, Store
 from lmexp.training import costs, finder, refinement
 from lmexp.training.dispatch import Setup
 from lmexp.training.loop import Checkpoint, Training
 from lmexp.training.results import Result, pooled
 
+SAMPLES = 20
 T = TypeVar("T")
 
 
@@ -29,9 +35,10 @@ class NoRate(Exception):
 
 class Computation:
     def __init__(
-        self, task: Task, store: Store, interval: float, emit: Emit, stopped: Callable[[], bool]
+        self, task: Task, store: Store, options: Options, emit: Emit, stopped: Callable[[], bool]
     ) -> None:
-        self.task, self.store, self.interval = task, store, interval
+        self.task, self.store, self.options = task, store, options
+        self.samples: dict[str, list[str]] = {}
         self.emit, self.stopped = emit, stopped
         self.first, self.engine = task.jobs[0], f"{task.engine} {task.device}"
         self.total, self.taken = costs.total_steps(self.first.spec), 0
@@ -100,13 +107,18 @@ class Computation:
                 sent = max(map(len, training.histories))
             self.emit(progress)
             stopping = self.stopped()
-            if stopping or time.monotonic() - self.last_saved > self.interval:
+            if stopping or time.monotonic() - self.last_saved > self.options.checkpoint_seconds:
                 self._save([*self.folds[:fold], training.checkpoints()])
             if stopping:
                 raise Stopped
         if len(self.folds) <= fold + 1 < spec.data.folds:
             self.folds[fold : fold + 1] = [training.checkpoints()]
-        return training.results()
+        results = training.results()
+        for run, (job, result) in enumerate(zip(self.task.jobs, results, strict=True)):
+            if self.options.wandb.wanted and not fold and not result.diverged:
+                model, rng = partial(training.engine.next_log_probs, run), np.random.default_rng(0)
+                self.samples[job.id] = sampling.sample(model, setup.data.vocabulary, SAMPLES, rng)
+        return results
 
     def _save(self, folds: list[list[Checkpoint]]) -> None:
         self.last_saved = time.monotonic()

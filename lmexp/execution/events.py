@@ -32,6 +32,7 @@ class Progress:
 class Done:
     run: Run
     trained: bool = True  # False if another process got there first
+    samples: list[str] | None = None  # for wandb, whose process would need torch to draw them
 
 
 Event = Planned | Started | Progress | Done

@@ -67,10 +67,11 @@ class Work:
     def _tracking(self, store: Store, job: Job) -> Tracking:
         """A run that was interrupted keeps its id in wandb, or it would count there twice."""
         path, wandb = _attempt(store, job), self.options.wandb
-        with store.writing():
-            if not (path.exists() and path.read_text()):
-                path.write_text(uuid.uuid4().hex[:6])
-            key = f"{job.id}-{path.read_text()}"
+        attempt = (path.exists() and path.read_text()) or uuid.uuid4().hex[:6]
+        if wandb.wanted:
+            with store.writing():
+                path.write_text(attempt)
+        key = f"{job.id}-{attempt}"
         return Tracking(key, self.labels[job.id], self.group, *wandb.place, wandb.weights)
 
     def _train(self, store: Store, emit: Emit, stopped: Callable[[], bool]) -> None:
@@ -78,7 +79,7 @@ class Work:
         store.keep(families.of(self.task.jobs[0].spec).source)
         if self.crash:
             return self._fail(store, emit, tracking, self.crash)
-        computation = Computation(self.task, store, self.options.checkpoint_seconds, emit, stopped)
+        computation = Computation(self.task, store, self.options, emit, stopped)
         emit(Started(self.task.jobs, tracking, computation.resumed_at))
         try:
             results = computation.results()
@@ -95,7 +96,7 @@ class Work:
             store.publish(run, _files(job, result))
             checkpoints.discard(store, job.id)
             _attempt(store, job).unlink(missing_ok=True)
-            emit(Done(run))
+            emit(Done(run, samples=computation.samples.get(job.id)))
 
     def _fail(self, store: Store, emit: Emit, tracking: dict[str, Tracking], message: str) -> None:
         details = self.crash or traceback.format_exc()
@@ -141,7 +142,7 @@ def _attempt(store: Store, job: Job) -> Path:
 def _files(job: Job, result: Result) -> dict[str, bytes]:
     files = {HISTORY: encode({"rows": result.history})}
     if result.word_nll is not None and result.opening is not None:
-        tokens = np.concatenate([fold.by_word(1) for fold in load(job.spec.data).folds])
+        tokens = np.concatenate([fold.word_tokens for fold in load(job.spec.data).folds])
         files[WEIGHTS] = pack(result.weights)
         files[WORDS] = pack({"nll": result.word_nll, "tokens": tokens, "opening": result.opening})
     return files

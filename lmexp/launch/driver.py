@@ -15,8 +15,8 @@ from lmexp.execution.jobs import Job
 from lmexp.launch.command import Command, Member
 from lmexp.launch.compose import Composer, Jobs, typed, without_hydra
 from lmexp.launch.manifest import by_key
-from lmexp.launch.session import Session
-from lmexp.search.batches import Batch, Search
+from lmexp.launch.session import FinishedBefore, Session
+from lmexp.search.batches import Search
 from lmexp.settings.fields import Flat
 from lmexp.store.records import Run, Stage
 from lmexp.terminal import override, say
@@ -59,11 +59,8 @@ class Driver:
         session, numbered = self.session, list(enumerate(overrides, self._count))
         self._count += len(overrides)
         configs = (self.compose(own, number) for number, own in numbered)
-        try:
-            self._latest = jobs = session.admit(configs, overrides, stage)
-        except LmexpError:
-            self._latest = []
-            raise
+        self._latest = []  # and it stays so if the batch is refused
+        self._latest = jobs = session.admit(configs, overrides, stage)
         self.base = self.base or by_key(overrides[0])
         if session.sweep.kind != "grid":
             session.deadline = self.command.began + session.options.budget
@@ -105,14 +102,19 @@ class Driver:
         """Run a grid and then each batch that the search asks for, until it ends or is stopped."""
         session, stopped = self.session, None
         try:
-            runs = self.run(first) if first else []
-            batch: Batch = next(search)
-            while not session.failed:
+            if first:
+                self.run(first)
+            batch = None if session.failed else next(search)
+            while batch:
                 runs = self.run([*map(self.overrides, batch.wanted)], batch.stage, batch.why)
-                if not session.failed:
-                    batch = search.send(runs)
+                # To a tuning, a trial that failed is only a poor one.
+                usable = len(runs) == len(batch.wanted) if session.tune else not session.failed
+                batch = search.send(runs) if usable else None
+            stopped = "A run failed"
         except StopIteration:
             pass
+        except FinishedBefore:
+            return
         except TimeoutError:
             stopped = f"The budget of {session.options.budget:g} s ran out"
         except LmexpError as error:
@@ -124,7 +126,7 @@ class Driver:
                 self._stop("It was interrupted")
                 session.print_answer()
             raise
-        self._stop("A run failed" if session.failed else stopped)
+        self._stop(stopped)
 
     def _stop(self, why: str | None) -> None:
         """What a search asked for and never got is not missing from its sweep."""

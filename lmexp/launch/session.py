@@ -4,6 +4,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Self
 
 from lmexp.data.splits import load
@@ -26,6 +27,10 @@ from lmexp.tracking.mirror import Mirror, agents_sweep
 from lmexp.verdicts.study import Study
 
 Elsewhere = Callable[[list[Job]], None]  # has another launcher train these
+
+
+class FinishedBefore(Exception):
+    """The store holds the whole search."""
 
 
 class Session:
@@ -96,6 +101,8 @@ class Session:
                 self._kind(jobs), self.command, self.name, self.options.eps
             )
             self.sweep.stopped = None if self.sweep.kind == "grid" else "It has not finished"
+            if self.tune and not self.options.force:
+                self._take_up_finished()
         self.save()
         warnings: dict[str, None] = {}
         for data in dict.fromkeys(
@@ -109,6 +116,15 @@ class Session:
         for warning in warnings:
             self.tell(f"Warning: {warning}")
         return jobs
+
+    def _take_up_finished(self) -> None:
+        """A tuning's course depends on the clock, so repeating it would give another answer."""
+        for old in (s for s in self.store.sweeps() if s.id == self.sweep.id and not s.stopped):
+            if all(map(self.store.intact, old.runs)):
+                self.sweep, self.opened = replace(old, started=self.sweep.started), True
+                self.store.save_sweep(self.sweep)
+                self.tell(f"Sweep {old.id}: it has finished before. A larger budget searches anew.")
+                raise FinishedBefore
 
     def _kind(self, jobs: list[Job]) -> Kind:
         if not (self.tune or self.options.settle):

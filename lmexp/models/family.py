@@ -1,6 +1,7 @@
 """All that the rest of lmexp knows of a model."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 from lmexp.data.dataset import Array
@@ -20,7 +21,7 @@ class Source:
     text: str
     bundled: bool = False
 
-    @property
+    @cached_property
     def id(self) -> str:
         return digest(self.text)
 

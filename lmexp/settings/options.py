@@ -21,6 +21,10 @@ class WandbOptions(Settings):
     weights: bool = setting("Log each run's weights as an artifact")
 
     @property
+    def wanted(self) -> bool:
+        return (os.getenv("WANDB_MODE") if self.mode == "auto" else self.mode) != "disabled"
+
+    @property
     def place(self) -> tuple[str | None, str | None]:
         """The project and the entity. A run keeps them for a later `lmexp sync`."""
         return self.project or os.getenv("WANDB_PROJECT"), self.entity or os.getenv("WANDB_ENTITY")

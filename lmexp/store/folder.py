@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import shutil
+import sys
 import time
 import uuid
 import zlib
@@ -26,6 +27,7 @@ from lmexp.training.results import Row
 
 Folder = str | os.PathLike[str]
 HISTORY, WEIGHTS, WORDS = "history.json", "weights.safetensors", "words.safetensors"
+SYNC_WORTH_SECONDS = 0.1  # syncing would add over a tenth to a shorter run
 RENAME_PAUSES = (0.05, 0.1, 0.2, 0.5, 1, 2)
 _UNREADABLE = (OSError, ValueError, TypeError, KeyError, AttributeError)
 
@@ -44,12 +46,15 @@ def _read(folder: Path, name: str) -> bytes:
         return file.readall()
 
 
-def _write_through(path: Path, content: bytes) -> None:
-    """On the disk before it is renamed, so that a power cut cannot leave it empty."""
-    with path.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+def _sync(*paths: Path) -> None:
+    """Have these files and folders on the disk itself, so that they survive a power cut."""
+    for path in paths:
+        if sys.platform != "win32" or path.is_file():  # Windows cannot open a folder
+            descriptor = os.open(path, os.O_RDWR if path.is_file() else os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
 
 def _rename(old: Path, new: Path) -> None:
@@ -62,12 +67,14 @@ def _rename(old: Path, new: Path) -> None:
     old.replace(new)
 
 
-def replace_file(path: Path, content: bytes) -> None:
+def replace_file(path: Path, content: bytes, lasting: bool = False) -> None:
     """The old content stays until the new is whole."""
     draft = path.parent / f".{uuid.uuid4().hex}"
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         draft.write_bytes(content)
+        if lasting:
+            _sync(draft)
         _rename(draft, path)
     finally:
         draft.unlink(missing_ok=True)
@@ -145,7 +152,7 @@ class Store:
 
     def write(self, name: str, content: bytes) -> None:
         with self.writing():
-            replace_file(self.root / name, content)
+            replace_file(self.root / name, content, lasting=not name.startswith("online/"))
 
     def save_sweep(self, sweep: Sweep) -> None:
         self.write("store.json", encode({}))
@@ -254,11 +261,15 @@ class Store:
                 draft.mkdir(parents=True, exist_ok=True)
                 final.parent.mkdir(exist_ok=True)
                 for name, content in (files | {"run.json": encode(run)}).items():
-                    _write_through(draft / name, content)
+                    (draft / name).write_bytes(content)
+                if lasting := run.seconds >= SYNC_WORTH_SECONDS:
+                    _sync(*draft.iterdir(), draft)
                 if final.exists():
                     shutil.rmtree(old, ignore_errors=True)
                     _rename(final, old)
                 _rename(draft, final)
+                if lasting:
+                    _sync(final.parent)
                 shutil.rmtree(old, ignore_errors=True)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -17,7 +16,10 @@ _RUN, _SWEEP = TypeAdapter(Run), TypeAdapter(Sweep)
 
 
 def encode(content: Run | Sweep | Mapping[str, object]) -> bytes:
-    fields = content if isinstance(content, Mapping) else asdict(content)
+    if isinstance(content, Run):
+        fields = _RUN.dump_python(content)
+    else:
+        fields = _SWEEP.dump_python(content) if isinstance(content, Sweep) else content
     return json.dumps({"format": FORMAT, **fields}, allow_nan=False).encode()
 
 

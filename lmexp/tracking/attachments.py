@@ -15,14 +15,14 @@ from lmexp.tracking.names import logged
 MAX_EMBEDDED = 2000
 
 
-def attach(run: Any, store: Store, stored: Run) -> None:
+def attach(run: Any, store: Store, stored: Run, samples: list[str] | None) -> None:
     metrics = asdict(stored.metrics)
     summary = {
         k: getattr(stored, k) for k in ("status", "engine", "n_params", "flops", "seconds", "error")
     }
     summary |= metrics | logged(metrics) | {"run_id": stored.id}
     if stored.trained:  # in the history, the tables' sizes would be drawn as charts
-        summary |= _tables(Model(store, stored), stored.embedding)
+        summary |= _tables(Model(store, stored), stored.embedding, samples)
     run.summary.update({name: value for name, value in summary.items() if value is not None})
     if stored.trained and stored.tracking.weights:
         artifact = wandb.Artifact(f"weights-{stored.id}", "model")
@@ -30,7 +30,7 @@ def attach(run: Any, store: Store, stored: Run) -> None:
         run.log_artifact(artifact)
 
 
-def _tables(model: Model, embedding: str | None) -> dict[str, object]:
+def _tables(model: Model, embedding: str | None, samples: list[str] | None) -> dict[str, object]:
     tables: dict[str, object] = {}
     if embedding:
         tokens = ["(boundary)", *model.alphabet][:MAX_EMBEDDED]
@@ -39,7 +39,9 @@ def _tables(model: Model, embedding: str | None) -> dict[str, object]:
         rows: list[Any] = [[token, *vector] for token, vector in zip(tokens, vectors, strict=True)]
         tables["embeddings"] = wandb.Table(columns, rows)
     try:
-        tables["samples"] = wandb.Table(["word"], [[word] for word in model.sample(seed=0)])
+        tables["samples"] = wandb.Table(
+            ["word"], [[word] for word in samples or model.sample(seed=0)]
+        )
     except LmexpError as error:  # the model's source has changed since
         tables["samples_error"] = str(error)
     return tables

@@ -122,7 +122,14 @@ class Client:
                 live.run.log(logged(row), step=step, commit=True)
                 live.step = step
 
-    def close(self, record: Json, entity: str | None, project: str | None, trained: bool) -> None:
+    def close(
+        self,
+        record: Json,
+        entity: str | None = None,
+        project: str | None = None,
+        trained: bool = False,
+        samples: list[str] | None = None,
+    ) -> None:
         """Complete a run. One that was not just trained goes only to a server that lacks it."""
         stored = run_from(record | {"format": FORMAT})
         own, history = stored.tracking, self.store.history(stored)
@@ -136,7 +143,7 @@ class Client:
         self.rows(own.id, history)
         if not (live := self.live.pop(own.id, None)):
             return self.answer(skipped=True, deleted=stored.id)
-        attach(live.run, self.store, stored)
+        attach(live.run, self.store, stored, samples)
         self._finish(live, len(history), failed=stored.status == "failed")
 
     def analysis(self, tracking: Json, table: Json, figures: dict[str, str], summary: Flat) -> None:

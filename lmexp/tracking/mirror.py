@@ -74,7 +74,7 @@ class Mirror:
 
     def log(self, run: Run, project: str | None, entity: str | None) -> None:
         """Deliver a stored run, unless it is there already. By default, to its own project."""
-        self.send("close", record=asdict(run), entity=entity, project=project, trained=False)
+        self.send("close", record=asdict(run), entity=entity, project=project)
 
     def reused(self, run: Run, project: str | None, entity: str | None) -> None:
         """A sweep found this run in the store. The client is slow to start, so it is asked only
@@ -91,6 +91,8 @@ class Mirror:
 
     def update(self, event: Event) -> None:
         """Follow a sweep's runs as they train."""
+        if self.mode == "disabled":
+            return
         match event:
             case Started(jobs, tracking):
                 for job in jobs:
@@ -99,8 +101,8 @@ class Mirror:
             case Progress(rows=rows):
                 for run_id in filter(rows.get, rows):
                     self.send("rows", key=self._keys[run_id], rows=rows[run_id])
-            case Done(run, trained) if trained or agents_sweep():
-                self.send("close", record=asdict(run), entity=None, project=None, trained=True)
+            case Done(run, trained, samples) if trained or agents_sweep():
+                self.send("close", record=asdict(run), trained=True, samples=samples)
 
     def _start(self) -> None:
         home = self.store.root / "wandb"

@@ -29,6 +29,9 @@ class Engine(Protocol):
     def probe_nll(self, size: int) -> float:
         """The first run's NLL on a fixed sample of about `size` training examples."""
 
+    def next_log_probs(self, run: int, prefixes: Array) -> Array:
+        """[n, vocab] after these tokens [n, length]."""
+
     def watch(self) -> Measure:
         """Call it before a step, and its result after: any diagnostics, each [R]."""
 

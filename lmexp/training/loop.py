@@ -52,6 +52,7 @@ class Training:
             else self.spec.steps
         )
         self.keeper = Keeper(self.spec, self.engine, resume[0].kept if resume else {}, looks)
+        self._final: list[Array] = []
         self.step = resume[0].step if resume else 0
         self.histories = [saved.history for saved in resume] or [[] for _ in specs]
         self.losses = np.array([s.losses for s in resume], np.float32).reshape(len(specs), -1)
@@ -71,10 +72,12 @@ class Training:
         return rates
 
     def _scores(self) -> dict[str, Array]:
-        return {
-            "train_nll": self.engine.mean_nll(self.seen),
-            "val_nll": self.engine.mean_nll("val"),
-        }
+        if self.step < self.spec.steps:
+            val = self.engine.mean_nll("val")
+        else:  # the result needs each example's
+            self._final = self.engine.example_nll("val")
+            val = np.array([self.data.mean(nll, "val") for nll in self._final])
+        return {"train_nll": self.engine.mean_nll(self.seen), "val_nll": val}
 
     @np.errstate(all="ignore")
     def advance(self) -> None:
@@ -117,13 +120,14 @@ class Training:
     @np.errstate(all="ignore")
     def results(self) -> list[Result]:
         self.keeper.finish()
-        nlls, results = self.engine.example_nll("val"), []
+        kept = self._scores() if self.keeper.best else None
+        nlls, results = self._final or self.engine.example_nll("val"), []
         ceiling = math.log(self.data.vocab) + DIVERGED_ABOVE_UNIFORM
         for state, history, nll in zip(self.engine.states(), self.histories, nlls, strict=True):
             train_nll, val_nll = history[-1].get("train_nll"), history[-1].get("val_nll")
             diverged = train_nll is None or val_nll is None or train_nll > ceiling
-            if self.keeper.best:
-                train_nll, val_nll = (finite(score[0]) for score in self._scores().values())
+            if kept:
+                train_nll, val_nll = (finite(score[0]) for score in kept.values())
             metrics = summarise(history, train_nll, val_nll)
             metrics.kept_step = int(self.keeper.best_step) or None
             word_nll = self.data.by_word(nll).astype(np.float32)

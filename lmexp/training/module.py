@@ -81,6 +81,9 @@ class ModuleEngine:
     def probe_nll(self, size: int) -> float:
         return float(self.network.token_nll(self.data.sample(size), "train").mean())
 
+    def next_log_probs(self, run: int, prefixes: Array) -> Array:
+        return self.network.next_log_probs(prefixes, self.data.is_text)
+
     def watch(self) -> Measure:
         return dict  # lmexp does not know a module's layers
 

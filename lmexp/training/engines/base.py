@@ -89,6 +89,12 @@ class MlpEngine(ABC):
         contexts, targets = self.probe(self.specs[0].block_size, size)
         return float(to_numpy(self.nll([0], contexts, np.arange(size), targets)).mean())
 
+    def next_log_probs(self, run: int, prefixes: Array) -> Array:
+        size, vocab = self.specs[run].block_size, self.data.vocab
+        contexts = np.pad(prefixes, [(0, 0), (size, 0)])[:, -size:]
+        row, target = np.divmod(np.arange(len(contexts) * vocab), vocab)
+        return -to_numpy(self.nll([run], contexts, row, target)).reshape(-1, vocab)
+
     def watch(self) -> Measure:
         before = [self.weight(f"W{layer + 1}") for layer in range(self.specs[0].n_layers)]
         return lambda: self._health(before)
