@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import gpu, overhead, quality, scale, searches, steps, sweeps
+from benchmarks import gpu, overhead, quality, scale, searches, steps, sweeps, texts
 from benchmarks.harness import Bench, standard_second
 
 SECTIONS = {
@@ -17,6 +17,7 @@ SECTIONS = {
         *(sweeps.headline, sweeps.launchers, sweeps.cores),
         *(overhead.grid, overhead.reading, scale.lists),
         *(searches.settle, searches.small_lists, searches.tune),
+        *(texts.bengio, texts.claims, texts.long_text),
         *(quality.reference, quality.finder, quality.record, gpu.gpu),
     )
 }

@@ -78,7 +78,9 @@ def _swept_shapes() -> list[dict[str, object]]:
     found = {}
     for file in sorted(SWEEPS.glob("*.yaml")):
         params = yaml.safe_load(file.read_text())["hydra"]["sweeper"]["params"]
-        shaping = [key for key in params if key not in ("lr", "seed", "data.fraction")]
+        shaping = [
+            key for key in params if key not in ("lr", "seed", "data.fraction", "experiment")
+        ]
         grid = {key: yaml.safe_load(f"[{params[key]}]") for key in shaping}
         for values in product(*grid.values()):
             shape = dict(zip(grid, values, strict=True))

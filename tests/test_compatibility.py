@@ -34,6 +34,16 @@ def test_a_version_1_store_opens_whole():
     assert lmexp.recommend(store=VERSION_1).run in good.index
 
 
+def test_a_version_2_store_opens_whole():
+    store = HERE / "store_v2"
+    runs = lmexp.load_runs(store, sweep="latest")
+    assert runs.model.tolist() == ["mlp", "guest"]
+    for run_id, nll in zip(runs.id, runs.val_nll, strict=True):
+        assert lmexp.load_model(run_id, store, trust_source=True).nll() == pytest.approx(nll)
+    assert lmexp.recommend(store=store).run in runs.id.tolist()
+    assert len(lmexp.load_history(store)) == 2 * 20
+
+
 def test_an_old_store_takes_new_runs_and_keeps_its_own():
     shutil.copytree(VERSION_1, "runs")
     before, old = lmexp.load_runs(), lmexp.load_model()

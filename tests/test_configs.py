@@ -16,12 +16,13 @@ from lmexp.paths import CONF, PACKAGE, SWEEPS
 from lmexp.settings.defaults import shortest
 from lmexp.terminal import override
 
+NOT_BROWN = {"data.format": "plain", "data.train_size": 0.8, "data.val_size": 0.1}  # but words.txt
+
 
 @pytest.mark.parametrize("file", sorted(CONF.glob("*/*.yaml")), ids=lambda file: file.stem)
 def test_every_config_file_sets_what_it_says(file):
     choice, content = f"{file.parent.name}={file.stem}", yaml.safe_load(file.read_text())
-    small = {"data.format": "plain", "data.train_size": 0.8, "data.val_size": 0.1}
-    small = small if file.stem == "brown" else {}  # words.txt stands in for Brown
+    small = NOT_BROWN if file.stem in ("brown", "bengio") else {}
     train(choice, "steps=2", *(override(*pair) for pair in small.items()))
     (settings,) = loaded("runs")
     prefix = "data." if file.parent.name == "data" else ""
@@ -36,7 +37,9 @@ def test_every_config_file_sets_what_it_says(file):
 
 @pytest.mark.parametrize("file", sorted(SWEEPS.glob("*.yaml")), ids=lambda file: file.stem)
 def test_every_sweep_file_runs_with_three_seeds(file):
-    train("-m", f"+sweep={file.stem}", "steps=2", "evals=1", "finder.steps=2", "finder.repeats=1")
+    small = ["steps=2", "evals=1", "finder.steps=2", "finder.repeats=1"]
+    small += [override(*pair) for pair in NOT_BROWN.items() if file.stem == "bengio"]
+    train("-m", f"+sweep={file.stem}", *small)
     runs = lmexp.load_runs(sweep=file.stem)
     assert len(runs) > runs.seed.nunique() >= 3
     assert set(runs.status) - {"diverged"} == {"finished"}  # a grid of rates may reach too far

@@ -219,11 +219,12 @@ def test_a_store_in_the_home_folder_makes_no_folder_named_tilde(here, monkeypatc
     assert len(lmexp.load_runs(here / "home/st")) == 1 and not Path("~").exists()
 
 
-def test_a_lost_job_fails_alone_while_the_others_finish():
+def test_a_lost_job_fails_alone_while_the_others_finish(monkeypatch):
+    monkeypatch.setattr("submitit.Job._results_timeout_s", 1)  # how long it hopes for a lost one
     Path("models").mkdir()
     shutil.copy(families.BUNDLED / "lstm.py", "models/fatal.py")
     fate = (
-        "__import__('os')._exit(9) if self.lstm.hidden_size == 4 else __import__('time').sleep(20)"
+        "__import__('os')._exit(9) if self.lstm.hidden_size == 4 else __import__('time').sleep(5)"
     )
     edit(
         "models/fatal.py",

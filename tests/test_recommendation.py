@@ -1,6 +1,7 @@
 """Recommendations, settle=true and lmexp.tune with real training."""
 
 import random
+import re
 import shlex
 from itertools import product
 from pathlib import Path
@@ -217,7 +218,11 @@ def test_tune_holds_what_is_given_searches_the_rest_and_ends_with_a_model(here):
     assert all(text in done.stdout for text in ("n-gram", "Samples: ", found["command"]))
     assert launch(given, tune=True).stdout == done.stdout and len(lmexp.load_runs()) == len(runs)
     cli("report")
-    assert "NLL against training compute" in Path("report.html").read_text("utf-8")
+    page, counting = (
+        Path("report.html").read_text("utf-8"),
+        re.search(".* the n-gram .*", done.stdout),
+    )
+    assert "NLL against training compute" in page and counting[0] in page
     assert "0 runs to train" in follow(found["command"]).stderr
 
 

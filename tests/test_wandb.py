@@ -82,9 +82,14 @@ def test_online_runs_have_history_summary_tables_and_weights(server):
 
 def test_rows_arrive_live_stop_interrupts_and_the_resumed_run_is_the_same_run(server, here):
     (here / "tmp").mkdir()
+    (here / "sitecustomize.py").write_text(  # wandb asks only every 15 s whether to stop
+        "import sys\nif 'lmexp.tracking.client' in sys.orig_argv:\n"
+        "    from wandb.sdk.lib.run_stopping import RunStopChecker as checker\n"
+        "    checker.__init__.__kwdefaults__ = {'poll_interval': 0.2}"
+    )
     command, env = (
         training("steps=100000000", "evals=5000"),
-        os.environ | {"TMPDIR": str(here / "tmp")},
+        os.environ | {"TMPDIR": str(here / "tmp"), "PYTHONPATH": str(here)},
     )
     with subprocess.Popen(command, env=env) as process:
         try:
@@ -184,6 +189,16 @@ def test_a_run_cut_off_half_way_is_completed_not_repeated(server):
     Path(f"runs/online/{key}.json").write_text('{"format": 1, "delivered": false}')
     cli("sync")
     assert list(server.runs) == [key] and steps(logged) == list(range(2, 201, 2))
+
+
+def test_the_first_releases_ledger_still_counts(server):
+    shutil.copytree(Path(__file__).with_name("store_v1"), "runs")
+    Path("runs/online").mkdir()
+    for stored in map(Store("runs").run, Store("runs").run_ids()):
+        Path(f"runs/online/{stored.tracking.id}.json").write_text(
+            '{"format": 1, "delivered": true}'
+        )
+    assert "Uploaded 0 runs" in cli("sync").stderr and not server.stored
 
 
 def named(spec):

@@ -8,9 +8,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
+from lmexp.data.splits import load
+from lmexp.errors import LmexpError
 from lmexp.execution.jobs import Job
 from lmexp.paths import digest
 from lmexp.settings.fields import Flat, Value
+from lmexp.settings.options import Options
 from lmexp.store.records import Stage, Sweep
 from lmexp.terminal import override
 
@@ -19,6 +22,29 @@ Kind = Literal["grid", "settle", "tune"]
 
 def by_key(overrides: Sequence[str]) -> dict[str, str]:
     return {text.lstrip("+~").partition("=")[0]: text for text in overrides}
+
+
+def kind_of(jobs: list[Job], options: Options, tune: bool) -> Kind:
+    """Refuses a search that these first jobs could not start."""
+    if not (tune or options.settle):
+        return "grid"
+    name = "lmexp.tune" if tune else "settle=true"
+    for fault, fix in [
+        (options.shard, "chooses its own batches. Remove shard, or use another launcher"),
+        (any(job.spec.task != "train" for job in jobs), "needs models. Remove task=lr_find"),
+        (
+            len({load(job.spec.data).scored_on for job in jobs}) > 1,
+            "compares runs on one word list and split. Give each its own command",
+        ),
+        (
+            not tune and len({job.spec.but(seed=0) for job in jobs}) == 1,
+            "needs a question, as in -m block_size=2,3,5,8. To search all the settings, use "
+            "python -m lmexp.tune",
+        ),
+    ]:
+        if fault:
+            raise LmexpError(f"{name} {fix}.")
+    return "tune" if tune else "settle"
 
 
 class Manifest:

@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Self
 
-from lmexp.data.splits import load
 from lmexp.errors import LmexpError
 from lmexp.execution.events import Done, Event
 from lmexp.execution.jobs import Job, identify
 from lmexp.execution.runner import Runner
-from lmexp.launch.manifest import Kind, Manifest
+from lmexp.launch.manifest import Manifest, kind_of
 from lmexp.launch.progress import Display
 from lmexp.models.families import Parser
 from lmexp.reporting import closing
@@ -98,24 +97,25 @@ class Session:
         self.manifest.add(jobs, overrides, stage)
         if not self.opened:
             self.sweep = self.manifest.start(
-                self._kind(jobs), self.command, self.name, self.options.eps
+                kind_of(jobs, self.options, self.tune), self.command, self.name, self.options.eps
             )
             self.sweep.stopped = None if self.sweep.kind == "grid" else "It has not finished"
             if self.tune and not self.options.force:
                 self._take_up_finished()
         self.save()
-        warnings: dict[str, None] = {}
-        for data in dict.fromkeys(
-            job.spec.data for job in jobs if job.spec.data not in self._described
-        ):
-            self._described.add(data)
-            for warning in datasets.remember(self.store, data):
-                # A tuning cross-validates a short list anyway.
-                if not self.opened and not (self.tune and "too small" in warning):
-                    warnings[warning] = None
-        for warning in warnings:
-            self.tell(f"Warning: {warning}")
+        self._describe(jobs)
         return jobs
+
+    def _describe(self, jobs: list[Job]) -> None:
+        """Audit each new word list, and repeat its warnings at the sweep's start."""
+        new = [
+            data for data in dict.fromkeys(j.spec.data for j in jobs) if data not in self._described
+        ]
+        self._described.update(new)
+        warnings = dict.fromkeys(w for data in new for w in datasets.remember(self.store, data))
+        for warning in () if self.opened else warnings:
+            if not (self.tune and "too small" in warning):  # it cross-validates anyway
+                self.tell(f"Warning: {warning}")
 
     def _take_up_finished(self) -> None:
         """A tuning's course depends on the clock, so repeating it would give another answer."""
@@ -125,27 +125,6 @@ class Session:
                 self.store.save_sweep(self.sweep)
                 self.tell(f"Sweep {old.id}: it has finished before. A larger budget searches anew.")
                 raise FinishedBefore
-
-    def _kind(self, jobs: list[Job]) -> Kind:
-        if not (self.tune or self.options.settle):
-            return "grid"
-        name = "lmexp.tune" if self.tune else "settle=true"
-        for fault, fix in [
-            (self.options.shard, "chooses its own batches. Remove shard, or use another launcher"),
-            (any(job.spec.task != "train" for job in jobs), "needs models. Remove task=lr_find"),
-            (
-                len({load(job.spec.data).scored_on for job in jobs}) > 1,
-                "compares runs on one word list and split. Give each its own command",
-            ),
-            (
-                not self.tune and len({job.spec.but(seed=0) for job in jobs}) == 1,
-                "needs a question, as in -m block_size=2,3,5,8. To search all the settings, use "
-                "python -m lmexp.tune",
-            ),
-        ]:
-            if fault:
-                raise LmexpError(f"{name} {fix}.")
-        return "tune" if self.tune else "settle"
 
     def join(self, sweep_id: str, config: Config) -> list[Job]:
         """Take one job of a sweep that another process has admitted."""

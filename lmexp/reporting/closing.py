@@ -9,7 +9,7 @@ from lmexp.reporting import commands, findings, units
 from lmexp.reporting.recommendation import overfit_warning, recommend
 from lmexp.settings.fields import Flat
 from lmexp.terminal import counted, literal, number, show, table
-from lmexp.verdicts.answers import answer, overfitting
+from lmexp.verdicts.answers import answer, deciding, overfitting
 from lmexp.verdicts.study import Entry, Study, trained
 
 MAX_ROWS = 16
@@ -19,7 +19,7 @@ SAMPLES = 10
 def print_all(study: Study) -> None:
     parts = [part for part in study.by_data() if part.trained]
     tuned = study.sweep.kind == "tune" and bool(parts)
-    shown = answer(study).study if len(parts) == 1 else study
+    shown = deciding(study)
     warning = overfit_warning(shown, overfitting(shown, study.sweep.eps))
     for line in ["", *warning] if warning else ():
         show(line)

@@ -37,7 +37,7 @@ def configurations(study: Study) -> pd.DataFrame:
     rows = []
     for values, entries in study.configurations:
         if runs := trained(entries):
-            name = f"trial {runs[0].id[:8]}" if study.sweep.kind == "tune" else label(values)
+            name = f"run {runs[0].id[:8]}" if study.sweep.kind == "tune" else label(values)
             means = {
                 "train_nll": fmean(run.metrics.train_nll or 0 for run in runs),
                 "val_nll": fmean(run.val_nll for run in runs),

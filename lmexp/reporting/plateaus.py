@@ -84,7 +84,10 @@ def _curves(study: Study, key: str, eps: float) -> list[Curve]:
 def _curve(study: Study, line: Line, eps: float, followers: list[str]) -> Curve:
     key, judgement = line.key, line.judgement
     seeds = min(point.seeds for point in judgement.points if point.seeds)
-    parts = ["Provisional, on one seed."] if seeds < 2 else []
+    parts = []
+    if single := [point.value for point in judgement.points if point.seeds == 1]:
+        everywhere = all(point.seeds < 2 for point in judgement.points)
+        parts.append(f"Provisional{'' if everywhere else f' for {listed(single)}'}, on one seed.")
     parts.append(_plateau(key, judgement, eps) if line.ordered else _choice(key, judgement))
     parts += _mishaps(key, judgement.points)
     if followers:

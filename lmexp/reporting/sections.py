@@ -9,10 +9,11 @@ from lmexp.reporting.figures.gallery import exhibits
 from lmexp.reporting.figures.style import render
 from lmexp.reporting.lookup import model_of
 from lmexp.reporting.plateaus import every_curve
-from lmexp.reporting.recommendation import recommend
+from lmexp.reporting.recommendation import overfit_warning, recommend
 from lmexp.settings.fields import Flat
 from lmexp.terminal import label
 from lmexp.tracking import uploads
+from lmexp.verdicts.answers import deciding, overfitting
 from lmexp.verdicts.study import Study
 
 SAMPLES = 24
@@ -23,10 +24,14 @@ class Section:
         self.study, self.eps = study, study.sweep.eps if eps is None else eps
         self.lists = [part for part in study.by_data() if part.trained]
         self.recommendations = [recommend(part, self.eps) for part in self.lists]
+        decided = deciding(study)
         self.verdicts = every_curve(study, self.eps)
         self.curves = [curve for found in self.verdicts.values() for curve in found]
         self.exhibits = list(exhibits(study, self.verdicts, self.eps))
-        self.findings = findings.finder_lines(study, every=True) + findings.against_counting(study)
+        self.findings = findings.finder_lines(study, every=True) + findings.against_counting(
+            decided
+        )
+        self.overfitting = overfit_warning(decided, overfitting(decided, self.eps))
         self.command = commands.of_sweep(study.sweep)
         self.table = listing.runs_table(study.every_run) if study.every_run else None
 

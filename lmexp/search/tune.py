@@ -172,10 +172,12 @@ class Tuning:
         return type(low)(min(max(float(f"{value:.2g}"), low), high))
 
     def _starts(self) -> Iterator[Flat]:
-        """The presets for this optimizer, each moved to the nearest point of the space."""
+        """The general presets for this optimizer, each moved to the nearest point of the space."""
         for name in presets():
             preset = defaults(name)
-            if preset["optimizer"] != self.held.get("optimizer", preset["optimizer"]):
+            if preset["data.url"] or preset["optimizer"] != self.held.get(
+                "optimizer", preset["optimizer"]
+            ):
                 continue
             start: Flat = {}
             for key in self.space.keys() & preset.keys() - {"steps"}:

@@ -132,5 +132,7 @@ class Advice:
         alike = [values for values in self.evidence.tried if values.get("model") == family]
         if largest != max(values[key] for values in alike):  # type: ignore[type-var]
             return False
-        smaller = [c for c in self.field if c.values in alike and c.values[key] != largest]
+        smaller = [
+            c for c in self.field if c.values.get("model") == family and c.values[key] != largest
+        ]
         return min((self.loss[c] for c in smaller), default=self.eps) >= self.eps

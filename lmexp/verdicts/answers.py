@@ -35,6 +35,12 @@ def _whole(study: Study) -> bool:
     return bool(study.trained) and all(results)
 
 
+def deciding(study: Study) -> Study:
+    """The latest stage that can be judged."""
+    later: tuple[Stage, ...] = ("final", "longer", "folds")
+    return next((study.at(stage) for stage in later if _whole(study.at(stage))), study)
+
+
 @dataclass
 class Answer:
     study: Study  # at the stage that decides
@@ -53,9 +59,8 @@ class Answer:
 
 def answer(study: Study, eps: float | None = None) -> Answer:
     eps = check_eps(study.sweep.eps if eps is None else eps)
-    later: tuple[Stage, ...] = ("final", "longer", "folds")
-    deciding = next((study.at(stage) for stage in later if _whole(study.at(stage))), study)
-    advice = Advice(evidence(deciding), eps)
+    last = deciding(study)
+    advice = Advice(evidence(last), eps)
 
     def chosen(stage: Study) -> list[Run]:
         """The first seed comes first: the best one would be the luckiest."""
@@ -63,14 +68,14 @@ def answer(study: Study, eps: float | None = None) -> Answer:
         return trained(next(same, []))
 
     # Cross-validation rates a configuration, and a run on the usual split is the model to use.
-    usual = chosen(study.at("model")) or (chosen(study) if deciding.stage == "folds" else [])
+    usual = chosen(study.at("model")) or (chosen(study) if last.stage == "folds" else [])
     check = study.at("check")
     return Answer(
-        study=deciding,
+        study=last,
         advice=advice,
-        runs=chosen(deciding),
-        run=(usual or chosen(deciding))[0],
-        overfitting=overfitting(deciding, eps),
-        whole=_whole(deciding),
+        runs=chosen(last),
+        run=(usual or chosen(last))[0],
+        overfitting=overfitting(last, eps),
+        whole=_whole(last),
         longer=Advice(evidence(check), eps) if _whole(check) else None,
     )

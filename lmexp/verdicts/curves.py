@@ -69,10 +69,11 @@ def lines(study: Study, key: str, eps: float) -> list[Line]:
     tuned = [other for other in study.keys if other in TUNED and other != key]
     held = [other for other in study.keys if other not in (key, *tuned)]
     groups = grouped([entry for entry in study.entries if key in entry.values], held)
+    # A model that lacks one of the held keys is on the line for each of its values.
+    lacking = [(own, some) for own, some in groups if len(own) < len(held)]
     found = []
-    for fixed, _ in groups:
-        # A model that lacks one of the held keys is on the line for each of its values.
-        entries = [e for own, some in groups if own.items() <= fixed.items() for e in some]
+    for fixed, some in groups:
+        entries = [e for own, other in lacking if own.items() < fixed.items() for e in other] + some
         runs = trained(entries)
         comparable = len({run.scored_on for run in runs}) == 1 and len(study.tokens(runs[0])) > 1
         if comparable and len(grouped(entries, [key])) > 1:

@@ -9,6 +9,7 @@ from lmexp.reporting.figures import histories, returns
 from lmexp.reporting.figures.embeddings import embeddings
 from lmexp.reporting.lookup import model_of
 from lmexp.reporting.plateaus import Curve
+from lmexp.verdicts.answers import deciding
 from lmexp.verdicts.study import Study
 
 
@@ -56,9 +57,10 @@ def _for_one_list(study: Study, eps: float) -> Iterator[tuple[str, str, Figure]]
     if len({run.flops for run in study.trained}) > 1:
         caption = "Each point is one configuration. On the frontier, nothing cheaper does better."
         yield "frontier", caption, returns.frontier(study)
-    yield "learning", "Learning curves.", histories.learning_curves(study)
-    if histories.with_diagnostics(study):
+    shown = deciding(study) if study.sweep.kind == "tune" else study  # trials are scored only once
+    yield "learning", "Learning curves.", histories.learning_curves(shown)
+    if histories.with_diagnostics(shown):
         caption = "The hidden layers' health, in the best of each activation's deepest runs."
-        yield "diagnostics", caption, histories.diagnostics(study)
+        yield "diagnostics", caption, histories.diagnostics(shown)
     if (best := model_of(study)).embedding:
         yield "embeddings", f"The embeddings of run {best.id}.", embeddings(study.store, best)

@@ -27,6 +27,7 @@ from lmexp.reporting.figures.style import (
 )
 from lmexp.reporting.plateaus import Curve
 from lmexp.terminal import label, literal
+from lmexp.verdicts.answers import answer
 from lmexp.verdicts.study import Study
 
 
@@ -104,7 +105,13 @@ def plateau(study: Study, curves: Sequence[Curve]) -> Figure:
 @styled
 def frontier(study: Study) -> Figure:
     figure, axes = panels(2)
-    means = frames.configurations(study)
+    means, found = frames.configurations(study), answer(study)
+    if study.sweep.kind == "tune":
+        stages = [study.at(stage) for stage in ("grid", "probe", "longer", "final")]
+        means = pd.concat(
+            [frames.configurations(s) for s in stages if s.trained], ignore_index=True
+        )
+    chosen = means[means.ids.map(lambda ids: bool({found.run.id, found.runs[0].id} & set(ids)))]
     costs = {"n_params": "parameters", "flops": "training compute (FLOP)"}
     for ax, (cost, name) in zip(axes, costs.items(), strict=True):
         rising = means.sort_values([cost, "val_nll"])
@@ -121,14 +128,14 @@ def frontier(study: Study) -> Figure:
         )
         log_scale(ax.xaxis, means[cost].min(), means[cost].max(), units=True)
         ax.plot(
-            best[cost].iloc[-1],
-            best.val_nll.iloc[-1],
+            chosen[cost][:1],
+            chosen.val_nll[:1],
             "*",
             color=colour(1),
             markersize=13,
-            label=legible(f"best: {best.label.iloc[-1]}"),
+            label=legible(f"recommended: {''.join(chosen.label[:1])}"),
         )
-        ax.legend(loc="upper right")
+        legend_below(ax, 2)
         ax.set(
             title=f"NLL against {name.partition(' (')[0]}", xlabel=name, ylabel=f"validation {NLL}"
         )
