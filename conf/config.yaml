@@ -30,6 +30,7 @@ finder:
   steps: 1000
   repeats: 8
 
+name: null
 settle: false
 budget: 120
 eps: 0.01

@@ -15,9 +15,11 @@ __all__ = [
     "load_history",
     "load_model",
     "load_runs",
+    "load_sweeps",
     "plateau",
     "recommend",
     "run_sweep",
+    "show",
 ]
 
 if TYPE_CHECKING:
@@ -30,9 +32,11 @@ if TYPE_CHECKING:
         load_history,
         load_model,
         load_runs,
+        load_sweeps,
         plateau,
         recommend,
         run_sweep,
+        show,
     )
 else:
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 from lmexp.errors import LmexpError
 from lmexp.inference import evaluation
 from lmexp.inference.model import Model as Model
-from lmexp.reporting import lookup, plateaus, recommendation
+from lmexp.reporting import catalogue, lookup, plateaus, recommendation
 from lmexp.settings.options import EPS
 from lmexp.store import datasets
 from lmexp.store.folder import Folder, Store
@@ -26,6 +26,20 @@ def load_runs(store: Folder = "runs", *, sweep: str | None = None) -> pd.DataFra
     from lmexp.reporting import frames  # pandas is slow to import
 
     return frames.runs_frame(lookup.stored_runs(Store(store), sweep))
+
+
+def load_sweeps(store: Folder = "runs") -> pd.DataFrame:
+    """One row per sweep, the latest last, with the columns of `lmexp sweeps --format json`."""
+    import pandas as pd
+
+    opened = Store(store)
+    return pd.DataFrame([catalogue.sweep_row(opened, sweep) for sweep in opened.sweeps()])
+
+
+def show(run: str | None = None, store: Folder = "runs") -> dict[str, object]:
+    """What `lmexp show --format json` gives."""
+    opened = Store(store)
+    return catalogue.details(opened, lookup.find_run(opened, run))
 
 
 def load_history(store: Folder = "runs", *, sweep: str | None = None) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import typer
 
-from lmexp.cli import models, online, sweeps, words
+from lmexp.cli import models, online, stores, sweeps, words
 from lmexp.process import command
 
 app = typer.Typer(
@@ -18,8 +18,10 @@ for name, function in {
     "report": sweeps.report,
     "plateau": sweeps.plateau,
     "compare": sweeps.compare,
-    "runs": sweeps.runs,
-    "sweeps": sweeps.sweeps,
+    "runs": stores.runs,
+    "sweeps": stores.sweeps,
+    "show": stores.show,
+    "rm": stores.rm,
     "sample": models.sample,
     "score": models.score,
     "eval": models.evaluate,

@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from lmexp.cli.options import Eps, StoreDir, SweepName, TableOrJson
-from lmexp.errors import LmexpError
 from lmexp.terminal import say, show
 
 
@@ -42,46 +41,13 @@ def compare(
     listing.print_comparison(found)
 
 
-def runs(
-    sweep: SweepName = "latest",
-    every: Annotated[bool, Option("--all", help="Every run in the store.")] = False,
-    form: Annotated[
-        Literal["table", "csv", "json"], Option("--format", help="How to print.")
-    ] = "table",
-    store: StoreDir = "runs",
-) -> None:
-    """List a sweep's runs."""
-    from lmexp.reporting import listing
-    from lmexp.reporting.lookup import stored_runs
-    from lmexp.store.folder import Store
-
-    if every and sweep != "latest":
-        raise LmexpError("Give --sweep or --all, not both.")
-    found = stored_runs(Store(store), None if every else sweep)
-    if form == "json":
-        listing.print_json([run.row() for run in found])
-    else:
-        (listing.print_csv if form == "csv" else listing.print_runs)(found)
-
-
-def sweeps(store: StoreDir = "runs") -> None:
-    """List the sweeps, the latest last."""
-    from lmexp.store.folder import Store
-    from lmexp.terminal import table
-
-    opened = Store(store)
-    opened.sweep()  # explains an empty store
-    table(
-        ["sweep", "runs", "arguments"],
-        [[s.id, str(len(s.runs)), " ".join(s.command)] for s in opened.sweeps()],
-    )
-
-
 def plateau(
     key: Annotated[str, Argument(help="A setting that the sweep varies, such as block_size.")],
     sweep: SweepName = "latest",
     eps: Eps = None,
-    form: TableOrJson = "table",
+    form: Annotated[
+        Literal["table", "csv", "json"], Option("--format", help="How to print.")
+    ] = "table",
     store: StoreDir = "runs",
 ) -> None:
     """Say where returns diminish, and how sure that is."""
@@ -93,6 +59,8 @@ def plateau(
     found = curves(study, key, study.sweep.eps if eps is None else eps)
     if form == "json":
         return listing.print_json([curve.as_dict() for curve in found])
+    if form == "csv":
+        return listing.print_csv([row for curve in found for row in curve.rows])
     for curve in found:
         listing.print_curve(curve)
         show()
@@ -107,7 +75,7 @@ def report(
     figures: Annotated[
         Path | None, Option(metavar="DIR", help="Also save each figure here.")
     ] = None,
-    figure_format: Annotated[Literal["png", "svg"], Option(help="For --figures.")] = "png",
+    figure_format: Annotated[Literal["png", "svg", "pdf"], Option(help="For --figures.")] = "png",
     wandb: Annotated[bool, Option("--wandb", help="Also log it as a wandb analysis run.")] = False,
     store: StoreDir = "runs",
 ) -> None:

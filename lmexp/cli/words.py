@@ -32,4 +32,4 @@ def data(
     audit = describe(load(compose_spec(overrides).data))
     if form == "json":
         return listing.print_json(audit)
-    listing.print_audit(audit)
+    listing.print_facts(listing.audit_facts(audit))

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -131,6 +132,7 @@ class Work:
             seconds=seconds,
             metrics=metrics,
             tracking=tracking,
+            date=datetime.now().astimezone().isoformat(timespec="seconds"),
             provenance=provenance(dispatch.fingerprint(job.spec)),
         )
 

@@ -15,7 +15,7 @@ _TEXT: tuple[str, ...] = (
     "wandb.project",
     "wandb.entity",
 )
-_TEXT += ("data.val_path", "data.test_path", "data.weight", "init_from")
+_TEXT += ("data.val_path", "data.test_path", "data.weight", "init_from", "name")
 _MULTIRUN = ("-m", "--multirun")
 _PRINTING = ("-c", "--cfg", "-i", "--info")
 
@@ -37,7 +37,7 @@ def tidy(arguments: list[str]) -> list[str]:
         if value == "None" and (key not in _TEXT or os.getenv("WANDB_SWEEP_ID")):
             argument = f"{key}=null"  # as a W&B agent writes it
         elif key in _TEXT and not re.fullmatch(r"""|(['"]).*\1""", value):
-            whole = not multirun or key == "store" or Path(value).expanduser().exists()
+            whole = not multirun or key in ("store", "name") or Path(value).expanduser().exists()
             argument = f"{key}={','.join(map(_quoted, [value] if whole else value.split(',')))}"
         if argument not in _MULTIRUN:
             tidied.append(argument)

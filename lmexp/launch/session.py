@@ -4,6 +4,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Self
 
@@ -47,7 +48,7 @@ class Session:
         self.deadline = math.inf  # by time.monotonic(); it waits for a first model
         self.failed: dict[str, str] = {}  # each failed run's error
         self.opened = self._has_model = self._member = False
-        self._why = ""
+        self._why, self._held = "", ExitStack()
         self._described: set[DataSpec] = set()
         self._trained: set[str] = set()  # force=true trains a run only once
         self._workers: tuple[Runner, Mirror] | None = None
@@ -59,6 +60,7 @@ class Session:
         if self._workers:
             self.runner.close()
             self.mirror.close()
+        self._held.close()
 
     @property
     def runner(self) -> Runner:
@@ -97,11 +99,15 @@ class Session:
         self.manifest.add(jobs, overrides, stage)
         if not self.opened:
             self.sweep = self.manifest.start(
-                kind_of(jobs, self.options, self.tune), self.command, self.name, self.options.eps
+                kind_of(jobs, self.options, self.tune),
+                self.command,
+                self.options.name or self.name,
+                self.options.eps,
             )
             self.sweep.stopped = None if self.sweep.kind == "grid" else "It has not finished"
             if self.tune and not self.options.force:
                 self._take_up_finished()
+            self._held.enter_context(self.store.locked(f"sweep-{self.sweep.id}"))  # against `rm`
         self.save()
         self._describe(jobs)
         return jobs

@@ -17,7 +17,16 @@ from lmexp.settings.spec import RunSpec
 
 REQUIRED = "???"  # Hydra's mark for a value that the user has to give
 _TAKEN = {*RunSpec.model_fields, *Options.model_fields, "experiment", "sweep", "hydra", "defaults"}
-_TAKEN |= {"id", "status", "n_params", "flops", "seconds", "note"}  # columns of `lmexp runs`
+_TAKEN |= {
+    "id",
+    "status",
+    "n_params",
+    "flops",
+    "seconds",
+    "note",
+    "date",
+    "source",
+}  # columns of `lmexp runs`
 
 
 class FileSpec(RunSpec):

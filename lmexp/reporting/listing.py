@@ -3,7 +3,7 @@
 import csv
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from lmexp.inference.evaluation import Scores
 from lmexp.inference.model import Score
@@ -37,8 +37,7 @@ def _inert(value: object) -> object:
     return f"'{value}" if formula else value
 
 
-def print_csv(runs: Sequence[Run]) -> None:
-    rows = [run.row() for run in runs]
+def print_csv(rows: Sequence[Mapping[str, object]]) -> None:
     writer = csv.DictWriter(
         sys.stdout, list({key: None for row in rows for key in row}), lineterminator="\n"
     )
@@ -46,13 +45,17 @@ def print_csv(runs: Sequence[Run]) -> None:
     writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
 
 
-def runs_table(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
-    """A header and rows, with the settings that differ."""
+def varied(runs: Sequence[Run]) -> list[str]:
     values: dict[str, set[object]] = {}
     for run in runs:
         for key, value in run.settings.items():
             values.setdefault(key, set()).add(value)
-    keys = [key for key, taken in values.items() if len(taken) > 1]
+    return [key for key, taken in values.items() if len(taken) > 1]
+
+
+def runs_table(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
+    """A header and rows, with the settings that differ."""
+    keys = varied(runs)
     header = [
         "id",
         "status",
@@ -209,7 +212,8 @@ def audit_facts(audit: Audit) -> dict[str, str]:
     return facts
 
 
-def print_audit(audit: Audit) -> None:
-    for name, fact in audit_facts(audit).items():
+def print_facts(facts: Mapping[str, str]) -> None:
+    width = max(map(len, facts)) + 2
+    for name, fact in facts.items():
         for line in fact.split("\n"):
-            show(f"{name:<21}{line}")
+            show(f"{name:<{width}}{line}")

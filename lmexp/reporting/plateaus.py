@@ -39,6 +39,12 @@ class Curve:
         return f"With {label(self.fixed)}: {self.summary}" if self.fixed else self.summary
 
     @property
+    def rows(self) -> list[dict[str, object]]:
+        """Flat, for CSV."""
+        about = {"key": self.key, "fixed": label(self.fixed), "eps": self.eps}
+        return [about | asdict(p) | {"tuned": " / ".join(map(label, p.tuned))} for p in self.values]
+
+    @property
     def table(self) -> tuple[list[str], list[list[str]]]:
         rival = "a larger value" if self.ordered else "the best"
         return [self.key, "val NLL", f"gain of {rival}", "low", "high", "verdict", "at"], [

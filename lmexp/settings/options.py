@@ -31,6 +31,7 @@ class WandbOptions(Settings):
 
 
 class Options(Settings):
+    name: str | None = setting("A name for the sweep, in the store and in wandb", max_length=80)
     settle: bool = setting("Go on training until the sweep's answer is settled")
     budget: Positive = setting("Seconds that settle=true or lmexp.tune may take")
     eps: Positive = setting("The smallest gain that is worth a larger model, in nats")

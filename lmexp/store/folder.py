@@ -221,14 +221,19 @@ class Store:
             say(str(error))
             return None
 
-    def find(self, prefix: str) -> Run:
+    def resolve(self, prefix: str) -> str:
         matches = [run_id for run_id in self.run_ids() if run_id.startswith(prefix)]
         if len(matches) > 1:
             raise LmexpError(
                 f"'{prefix}' fits several runs: {', '.join(matches[:6])}. Type more of the id."
             )
-        if not matches or not (run := self.run(matches[0])):
+        if not matches:
             raise LmexpError(f"No run '{prefix}' in {self.root}. `lmexp runs --all` lists the ids.")
+        return matches[0]
+
+    def find(self, prefix: str) -> Run:
+        if not (run := self.run(self.resolve(prefix))):
+            raise LmexpError(f"Run {prefix} has just been removed. Name another.")
         return run
 
     def keep(self, source: Source) -> None:

@@ -1,6 +1,7 @@
 """The store's format, and the one place where older records are brought up to date."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from lmexp.store.records import Run, Sweep
 
 FORMAT = 2
 Json = dict[str, Any]  # a file's content before it is checked
+_NAME = re.compile(r"[\w.+-]+-\w+|[0-9a-f]{12}")
 _RUN, _SWEEP = TypeAdapter(Run), TypeAdapter(Sweep)
 
 
@@ -38,7 +40,10 @@ def sweep_from(content: Json) -> Sweep:
         keys, runs = content["keys"], content["runs"]
         content |= {"kind": "grid", "eps": EPS, "stages": {"grid": list(runs)}}
         content["runs"] = {i: dict(zip(keys, values, strict=True)) for i, values in runs.items()}
-    return _SWEEP.validate_python(content)
+    sweep = _SWEEP.validate_python(content)
+    if not all(_NAME.fullmatch(name) for name in (sweep.id, *sweep.runs)):
+        raise ValueError("ids become file names")
+    return sweep
 
 
 def places_from(content: Json | None, assumed: Sequence[str]) -> list[Any]:

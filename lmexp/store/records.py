@@ -54,6 +54,7 @@ class Run:
     tracking: Tracking
     provenance: Provenance
     error: str | None = None
+    date: str | None = None  # when it ended, in ISO 8601; format 1 did not say
     files: dict[str, int] = field(default_factory=dict)  # each other file's CRC-32
 
     @property
@@ -101,6 +102,9 @@ class Run:
             **{name: getattr(self.metrics, name) for name in METRICS},
             "seconds": self.seconds,
             "note": self.note,
+            "sweep": self.tracking.group,  # the one that trained it
+            "date": self.date,
+            "source": self.provenance.source,
         }
 
 

@@ -34,6 +34,7 @@ _RC: Any = {
     "legend.fontsize": 8.5,
     "legend.edgecolor": "none",
     "text.parse_math": False,  # a dollar sign in a word or a path is only a dollar sign
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "svg.hashsalt": "lmexp",
 }
 
@@ -102,7 +103,7 @@ def legend_below(ax: Axes, columns: int) -> None:
 
 
 def render(figure: Figure, form: str) -> bytes:
-    content, undated = BytesIO(), {"Date": None} if form == "svg" else None
+    content, undated = BytesIO(), {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(form)
     with mpl.rc_context(_RC):
         figure.savefig(content, format=form, dpi=DPI, metadata=undated)
     return content.getvalue()

@@ -1,0 +1,115 @@
+"""The subcommands that list and remove what a store holds."""
+
+from typing import Annotated, Literal
+
+from typer import Argument, Option, confirm
+
+from lmexp import terminal
+from lmexp.cli.options import RunId, StoreDir, SweepName, TableOrJson
+from lmexp.errors import LmexpError
+from lmexp.terminal import counted, number, say
+
+
+def runs(
+    sweep: SweepName = "latest",
+    every: Annotated[bool, Option("--all", help="Every run in the store.")] = False,
+    where: Annotated[
+        list[str] | None, Option(metavar="TEST", help="As in seed=0 or 'val_nll<2.2'; repeatable.")
+    ] = None,
+    sort: Annotated[
+        str | None, Option(metavar="KEY", help="A column; -KEY puts the largest first.")
+    ] = None,
+    form: Annotated[
+        Literal["table", "csv", "json", "markdown", "latex"],
+        Option("--format", help="The last two fold the seeds, for a document."),
+    ] = "table",
+    store: StoreDir = "runs",
+) -> None:
+    """List a sweep's runs."""
+    from lmexp.reporting import catalogue, listing, papers
+    from lmexp.reporting.lookup import stored_runs
+    from lmexp.store.folder import Store
+
+    if every and sweep != "latest":
+        raise LmexpError("Give --sweep or --all, not both.")
+    found = stored_runs(Store(store), None if every else sweep)
+    if where or sort:
+        found = catalogue.select(found, where or [], sort)
+    if form == "json":
+        listing.print_json([run.row() for run in found])
+    elif form == "csv":
+        listing.print_csv([run.row() for run in found])
+    elif form == "table":
+        listing.print_runs(found)
+    else:
+        print(papers.latex(found) if form == "latex" else papers.markdown(found))
+
+
+def sweeps(form: TableOrJson = "table", store: StoreDir = "runs") -> None:
+    """List the sweeps, the latest last."""
+    from lmexp.reporting import catalogue, listing
+    from lmexp.store.folder import Store
+
+    opened = Store(store)
+    opened.sweep()  # explains an empty store
+    found = [(sweep, catalogue.sweep_row(opened, sweep)) for sweep in opened.sweeps()]
+    if form == "json":
+        return listing.print_json([row for _, row in found])
+    terminal.table(
+        ["sweep", "runs", "date", "data", "best NLL", "MB", "arguments"],
+        [
+            [
+                sweep.id,
+                str(row["runs"]),
+                str(row["date"])[:16].replace("T", " "),
+                str(row["data"]),
+                number(best if isinstance(best := row["best_val_nll"], float) else None),
+                f"{int(row['bytes'] or 0) / 1e6:.1f}",
+                " ".join(sweep.command),
+            ]
+            for sweep, row in found
+        ],
+    )
+
+
+def show(run: RunId = None, form: TableOrJson = "table", store: StoreDir = "runs") -> None:
+    """Give a run's scores, settings and origin, and the command that trains it."""
+    from lmexp.reporting import catalogue, listing
+    from lmexp.reporting.lookup import find_run
+    from lmexp.store.folder import Store
+
+    opened = Store(store)
+    found = find_run(opened, run)
+    if form == "json":
+        return listing.print_json(catalogue.details(opened, found))
+    listing.print_facts(catalogue.facts(opened, found))
+
+
+def rm(
+    ids: Annotated[list[str] | None, Argument(metavar="[RUN]...", help="Id prefixes.")] = None,
+    sweep: Annotated[str | None, Option(metavar="S", help="A sweep, with its runs.")] = None,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
+    store: StoreDir = "runs",
+) -> None:
+    """Remove runs or a sweep. Runs that another sweep uses are kept."""
+    from lmexp.store import removal
+    from lmexp.store.folder import Store
+
+    if bool(ids) == bool(sweep):
+        raise LmexpError("Name some runs, or one sweep with --sweep S.")
+    opened = Store(store)
+    whole = opened.sweep(sweep) if sweep else None
+    named = list(whole.runs) if whole else [opened.resolve(prefix) for prefix in ids or []]
+    plan = removal.Removal.plan(opened, named, whole)
+    if plan.kept:
+        say(f"Keeping {counted(len(plan.kept), 'run')} that another sweep uses.")
+    if not (whole or plan.runs):
+        return
+    what = f"{counted(len(plan.runs), 'run')} ({removal.size(opened, plan.runs) / 1e6:.1f} MB)"
+    say(
+        f"This removes sweep {whole.id} and {what}."
+        if whole
+        else f"This removes {what}: {', '.join(plan.runs)}."
+    )
+    if yes or confirm("Go on?", abort=True, err=True):
+        say(f"Removed {counted(len(plan.carry_out()), 'run')}.")
