@@ -74,6 +74,9 @@ def test_a_spreadsheet_and_a_zip():
     assert read("a.xlsx", None, column="name").words == [*WORDS, "12"]
     with pytest.raises(LmexpError, match="0 'rank', 1 'name'"):
         read("a.xlsx", None)
+    book.create_sheet("About", 0).append(["Exported yesterday"])
+    book.save("b.xlsx")
+    assert read("b.xlsx", None, column="name").words == [*WORDS, "12"]
     with zipfile.ZipFile("a.zip", "w") as archive:
         archive.writestr("folder/a.json", json.dumps(WORDS))
     assert read("a.zip", None).words == WORDS

@@ -64,22 +64,34 @@ def from_lines(lines: list[str], mark: str, path: Path, skipped: int) -> Iterato
         raise LmexpError(f"{path}, line {start}: {error}. Check that row's quotes.") from error
 
 
-def from_xlsx(path: Path, skipped: int) -> list[Row]:
-    """The sheet that was open when the file was saved."""
+def from_xlsx(path: Path, spec: DataSpec) -> list[Row]:
+    """The sheet that was open when the file was saved, unless only another has the column."""
     import openpyxl
 
     content = files.read_bytes(path)
     files.open_archive(path, content)
     try:
         with warnings.catch_warnings(action="ignore"):  # about styles, which play no part
-            sheet = openpyxl.load_workbook(BytesIO(content), read_only=True, data_only=True).active
-            sheet.reset_dimensions()  # some programs state them wrongly
+            book = openpyxl.load_workbook(BytesIO(content), read_only=True, data_only=True)
+            sheets = [book.active, *book.worksheets]
+            for sheet in sheets:
+                sheet.reset_dimensions()  # some programs state them wrongly
+            sheet = next((sheet for sheet in sheets if _names(sheet, spec.column)), book.active)
             values = list(sheet.iter_rows(values_only=True))
     except Exception as error:  # whichever of its parsers objected
         raise LmexpError(f"Cannot read {path}: {error}. Save it again as xlsx or CSV.") from error
     width = max(map(len, values), default=0)
     padded = ([*map(_text, row), *[""] * (width - len(row))] for row in values)
-    return list(enumerate(padded, 1))[skipped:]
+    return list(enumerate(padded, 1))[spec.skip_rows :]
+
+
+def _names(sheet: Any, column: int | str | None) -> bool:
+    top = (
+        _text(cell).strip().casefold()
+        for row in sheet.iter_rows(max_row=10, values_only=True)
+        for cell in row
+    )
+    return isinstance(column, str) and column.strip().casefold() in top
 
 
 def from_json(path: Path, spec: DataSpec, one_a_line: bool) -> tuple[list[str], list[Row]]:

@@ -20,7 +20,7 @@ def cells(path: Path, spec: DataSpec) -> Iterable[Cell]:
     """One for each row: the whole line, or the column asked for."""
     form, skipped = files.form(path, spec), spec.skip_rows
     if form == "xlsx":
-        return _from_table(rows.from_xlsx(path, skipped), path, spec)
+        return _from_table(rows.from_xlsx(path, spec), path, spec)
     if form != "plain":
         names, items = rows.from_json(path, spec, one_a_line=form == "jsonl")
         if not names and all(len(row) == 1 for _, row in items) and not spec.column:
