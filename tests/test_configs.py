@@ -75,6 +75,7 @@ def test_the_wheel_works_in_an_empty_folder(here, monkeypatch):
     where = run([sys.executable, "-c", "from lmexp.paths import CONF; print(CONF)"]).stdout
     assert where.strip() == str(here / "site/lmexp/conf")
     small = ["steps=5", "evals=1", "seed=0", "block_size=2", "model=mlp,lstm", "n_hidden=4"]
+    small.append("engine=reference")  # a copy elsewhere would compile the kernels again
     done = run([*python, "lmexp.train", "-m", "+sweep=context", *small])
     assert "2 runs to train" in done.stderr
     run([here / "site/bin/lmexp", "report"])

@@ -129,7 +129,7 @@ def test_settle_and_tune_work_on_text_and_tokenisations_are_never_compared():
     assert "perplexity" in by_word.summary
     assert "A sample: " in launch([*TEXT, "budget=0.01", "n_hidden=8"], tune=True).stdout
     with pytest.raises(lmexp.LmexpError, match=r"data\.unit is word in one"):
-        lmexp.compare(by_word.run, latest())
+        lmexp.compare(by_word.run, "latest")
 
 
 def test_intervals_from_blocks_cover_when_neighbouring_tokens_move_together():
