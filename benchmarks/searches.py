@@ -15,7 +15,7 @@ from benchmarks.harness import HEADLINE, Bench, process, standard_second
 from lmexp.data.corpus import read_words
 from lmexp.data.dataset import encode
 from lmexp.data.splits import load
-from lmexp.execution.runner import usable_cores
+from lmexp.execution import cores
 from lmexp.launch.app import compose_spec
 from lmexp.launch.tuning import dimension_of
 from lmexp.models import families, ngram
@@ -85,7 +85,7 @@ def _random_search(bench: Bench, seed: int, flops: float, seconds: float) -> flo
     held = [bench.makemore, *(text for text in given if text.partition("=")[0] not in space)]
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study, draws = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed)), []
-    for _ in range(20 * usable_cores()):
+    for _ in range(20 * len(cores.usable())):
         draw = [*held, f"seed={seed}", *(f"{k}={v}" for k, v in study.ask(space).params.items())]
         spec = compose_spec(draw)
         steps = flops / families.profile(spec, load(spec.data).vocab).step_flops
@@ -96,7 +96,7 @@ def _random_search(bench: Bench, seed: int, flops: float, seconds: float) -> flo
         if time.monotonic() < end:
             bench.train(*draw, store=store)
 
-    with ThreadPoolExecutor(usable_cores()) as pool:
+    with ThreadPoolExecutor(len(cores.usable())) as pool:
         list(pool.map(train, draws))
     return lmexp.load_runs(store).val_nll.min()
 

@@ -3,6 +3,7 @@
 import re
 import runpy
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from conftest import spec_with
 
 from lmexp.data.splits import from_words
 from lmexp.errors import LmexpError
+from lmexp.execution import cores
 from lmexp.execution.jobs import identify
 from lmexp.execution.planning import plan
 from lmexp.paths import PACKAGE
@@ -19,7 +21,7 @@ from lmexp.terminal import label, say_once
 from lmexp.training import dispatch
 from lmexp.training.dispatch import Setup
 from lmexp.training.engine import draws
-from lmexp.training.engines import packing, parity, race, selection, support
+from lmexp.training.engines import packing, parity, selection, support
 from lmexp.training.engines.fused import compiler
 from lmexp.training.loop import Training
 from lmexp.training.schedules import SCHEDULES
@@ -175,24 +177,53 @@ def test_diagnostics_see_saturated_and_dead_units(data):
 
 def test_an_option_off_the_allow_list_falls_back_or_is_refused(monkeypatch):
     monkeypatch.setitem(support.SUPPORTED["fused"], "activation", ("tanh",))
-    engine, reason = selection.choose(spec_with(activation="relu"), 27, "cpu")
+    engine, reason = selection.choose(spec_with(activation="relu"), "cpu")
     assert engine == "reference" and "activation=relu" in reason
     with pytest.raises(LmexpError, match="engine=fused does not support activation=relu"):
         dispatch.validate(spec_with(activation="relu", engine="fused"), 27)
 
 
-@pytest.mark.parametrize("winner", ["fused", "reference"])
-def test_a_large_model_gets_the_engine_that_won_its_race_once(winner, monkeypatch, tmp_path):
-    large = spec_with(n_layers=2, n_hidden=1024, steps=1000)
-    monkeypatch.setattr(race, "user_cache", lambda: tmp_path)
-    monkeypatch.setattr(race, "_step_seconds", lambda e: type(e).__name__.lower() != winner)
-    race._remembered.cache_clear()
-    assert selection.choose(large, 27, "cpu")[0] == winner
-    race._remembered.cache_clear()
-    monkeypatch.setattr(race, "_step_seconds", None)  # a second race would fail
-    assert selection.choose(large.but(seed=1), 27, "cpu")[0] == winner
-    assert selection.choose(large.but(engine="fused"), 27, "cpu")[0] == "fused"
-    assert selection.choose(spec_with(), 27, "cpu")[0] == "fused"
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"optimizer": "adamw", "activation": "gelu", "dropout": 0.2, "emb_dropout": 0.1},
+        {"batchnorm": True, "direct": True, "weight_decay": 0.1},
+        {"grad_clip": 0.5, "activation": "relu", "batch_size": 33, "n_hidden": 701},
+    ],
+)
+def test_the_fused_weights_do_not_depend_on_the_threads(options, data):
+    spec = spec_with(**{"n_hidden": 333, "n_layers": 2, "batch_size": 150} | options)
+
+    def after(threads):
+        engine = Setup("fused", [spec], data).start()
+        assert engine.shareable
+        engine.threads = threads
+        losses = engine.advance(0, np.full((1, 6), 0.01))
+        return engine.states()[0] | {"losses": losses, "nll": engine.example_nll("val")[0]}
+
+    alone = after(1)
+    for threads in (2, 3, 7):
+        for name, value in after(threads).items():
+            assert value.tobytes() == alone[name].tobytes(), (threads, name)
+
+
+@pytest.mark.parametrize(
+    ("share", "most", "idle", "threads"), [(8, 6, 7, 6), (2, 6, 7, 2), (8, 6, 2, 3), (8, 6, 0, 1)]
+)
+def test_a_run_borrows_only_cores_that_its_sweep_and_others_leave_idle(
+    share, most, idle, threads, monkeypatch
+):
+    clock = SimpleNamespace(now=0)
+    clock.monotonic = clock.process_time = lambda: clock.now
+    times = lambda percpu: [SimpleNamespace(idle=clock.now * (c < idle)) for c in range(8)]  # noqa: E731
+    monkeypatch.setattr(cores, "time", clock)
+    monkeypatch.setattr(cores, "usable", lambda: list(range(8)))
+    monkeypatch.setattr("psutil.cpu_times", times)
+    monkeypatch.setattr("loky.cpu_count", lambda: 8)
+    borrower = cores.Borrower(lambda: share, most)
+    assert borrower.threads() == 1
+    clock.now = 1
+    assert borrower.threads() == threads
 
 
 def test_auto_stays_on_the_cpu_and_points_to_a_gpu_only_for_a_large_sweep(monkeypatch, capsys):
@@ -253,8 +284,8 @@ def test_the_matrix_kernels_are_right_at_each_vector_width_and_cached_apart(floa
 
     @compiler.kernel
     def both(product, flipped, a, b, m, k, n):
-        matmul(product, a, b, m, k, n, np.float32(1), np.float32(0))
-        transpose(flipped, b, k, n)
+        matmul(product, a, b, (0, m), k, n, np.float32(1), np.float32(0))
+        transpose(flipped, b, k, (0, n))
 
     for m, k, n in [(1, 1, 1), (7, 33, 17), (23, 300, 65)]:
         a, b = np.random.default_rng(0).random((2, 300, 320), np.float32)

@@ -178,8 +178,8 @@ def test_weights_act_as_repeats_everywhere(here):
     assert len(weighted.tokens) < len(repeated.tokens) / 3
     assert ngram.baselines(weighted)["bigram"] == pytest.approx(ngram.baselines(repeated)["bigram"])
     assert np.array_equal(weighted.by_word(1), repeated.by_word(1))
-    rng, rows = np.random.default_rng(0), Sequences(weighted, "train")
-    firsts = np.concatenate([rows.draw(rng, 64)[0].targets[:, 0] for _ in range(600)])
+    rows = Sequences(weighted, "train")
+    firsts = np.concatenate([rows.draw(0, step, 64)[0].targets[:, 0] for step in range(600)])
     share = np.mean([word[0] == "a" for word in repeated.words("train")])
     assert np.mean(firsts == 1) == pytest.approx(share, abs=0.03)
 

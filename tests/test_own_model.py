@@ -7,7 +7,6 @@ import shutil
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 from conftest import NAMES, cli, edit, latest, launch, loaded, run, train
 
@@ -121,8 +120,8 @@ def test_an_exception_in_training_fails_that_run_with_the_users_lines():
 @pytest.mark.parametrize("tokens", [32, 512])
 def test_sequence_batches_hold_their_tokens_with_little_padding(tokens):
     data = from_words(BUNDLED.read_text().split(), 42)
-    rows, rng = Sequences(data, "train"), np.random.default_rng(0)
-    targets = [rows.draw(rng, tokens)[0].targets for _ in range(2000)]
+    rows = Sequences(data, "train")
+    targets = [rows.draw(0, step, tokens)[0].targets for step in range(2000)]
     predicted = sum((batch != IGNORED).sum() for batch in targets)
     assert predicted / len(targets) == pytest.approx(tokens, rel=0.02)
     assert predicted / sum(batch.size for batch in targets) > 0.9

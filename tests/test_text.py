@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import NAMES, cli, latest, launch, loaded, spec_with, train
+from conftest import NAMES, cli, launch, loaded, spec_with, train
 
 import lmexp
 from lmexp.data.dataset import stream

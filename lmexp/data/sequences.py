@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from lmexp.data.dataset import Array, Dataset, Split
+from lmexp.data.passes import shuffled
 
 IGNORED = -100  # the target of a position that is not scored, as torch's losses expect
 MAX_PADDING = 0.1  # the share of a band's positions that lie past the ends of its words
 TEXT_CONTEXT = 64  # the most tokens of a text that a model with no block_size reads
+GOLDEN = 0.618034  # its multiples' fractions spread evenly
 
 
 def first_seen(position: Any, reach: int) -> Any:
@@ -73,17 +75,26 @@ class Sequences:
         targets = np.where(counted, self.tokens[examples].astype(np.int64), IGNORED)
         return Batch(self.previous[examples].astype(np.int64), targets, examples)
 
-    def draw(self, rng: np.random.Generator, tokens: int) -> tuple[Batch, float]:
+    def _stretches(self, seed: int, step: int, tokens: int) -> Batch:
+        """Of a text, with every position scored. Each pass cuts it in other places."""
+        size = len(self.tokens)
+        count = -(-tokens // min(self.reach, size))
+        length = min(-(-tokens // count), size)
+        spare = min(size - length, length - 1)
+        rows = (size - spare) // length
+        passes, row = shuffled(seed, step * count, count, rows)
+        shift = (passes * GOLDEN % 1 * (size - rows * length + 1)).astype(int)
+        examples = (row * length + shift)[:, None] + np.arange(length)
+        inputs, targets = (t[examples].astype(np.int64) for t in (self.previous, self.tokens))
+        return Batch(inputs, targets, examples)
+
+    def draw(self, seed: int, step: int, tokens: int) -> tuple[Batch, float]:
         """A batch that predicts `tokens` on average, or one longer word, and that average.
         A summed loss divided by it gives every token of the split the same weight."""
-        if self.reach:  # stretches from anywhere, with every position scored
-            count = -(-tokens // min(self.reach, len(self.tokens)))
-            length = min(-(-tokens // count), len(self.tokens))
-            examples = rng.integers(len(self.tokens) - length + 1, size=(count, 1)) + np.arange(
-                length
-            )
-            inputs, targets = (t[examples].astype(np.int64) for t in (self.previous, self.tokens))
-            return Batch(inputs, targets, examples), examples.size
+        if self.reach:
+            batch = self._stretches(seed, step, tokens)
+            return batch, batch.examples.size
+        rng = np.random.default_rng([seed, 2, step])
         number = self._shares.searchsorted(rng.random())
         band, row_tokens = self.bands[number], self._row_tokens[number]
         expected = max(1.0, tokens / row_tokens)

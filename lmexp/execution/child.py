@@ -2,17 +2,17 @@
 
 import multiprocessing
 import signal
-import threading
 from dataclasses import replace
 from multiprocessing.connection import Connection
 
 import loky
 
-from lmexp.execution.events import Emit
+from lmexp.execution.events import Emit, Orders
 from lmexp.execution.jobs import Job
 from lmexp.execution.work import Work
 
 IDLE_SECONDS = 10  # then it exits, so that none outlives a parent that was killed
+STOP = 0  # the parent sends the run's share of the workers, or this
 _parent: Connection
 
 
@@ -26,18 +26,17 @@ class Child:
         )
         self.broken = False
 
-    def carry_out(self, work: Work, emit: Emit, stop: threading.Event) -> list[Job]:
-        future, told = self.pool.submit(_carry_out, work), False
+    def carry_out(self, work: Work, emit: Emit, orders: Orders) -> list[Job]:
+        future, told = self.pool.submit(_carry_out, work), None
         while not future.done() or self.pipe.poll():
-            if stop.is_set() and not told:
-                self.pipe.send("stop")
-                told = True
+            if (share := STOP if orders.stopped() else orders.share()) != told:
+                self.pipe.send(told := share)
             if self.pipe.poll(0.02):
                 emit(self.pipe.recv())
         if isinstance(future.exception(), loky.BrokenProcessPool):
             self.broken = True
             crash = "The worker process died, perhaps for lack of memory. Try fewer workers."
-            return [] if stop.is_set() else replace(work, crash=crash).carry_out(emit, stop.is_set)
+            return [] if orders.stopped() else replace(work, crash=crash).carry_out(emit, orders)
         return future.result()
 
     def close(self) -> None:
@@ -51,5 +50,15 @@ def _adopt(pipe: Connection) -> None:
 
 
 def _carry_out(work: Work) -> list[Job]:
-    """The pipe becomes readable when the parent says stop, and when it dies."""
-    return work.carry_out(_parent.send, _parent.poll)
+    latest = 1
+
+    def share() -> int:
+        nonlocal latest
+        try:
+            while _parent.poll():
+                latest = _parent.recv()
+        except (EOFError, OSError):  # the parent died
+            latest = STOP
+        return latest
+
+    return work.carry_out(_parent.send, Orders(lambda: share() == STOP, share))

@@ -1,7 +1,7 @@
 """Train a task's runs from their last checkpoint: the finder if need be, then each fold."""
 
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -11,9 +11,11 @@ import numpy as np
 from lmexp.data.splits import load
 from lmexp.errors import LmexpError
 from lmexp.execution import checkpoints
-from lmexp.execution.events import Emit, Progress
+from lmexp.execution.cores import Borrower
+from lmexp.execution.events import Emit, Orders, Progress
 from lmexp.execution.planning import Task
 from lmexp.inference import sampling
+from lmexp.models import families
 from lmexp.settings.options import Options
 from lmexp.store.folder import WEIGHTS, Store
 from lmexp.training import costs, finder, refinement
@@ -35,11 +37,11 @@ class NoRate(Exception):
 
 class Computation:
     def __init__(
-        self, task: Task, store: Store, options: Options, emit: Emit, stopped: Callable[[], bool]
+        self, task: Task, store: Store, options: Options, emit: Emit, orders: Orders
     ) -> None:
         self.task, self.store, self.options = task, store, options
         self.samples: dict[str, list[str]] = {}
-        self.emit, self.stopped = emit, stopped
+        self.emit, self.orders = emit, orders
         self.first, self.engine = task.jobs[0], f"{task.engine} {task.device}"
         self.total, self.taken = costs.total_steps(self.first.spec), 0
 
@@ -80,7 +82,7 @@ class Computation:
 
     def _follow(self, work: Generator[int, None, T]) -> T:
         """Run it to its end, with progress for the steps that it yields."""
-        while not self.stopped():
+        while not self.orders.stopped():
             try:
                 self.taken += next(work)
             except StopIteration as end:
@@ -98,7 +100,10 @@ class Computation:
         spec, sent = self.first.spec, 0
         before = costs.finder_steps(spec) + fold * spec.steps
         training = Training(setup, self.folds[fold] if fold < len(self.folds) else ())
+        flops = families.profile(spec, setup.data.vocab).step_flops
+        cores = Borrower(self.orders.share, costs.most_threads(flops))
         while not training.done:
+            training.engine.threads = cores.threads()
             training.advance()
             progress = Progress(self.first.id, (before + training.step) / self.total)
             if spec.data.folds == 1:  # otherwise the history is pooled at the end
@@ -106,7 +111,7 @@ class Computation:
                     progress.rows[job.id] = history[sent:]
                 sent = max(map(len, training.histories))
             self.emit(progress)
-            stopping = self.stopped()
+            stopping = self.orders.stopped()
             if stopping or time.monotonic() - self.last_saved > self.options.checkpoint_seconds:
                 self._save([*self.folds[:fold], training.checkpoints()])
             if stopping:

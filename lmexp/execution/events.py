@@ -37,3 +37,11 @@ class Done:
 
 Event = Planned | Started | Progress | Done
 Emit = Callable[[Event], None]
+
+
+@dataclass
+class Orders:
+    """What a run under way hears from its sweep."""
+
+    stopped: Callable[[], bool]
+    share: Callable[[], int]  # of the workers, which is more than one when some have nothing to do

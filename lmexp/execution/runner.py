@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 from collections import deque
@@ -14,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 
-from lmexp.execution.events import Done, Emit, Event, Planned
+from lmexp.execution import cores
+from lmexp.execution.events import Done, Emit, Event, Orders, Planned
 from lmexp.execution.jobs import Job
 from lmexp.execution.planning import Task, plan
 from lmexp.execution.work import Work
@@ -28,11 +28,6 @@ PROCESS_WORTH_SECONDS = 8.0  # a new process has to import torch
 GRACE_SECONDS = 0.7  # for the runs under way to save their checkpoints
 
 
-def usable_cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
-
-
 def _needs_process(task: Task) -> bool:
     """Fused runs release the GIL, and a GPU takes one task at a time."""
     return task.engine != "fused" and task.device == "cpu"
@@ -44,7 +39,7 @@ class Runner:
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.workers = options.workers if isinstance(options.workers, int) else usable_cores()
+        self.workers = options.workers if isinstance(options.workers, int) else len(cores.usable())
         self._threads = ThreadPoolExecutor(self.workers)
         self._children: dict[int, Child] = {}
         self._torch_seconds = 0.0
@@ -98,16 +93,17 @@ class Runner:
         return runs
 
     def _serve(self, lane: int, waiting: deque[Work], apart: bool) -> None:
+        orders = Orders(self._stop.is_set, lambda: self.workers // max(1, len(self._under_way)))
         while not self._stop.is_set():
             try:
                 work = waiting.popleft()
             except IndexError:
                 return
             if apart and _needs_process(work.task):
-                busy = self._child(lane).carry_out(work, self._events.put, self._stop)
+                busy = self._child(lane).carry_out(work, self._events.put, orders)
             else:
                 with nullcontext() if work.task.device == "cpu" else self._gpu:
-                    busy = work.carry_out(self._events.put, self._stop.is_set)
+                    busy = work.carry_out(self._events.put, orders)
             if busy:  # another sweep is training them: do the rest first
                 waiting.append(work.only(busy))
                 time.sleep(0.05)

@@ -3,7 +3,6 @@
 import time
 import traceback
 import uuid
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -15,7 +14,7 @@ from lmexp.data.splits import load
 from lmexp.errors import LmexpError
 from lmexp.execution import checkpoints
 from lmexp.execution.computing import Computation, NoRate, Stopped
-from lmexp.execution.events import Done, Emit, Started
+from lmexp.execution.events import Done, Emit, Orders, Started
 from lmexp.execution.jobs import Job
 from lmexp.execution.planning import Task
 from lmexp.execution.provenance import provenance
@@ -47,7 +46,7 @@ class Work:
     labels: dict[str, str]
     crash: str | None = None  # if set, only this failure is recorded
 
-    def carry_out(self, emit: Emit, stopped: Callable[[], bool]) -> list[Job]:
+    def carry_out(self, emit: Emit, orders: Orders) -> list[Job]:
         """Returns the jobs that another process holds."""
         store, mine, busy = Store(self.options.store), [], []
         with ExitStack() as locks, suppress(Stopped):
@@ -59,7 +58,7 @@ class Work:
                 else:
                     mine.append(job)
             if mine:
-                self.only(mine)._train(store, emit, stopped)
+                self.only(mine)._train(store, emit, orders)
         return busy
 
     def only(self, jobs: list[Job]) -> "Work":
@@ -75,12 +74,12 @@ class Work:
         key = f"{job.id}-{attempt}"
         return Tracking(key, self.labels[job.id], self.group, *wandb.place, wandb.weights)
 
-    def _train(self, store: Store, emit: Emit, stopped: Callable[[], bool]) -> None:
+    def _train(self, store: Store, emit: Emit, orders: Orders) -> None:
         tracking = {job.id: self._tracking(store, job) for job in self.task.jobs}
         store.keep(families.of(self.task.jobs[0].spec).source)
         if self.crash:
             return self._fail(store, emit, tracking, self.crash)
-        computation = Computation(self.task, store, self.options, emit, stopped)
+        computation = Computation(self.task, store, self.options, emit, orders)
         emit(Started(self.task.jobs, tracking, computation.resumed_at))
         try:
             results = computation.results()

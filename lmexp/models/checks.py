@@ -31,8 +31,9 @@ def examine(
     layers = dict(module.named_modules())
     tables = [n for n, m in layers.items() if isinstance(m, nn.Embedding)]
     embeddings = [f"{name}.weight" for name in tables if layers[name].num_embeddings == vocab]
+    uses = _uses(network)
     multiplied = sum(
-        p.numel()
+        p.numel() * uses.get(layer, 1)
         for name, layer in layers.items()
         for p in layer.parameters(recurse=False)
         if name not in tables and p.ndim > 1
@@ -46,6 +47,21 @@ def examine(
         step_flops=6 * batch_size * (multiplied or size),
         bytes=4 * (10 * size + 4 * units * max(batch_size, network.positions)),
     )
+
+
+def _uses(network: Network) -> dict[nn.Module, int]:
+    """How often each layer is applied for one predicted token, as a convolution is many times."""
+    found: dict[nn.Module, int] = {}
+
+    def note(layer: nn.Module, _: object, output: torch.Tensor) -> None:
+        assert isinstance(layer, nn.Linear | nn.Conv1d)
+        found[layer] = found.get(layer, 0) + output.numel() // len(layer.weight)
+
+    for layer in network.module.modules():
+        if isinstance(layer, nn.Linear | nn.Conv1d):
+            layer.register_forward_hook(note)
+    network.log_probs(np.zeros((1, 1 if network.sequence else network.block_size), int))
+    return found
 
 
 def _refuse_leaks(network: Network) -> None:

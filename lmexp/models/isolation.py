@@ -10,16 +10,16 @@ _turn = threading.RLock()
 
 
 @contextmanager
-def isolated() -> Iterator[None]:
-    """Have torch alone, on one thread, and leave it as it was. One thread is faster at these
-    sizes, and sums in the same order whatever `workers` is."""
+def isolated(threads: int = 1) -> Iterator[None]:
+    """Have torch alone, and leave it as it was. One thread is faster on a small model, and sums
+    in the same order whatever `workers` is."""
     with _turn, torch.random.fork_rng(devices=[]):
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
+        before = torch.get_num_threads()
+        torch.set_num_threads(threads)
         try:
             yield
         finally:
-            torch.set_num_threads(threads)
+            torch.set_num_threads(before)
 
 
 def seed(number: int, device: str = "cpu") -> None:

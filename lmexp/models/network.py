@@ -19,6 +19,7 @@ class Network:
     ) -> None:
         self.source, self.settings, self.vocab, self.device = source, settings, vocab, device
         self.positions = int(np.clip(2**22 // vocab, 16, 2048))  # to score at a time
+        self.threads = 1
         kind = model_class(source)
         with isolation.isolated(), blamed(source):
             isolation.seed(seed)
@@ -61,10 +62,9 @@ class Network:
             )
         return found
 
-    @isolation.isolated()
-    @torch.no_grad()
     def log_probs(self, inputs: Array) -> Array:
-        return self.logits(self.indices(inputs)).float().log_softmax(-1).cpu().numpy()
+        with isolation.isolated(self.threads), torch.no_grad():
+            return self.logits(self.indices(inputs)).float().log_softmax(-1).cpu().numpy()
 
     def next_log_probs(self, prefixes: Array, text: bool = False) -> Array:
         """[n, vocab] given the first tokens [n, length] of n words, or of n texts."""
@@ -76,7 +76,6 @@ class Network:
         log_probs = self.log_probs(inputs)
         return log_probs[:, -1] if self.sequence else log_probs
 
-    @isolation.isolated()
     def token_nll(self, data: Dataset, split: Split) -> Array:
         """[examples] -log p of each token in the split."""
         return self._by_rows(data, split) if self.sequence else self._by_windows(data, split)

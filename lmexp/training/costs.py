@@ -6,6 +6,7 @@ from lmexp.models import families
 from lmexp.settings.spec import RunSpec
 
 TRIAL_RUNS = 2  # the compute that lr=auto spends on short trainings, in whole runs
+THREAD_FLOPS = 4e7  # the least share of a step that repays a thread
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,10 @@ class Assignment:
     device: str
     seconds: float  # an estimate
     memory: int
+
+
+def most_threads(step_flops: int) -> int:
+    return max(1, min(16, int(step_flops // THREAD_FLOPS)))
 
 
 def finder_steps(spec: RunSpec) -> int:

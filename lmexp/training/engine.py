@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from lmexp.data.dataset import Array, Dataset, Split
+from lmexp.data.passes import shuffled
 from lmexp.models.family import Weights
 from lmexp.settings.spec import RunSpec
 
@@ -16,6 +17,7 @@ class Engine(Protocol):
     """Trains R runs in step; R is 1 except in a stack."""
 
     chunk: int  # the most steps to ask of one `advance`
+    threads: int  # that it may use from now on
 
     def advance(self, start: int, rates: Array) -> Array:
         """Take the steps from `start` on at these rates [R, steps]; return their losses."""
@@ -59,4 +61,8 @@ def draws(spec: RunSpec, data: Dataset, start: int, steps: int) -> tuple[Array, 
     those before it, so neither chunking nor resuming changes a batch."""
     stream = np.random.PCG64([spec.seed, 1]).advance(start * spec.batch_size)
     raw = stream.random_raw((steps, spec.batch_size))
-    return data.pick(raw >> 32), (raw & 0xFFFFFFFF).view(np.int64)
+    keys = (raw & 0xFFFFFFFF).view(np.int64)
+    if data.is_text:
+        _, index = shuffled(spec.seed, start * spec.batch_size, raw.size, data.size("train"))
+        return index.reshape(raw.shape), keys
+    return data.pick(raw >> 32), keys

@@ -21,6 +21,8 @@ from lmexp.training.optimizers import OPTIMIZERS
 
 
 class ModuleEngine:
+    threads = 1
+
     def __init__(self, spec: FileSpec, data: Dataset, device: str) -> None:
         self.spec, self.data, self.device = spec, data, device
         self.network = Network(spec.source, spec.own(), data.vocab, spec.seed, device)
@@ -50,18 +52,17 @@ class ModuleEngine:
                 train = windows(self.data, "train", self.network.block_size)
                 yield *train.examples(examples), len(examples), int(key[0])
             else:
-                rng = np.random.default_rng([self.spec.seed, 2, step])
-                batch, expected = self.rows.draw(rng, self.spec.batch_size)
+                batch, expected = self.rows.draw(self.spec.seed, step, self.spec.batch_size)
                 yield batch.inputs, batch.targets, expected, int(key[0])
 
-    @isolation.isolated()
     @torch.enable_grad()
     def advance(self, start: int, rates: Array) -> Array:
         lrs = torch.tensor(rates[0], dtype=torch.float32, device=self.device)
         steps = torch.arange(len(lrs), dtype=torch.float32, device=self.device) + (start + 1)
         losses = []
         self.module.train()
-        with blamed(self.spec.source, " in training"):
+        self.network.threads = self.threads
+        with isolation.isolated(self.threads), blamed(self.spec.source, " in training"):
             for i, (inputs, targets, count, seed) in enumerate(self._batches(start, len(lrs))):
                 isolation.seed(seed, self.device)  # so that dropout resumes exactly
                 logits = self.network.logits(self.network.indices(inputs)).flatten(0, -2)

@@ -14,15 +14,19 @@ class Model(nn.Module):
         n_layers: int = 1,  # LSTM layers
         dropout: float = 0.0,  # Share of each layer's outputs dropped in training
         emb_dropout: float = 0.0,  # Share of embedding values dropped in training
+        tied: bool = False,  # Score tokens by their embeddings, which suits a vocabulary of words
     ) -> None:
         super().__init__()
         self.embedding = nn.Embedding(vocab, emb_dim)
         self.emb_dropout, self.dropout = nn.Dropout(emb_dropout), nn.Dropout(dropout)
         between_layers = dropout if n_layers > 1 else 0.0
         self.lstm = nn.LSTM(emb_dim, n_hidden, n_layers, batch_first=True, dropout=between_layers)
-        self.output = nn.Linear(n_hidden, vocab)
+        self.narrow = nn.Linear(n_hidden, emb_dim) if tied else nn.Identity()
+        self.output = nn.Linear(emb_dim if tied else n_hidden, vocab)
+        if tied:
+            self.embedding.weight = self.output.weight
 
     def forward(self, tokens: Tensor) -> Tensor:
         x = self.emb_dropout(self.embedding(tokens))  # [B, L, emb_dim]
         h, _ = self.lstm(x)  # [B, L, n_hidden]
-        return self.output(self.dropout(h))  # [B, L, vocab]
+        return self.output(self.narrow(self.dropout(h)))  # [B, L, vocab]

@@ -26,6 +26,7 @@ class MlpEngine(ABC):
     specs: Sequence[MlpSpec]
     data: Dataset
     chunk: int
+    threads = 1
     eval_rows: int  # the most contexts to ask of one `nll`
 
     @abstractmethod

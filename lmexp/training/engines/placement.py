@@ -23,7 +23,7 @@ def assign(specs: Mapping[int, MlpSpec], vocab: int, workers: int) -> list[costs
     groups = defaultdict(list)
     for i, spec in specs.items():
         device = devices.resolve(spec.device)
-        engine, reason = selection.choose(spec, vocab, device)
+        engine, reason = selection.choose(spec, device)
         groups[engine, device].append(i)
         if reason:
             say_once(reason)

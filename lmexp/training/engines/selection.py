@@ -2,10 +2,10 @@
 
 from lmexp.errors import LmexpError
 from lmexp.models.mlp.spec import MlpSpec
-from lmexp.training.engines import parity, race, support
+from lmexp.training.engines import parity, support
 
 
-def choose(spec: MlpSpec, vocab: int, device: str) -> tuple[str, str | None]:
+def choose(spec: MlpSpec, device: str) -> tuple[str, str | None]:
     """The engine for this run on this device, and the reason if it is a fallback."""
     if spec.engine == "reference":
         return "reference", None
@@ -15,8 +15,6 @@ def choose(spec: MlpSpec, vocab: int, device: str) -> tuple[str, str | None]:
     reason = support.lacks(fast, spec)
     if not reason and (stage := parity.mismatch(fast, spec)):
         reason = f"differs from the model in lmexp/models/mlp (at the {stage})"
-    if not reason and (spec.engine, fast) == ("auto", "fused") and race.reference_wins(spec, vocab):
-        reason = "is slower than torch's BLAS on this machine for a model this large"
     if not reason:
         return fast, None
     if spec.engine == fast:

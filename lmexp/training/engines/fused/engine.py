@@ -12,11 +12,13 @@ from lmexp.models.family import Weights
 from lmexp.models.mlp.noise import FIRST_LAYER_GROUP, GROUP
 from lmexp.models.mlp.spec import MlpSpec
 from lmexp.models.mlp.weights import step_flops
+from lmexp.training.costs import most_threads
 from lmexp.training.engine import draws
 from lmexp.training.engines.base import MlpEngine
 from lmexp.training.engines.fused import passes
 from lmexp.training.engines.fused.matmul import LANES, padded
 from lmexp.training.engines.fused.pointwise import ACTIVATION_CODES
+from lmexp.training.engines.fused.teams import together
 from lmexp.training.optimizers import ADAM_EPS, OPTIMIZERS
 
 # As in the definition, which cannot be imported without torch. The parity check compares them.
@@ -38,6 +40,7 @@ class Fused(MlpEngine):
         self.specs, self.data = specs, data
         self.spec, self.train = spec, windows(data, "train", spec.block_size)
         self.chunk = int(np.clip(10**10 // step_flops(spec, data.vocab), 1, 5000))
+        self.shareable = most_threads(step_flops(spec, data.vocab)) > 1
         self.eval_rows = int(np.clip(self.chunk * spec.batch_size, 256, 16_384))
         self.slot_names = OPTIMIZERS[spec.optimizer].slots
         sizes = [spec.block_size * spec.emb_dim, *[spec.n_hidden] * spec.n_layers, data.vocab]
@@ -70,6 +73,7 @@ class Fused(MlpEngine):
             peak=_zeros(batch),
             total=_zeros(batch),
             first_unit=np.array(groups) * GROUP,
+            band=1 if self.shareable else max(sizes),
             activation=ACTIVATION_CODES[spec.activation],
             batchnorm=spec.batchnorm,
             direct=spec.direct,
@@ -113,9 +117,10 @@ class Fused(MlpEngine):
 
     def advance(self, start: int, rates: Array) -> Array:
         index, keys = draws(self.spec, self.data, start, rates.shape[1])
-        losses = np.empty(rates.shape, np.float32)
-        passes.train(self.net, *self.train.examples(index), keys, rates[0].copy(), start, losses[0])
-        return losses
+        losses = np.empty(index.shape, np.float32)
+        batches = *self.train.examples(index), keys, rates[0].copy()
+        together(self.threads, passes.train, self.net, *batches, start, losses)
+        return losses.mean(1)[None]
 
     def _score(
         self, contexts: Array, row: Array, target: Array, layers: int
@@ -124,7 +129,8 @@ class Fused(MlpEngine):
         hidden = np.empty((layers, self.spec.n_hidden, len(contexts)), np.float32)
         pairs = row.astype(np.int32), target.astype(np.uint16)
         no_keys = np.empty(0, np.int64)
-        passes.score(self.net, contexts.astype(np.uint16, "C"), *pairs, no_keys, nll, hidden)
+        inputs = contexts.astype(np.uint16, "C"), *pairs, no_keys
+        together(1 if layers else self.threads, passes.score, self.net, *inputs, nll, hidden)
         return nll, hidden
 
     def nll(self, runs: list[int], contexts: Array, row: Array, target: Array) -> Array:

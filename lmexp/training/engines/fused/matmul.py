@@ -19,6 +19,7 @@ from lmexp.training.engines.fused.pointwise import f32
 SQUARE = compiler.REGISTER
 ROWS, LANES = 10 if SQUARE == 16 else 6, 2 * SQUARE
 DEPTH = 128  # rows of b that stay in the first-level cache while every tile passes over them
+HEIGHT = 240  # rows of a and c that stay in the second-level cache meanwhile
 _INDEX = ir.IntType(32)
 
 
@@ -82,14 +83,18 @@ def _tile(
 
 
 @helper
-def matmul(c: Array, a: Array, b: Array, m: int, k: int, n: int, scale: f32, keep: f32) -> None:
-    """c[:m, :n] = a[:m, :k] @ b[:k, :n], or unless `keep` is 0, keep * c + scale * that.
+def matmul(
+    c: Array, a: Array, b: Array, rows: tuple[int, int], k: int, n: int, scale: f32, keep: f32
+) -> None:
+    """c[rows, :n] = a[rows, :k] @ b[:k, :n], or unless `keep` is 0, keep * c + scale * that.
     The rows of b and c are `padded`, since n is rounded up to whole tiles; a may be a transpose."""
-    depth = -(-k // max(1, k // DEPTH))
-    for k0 in range(0, k, depth):
-        for j in range(0, n, LANES):
-            for i in range(0, m, ROWS):
-                _tile(c, a, b, i, j, m, k0, min(k0 + depth, k), scale, f32(1 if k0 else keep))
+    depth, end = -(-k // max(1, k // DEPTH)), rows[1]
+    for i0 in range(rows[0], end, HEIGHT):
+        for k0 in range(0, k, depth):
+            k1, kept = min(k0 + depth, k), f32(1 if k0 else keep)
+            for j in range(0, n, LANES):
+                for i in range(i0, min(i0 + HEIGHT, end), ROWS):
+                    _tile(c, a, b, i, j, end, k0, k1, scale, kept)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -125,8 +130,8 @@ def _flip(_: Any, to: Any, source: Any, i: Any, j: Any, m: Any) -> Any:
 
 
 @helper
-def transpose(to: Array, source: Array, rows: int, columns: int) -> None:
-    """to[:columns, :rows] = source[:rows, :columns].T, and zeros up to the end of the tile."""
+def transpose(to: Array, source: Array, rows: int, columns: tuple[int, int]) -> None:
+    """to[columns, :rows] = source[:rows, columns].T, and zeros up to the end of the tile."""
     for i in range(0, rows + -rows % LANES, SQUARE):
-        for j in range(0, columns, SQUARE):
+        for j in range(columns[0], columns[1], SQUARE):
             _flip(to, source, i, j, rows)

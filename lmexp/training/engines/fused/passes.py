@@ -3,6 +3,7 @@
 Activations are [unit, example], so vectors run across the batch. A layer's matrix is
 [output, input + 1]: its last column is the bias, which meets a row of ones below the inputs.
 Level 0 is the embeddings, 1 to L are the hidden layers, and L + 1 is the logits.
+The threads of a team share out each level's units, and the softmax's examples.
 """
 
 from typing import NamedTuple
@@ -11,8 +12,8 @@ import numpy as np
 
 from lmexp.data.dataset import Array
 from lmexp.training.engines.fused import batchnorm
-from lmexp.training.engines.fused.compiler import entry_point, helper, view
-from lmexp.training.engines.fused.matmul import matmul, transpose
+from lmexp.training.engines.fused.compiler import entry_point, helper, inlined, view
+from lmexp.training.engines.fused.matmul import LANES, ROWS, matmul, transpose
 from lmexp.training.engines.fused.pointwise import (
     ONE,
     ZERO,
@@ -20,13 +21,15 @@ from lmexp.training.engines.fused.pointwise import (
     adamw,
     clip,
     drop,
-    exp,
     f32,
     multiply,
     sgd,
 )
+from lmexp.training.engines.fused.softmax import differentiate, exponentiate
+from lmexp.training.engines.fused.teams import Team, meet, share
 
 DIRECT, AFFINE = -2, -1  # the blocks that follow the levels' own
+PIECE = 4096  # parameters that are updated in one call
 
 
 class Net(NamedTuple):
@@ -44,6 +47,7 @@ class Net(NamedTuple):
     peak: Array  # [example] the largest logit
     total: Array  # [example] the softmax's denominator
     first_unit: Array  # dropout's number for the first unit of each position, then of each layer
+    band: int  # units that are activated in one call: 1 in a net that threads may share
     activation: int
     batchnorm: bool
     direct: bool
@@ -62,61 +66,65 @@ def block(flat: Array, blocks: Array, index: int) -> Array:
 
 
 @view
-def _flat(levels: Array, level: int, units: int) -> Array:
-    return levels[level].reshape(-1)[: units * levels.shape[2]]
+def _flat(levels: Array, level: int, units: tuple[int, int]) -> Array:
+    return levels[level].reshape(-1)[units[0] * levels.shape[2] : units[1] * levels.shape[2]]
 
 
 @helper
-def _forward(net: Net, contexts: Array, keys: Array) -> None:
-    """Leave the logits in outputs[L + 1] and their softmax's numerators in deltas[L + 1].
-    Evaluation passes no keys."""
-    n, positions = contexts.shape
-    top, training = len(net.sizes) - 1, len(keys) > 0
+def _embed(team: Team, net: Net, contexts: Array, keys: Array) -> None:
     table, x = block(net.weights, net.blocks, 0), net.outputs[0]
     width = table.shape[1]
-    for t in range(positions):
-        for b in range(n):
-            token = contexts[b, t]
+    start, stop = share(team, contexts.shape[1], 1)
+    for t in range(start, stop):
+        rows = x[t * width :]
+        for b in range(len(contexts)):
+            vector = table[contexts[b, t]]
             for e in range(width):
-                x[t * width + e, b] = table[token, e]
-    if training and net.emb_dropout:
-        for i in range(positions * width):
-            for b in range(n):
-                net.slopes[0, i, b] = ONE
-            unit = net.first_unit[i // width] + i % width
-            drop(x[i], net.slopes[0, i], net.emb_dropout, keys, unit)
+                rows[e, b] = vector[e]
+    for i in range(start * width, stop * width if len(keys) and net.emb_dropout else 0):
+        for b in range(len(contexts)):
+            net.slopes[0, i, b] = ONE
+        drop(x[i], net.slopes[0, i], net.emb_dropout, keys, net.first_unit[i // width] + i % width)
 
+
+@helper
+def _forward(team: Team, net: Net, contexts: Array, keys: Array) -> None:
+    """Leave the logits in outputs[L + 1], and their softmax's numerators, for this thread's share
+    of the examples, in deltas[L + 1]. Evaluation passes no keys."""
+    n, positions = contexts.shape
+    top, training = len(net.sizes) - 1, len(keys) > 0
     affine = block(net.weights, net.blocks, AFFINE)
+    _embed(team, net, contexts, keys)
     for level in range(1, top + 1):
+        meet(team)
         z, units, inputs = net.outputs[level], net.sizes[level], net.sizes[level - 1]
         w = block(net.weights, net.blocks, level)
-        matmul(z, w, net.outputs[level - 1], units, inputs + 1, n, ONE, ZERO)
+        start, stop = own = share(team, units, ROWS)
+        matmul(z, w, net.outputs[level - 1], own, inputs + 1, n, ONE, ZERO)
         if level == top:
+            if net.direct:
+                w = block(net.weights, net.blocks, DIRECT)
+                matmul(z, w, net.outputs[0], own, net.sizes[0], n, ONE, ONE)
             break
-        for u in range(units if net.batchnorm else 0):
+        for u in range(start, stop if net.batchnorm else 0):
             i, normed = (level - 1) * units + u, net.normed[level, u]
             batchnorm.normalise(z[u][:n], normed, affine[i], net.stats[i], training, *net.norm)
-        activate(net.activation, _flat(net.outputs, level, units), _flat(net.slopes, level, units))
-        for u in range(units if training and net.dropout else 0):
+        for u in range(start, stop, net.band):
+            band = u, min(u + net.band, stop)
+            activate(
+                net.activation, _flat(net.outputs, level, band), _flat(net.slopes, level, band)
+            )
+        for u in range(start, stop if training and net.dropout else 0):
             unit = net.first_unit[positions + level - 1] + u
             drop(z[u], net.slopes[level, u], net.dropout, keys, unit)
 
-    logits, numerators, vocab = net.outputs[top], net.deltas[top], net.sizes[top]
-    if net.direct:
-        matmul(logits, block(net.weights, net.blocks, DIRECT), x, vocab, net.sizes[0], n, ONE, ONE)
-    peak, total = net.peak, net.total
-    for b in range(n):
-        peak[b], total[b] = logits[0, b], ZERO
-    for v in range(vocab):
-        for b in range(n):
-            peak[b] = logits[v, b] if logits[v, b] > peak[b] else peak[b]
-    for v in range(vocab):
-        for b in range(n):
-            numerators[v, b] = exp(logits[v, b] - peak[b])
-            total[b] += numerators[v, b]
+    meet(team)
+    logits, (start, stop) = net.outputs[top][: net.sizes[top]], share(team, n, LANES)
+    for first in range(start, stop, LANES):
+        exponentiate(logits, net.deltas[top], net.peak, net.total, first)
 
 
-@helper
+@inlined
 def _nll(net: Net, example: int, target: np.int64) -> np.float32:
     logit = net.outputs[len(net.sizes) - 1, target, example]
     return np.log(net.total[example]) + (net.peak[example] - logit)
@@ -124,95 +132,131 @@ def _nll(net: Net, example: int, target: np.int64) -> np.float32:
 
 @helper
 def _backward(
-    net: Net, contexts: Array, targets: Array, lr: f32, shrink: f32, watched: bool
+    team: Team, net: Net, contexts: Array, targets: Array, lr: f32, shrink: f32, watched: bool
 ) -> None:
     """Fill in `grads`. SGD's step on a layer's matrix is taken within its product instead, which
     halves the memory traffic; that gradient is kept only when it is `watched`."""
-    n, positions = contexts.shape
+    n, top = len(contexts), len(net.sizes) - 1
     in_product = not len(net.slots) and not net.grad_clip
-    top = len(net.sizes) - 1
-    d_logits, vocab, total = net.deltas[top], net.sizes[top], net.total
-    for b in range(n):
-        d_logits[targets[b], b] -= total[b]
-        total[b] = ONE / (total[b] * f32(n))
-    for v in range(vocab):
-        for b in range(n):
-            d_logits[v, b] *= total[b]
+    d_logits, examples = net.deltas[top][: net.sizes[top]], share(team, n, LANES)
+    for first in range(examples[0], examples[1], LANES):
+        differentiate(d_logits, net.total, targets, first)
 
     affine, d_affine = block(net.weights, net.blocks, AFFINE), block(net.grads, net.blocks, AFFINE)
     for level in range(top, 0, -1):
         delta, units, inputs = net.deltas[level], net.sizes[level], net.sizes[level - 1]
+        start, stop = own = share(team, units, ROWS)
         if level < top:
-            multiply(_flat(net.deltas, level, units), _flat(net.slopes, level, units))
-            for u in range(units if net.batchnorm else 0):
+            multiply(_flat(net.deltas, level, own), _flat(net.slopes, level, own))
+            for u in range(start, stop if net.batchnorm else 0):
                 i, normed = (level - 1) * units + u, net.normed[level, u]
                 batchnorm.backpropagate(delta[u][:n], normed, affine[i], net.stats[i], d_affine[i])
-        transpose(net.flipped, net.outputs[level - 1], inputs + 1, n)
+        meet(team)
+        transpose(net.flipped, net.outputs[level - 1], inputs + 1, examples)
         w, d_w = block(net.weights, net.blocks, level), block(net.grads, net.blocks, level)
-        matmul(net.deltas[level - 1], w.T, delta, inputs, units, n, ONE, ZERO)
+        matmul(net.deltas[level - 1], w.T, delta, share(team, inputs, ROWS), units, n, ONE, ZERO)
+        meet(team)
         if watched or not in_product:
-            matmul(d_w, delta, net.flipped, units, n, inputs + 1, ONE, ZERO)
+            matmul(d_w, delta, net.flipped, own, n, inputs + 1, ONE, ZERO)
         if in_product:
-            matmul(w, delta, net.flipped, units, n, inputs + 1, -lr, shrink)
+            matmul(w, delta, net.flipped, own, n, inputs + 1, -lr, shrink)
 
-    d_x, inputs = net.deltas[0], net.sizes[0]
-    if net.direct:
-        transpose(net.flipped, net.outputs[0], inputs, n)
-        matmul(
-            block(net.grads, net.blocks, DIRECT), d_logits, net.flipped, vocab, n, inputs, ONE, ZERO
-        )
-        matmul(d_x, block(net.weights, net.blocks, DIRECT).T, d_logits, inputs, vocab, n, ONE, ONE)
+    inputs, own = net.sizes[0], share(team, net.sizes[0], ROWS)
+    if net.direct:  # `flipped` still holds the embeddings
+        w, d_w = block(net.weights, net.blocks, DIRECT), block(net.grads, net.blocks, DIRECT)
+        matmul(d_w, d_logits, net.flipped, share(team, len(w), ROWS), n, inputs, ONE, ZERO)
+        matmul(net.deltas[0], w.T, d_logits, own, len(w), n, ONE, ONE)
     if net.emb_dropout:
-        multiply(_flat(net.deltas, 0, inputs), _flat(net.slopes, 0, inputs))
+        multiply(_flat(net.deltas, 0, own), _flat(net.slopes, 0, own))
+    meet(team)
+    _scatter(team, net, contexts)
+
+
+@helper
+def _scatter(team: Team, net: Net, contexts: Array) -> None:
+    """The embeddings' gradient, for this thread's share of the tokens."""
     d_table = block(net.grads, net.blocks, 0)
-    width = d_table.shape[1]
-    for i in range(d_table.size):
-        net.grads[i] = ZERO
-    for t in range(positions):
-        for b in range(n):
-            token = contexts[b, t]
-            for e in range(width):
-                d_table[token, e] += d_x[t * width + e, b]
+    width, (start, stop) = d_table.shape[1], share(team, len(d_table), 1)
+    own = net.grads[start * width : stop * width]
+    for i in range(len(own)):
+        own[i] = ZERO
+    for t in range(contexts.shape[1]):
+        rows = net.deltas[0][t * width :]
+        for b in range(len(contexts)):
+            if start <= contexts[b, t] < stop:
+                vector = d_table[contexts[b, t]]
+                for e in range(width):
+                    vector[e] += rows[e, b]
+
+
+@helper
+def _update(team: Team, net: Net, lr: f32, shrink: f32, step: int) -> None:
+    if net.grad_clip:
+        if team.rank == 0:
+            clip(net.grads, net.grad_clip)
+        meet(team)
+    if not len(net.slots) and not net.grad_clip:  # `_backward` has stepped the layers' matrices
+        table, rest = net.blocks[1, 0], net.blocks[DIRECT, 0]
+        if team.rank == 0:
+            sgd(net.weights[:table], net.grads[:table], lr, shrink)
+        if team.rank == team.size - 1:
+            sgd(net.weights[rest:], net.grads[rest:], lr, shrink)
+        return
+    start, stop = share(team, len(net.weights), PIECE)
+    for i in range(start, stop, PIECE):
+        p, grad = net.weights[i : i + PIECE], net.grads[i:]
+        if len(net.slots):
+            adamw(p, grad, net.slots[0][i:], net.slots[1][i:], lr, shrink, step, net.adam)
+        else:
+            sgd(p, grad, lr, shrink)
 
 
 @entry_point
 def train(
-    net: Net, contexts: Array, targets: Array, keys: Array, rates: Array, start: int, losses: Array
+    team: Team,
+    net: Net,
+    contexts: Array,
+    targets: Array,
+    keys: Array,
+    rates: Array,
+    start: int,
+    losses: Array,
 ) -> None:
-    """One step for each batch in contexts [steps, B, T]."""
+    """One step for each batch in contexts [steps, B, T]. `losses` is [steps, B]."""
     for i in range(len(rates)):
-        _forward(net, contexts[i], keys[i])
-        loss = ZERO
-        for b in range(targets.shape[1]):
-            loss += _nll(net, b, np.int64(targets[i, b]))
-        losses[i] = loss / targets.shape[1]
+        _forward(team, net, contexts[i], keys[i])
+        first, last = share(team, targets.shape[1], LANES)
+        for b in range(first, last):
+            losses[i, b] = _nll(net, b, np.int64(targets[i, b]))
         lr, shrink = f32(rates[i]), f32(1 - rates[i] * net.weight_decay)
         shrink = shrink if shrink else f32(1e-30)  # 0 would tell matmul to ignore the rate
-        _backward(net, contexts[i], targets[i], lr, shrink, i == len(rates) - 1)
-        if net.grad_clip:
-            clip(net.grads, net.grad_clip)
-        if len(net.slots):
-            adamw(net.weights, net.grads, net.slots, lr, shrink, start + i + 1, net.adam)
-        elif net.grad_clip:
-            sgd(net.weights, net.grads, lr, shrink)
-        else:
-            table, rest = net.blocks[1, 0], net.blocks[DIRECT, 0]
-            sgd(net.weights[:table], net.grads[:table], lr, shrink)
-            sgd(net.weights[rest:], net.grads[rest:], lr, shrink)
+        _backward(team, net, contexts[i], targets[i], lr, shrink, i == len(rates) - 1)
+        meet(team)
+        _update(team, net, lr, shrink, start + i + 1)
+        meet(team)
 
 
 @entry_point
 def score(
-    net: Net, contexts: Array, row: Array, target: Array, no_keys: Array, nll: Array, hidden: Array
+    team: Team,
+    net: Net,
+    contexts: Array,
+    row: Array,
+    target: Array,
+    no_keys: Array,
+    nll: Array,
+    hidden: Array,
 ) -> None:
     """The NLL of each (row, target) pair, given in row order. `hidden` [L or 0, H, contexts]
-    receives the hidden layers' outputs."""
+    receives the hidden layers' outputs, and is for a team of one."""
     pair, batch = 0, len(net.total)
     for start in range(0, len(contexts), batch):
         some = contexts[start : start + batch]
-        _forward(net, some, no_keys)
+        _forward(team, net, some, no_keys)
+        first, last = share(team, len(some), LANES)
         while pair < len(row) and row[pair] < start + batch:
-            nll[pair] = _nll(net, row[pair] - start, np.int64(target[pair]))
+            if first <= row[pair] - start < last:
+                nll[pair] = _nll(net, row[pair] - start, np.int64(target[pair]))
             pair += 1
         for layer in range(len(hidden)):
             for u in range(hidden.shape[1]):

@@ -89,7 +89,8 @@ def sgd(p: Array, grad: Array, lr: np.float32, shrink: np.float32) -> None:
 def adamw(
     p: Array,
     grad: Array,
-    slots: Array,
+    mean: Array,
+    square: Array,
     lr: np.float32,
     shrink: np.float32,
     step: int,
@@ -98,7 +99,6 @@ def adamw(
     widest_vectors()
     beta1, beta2, eps = adam
     rate, unbias = f32(lr / (1 - beta1**step)), f32(1 / (1 - beta2**step))
-    mean, square = slots[0], slots[1]
     for i in range(len(p)):
         g = grad[i]
         m = mean[i] + f32(1 - beta1) * (g - mean[i])
