@@ -3,6 +3,7 @@ defaults:
   - _self_
   - model_keys  # the settings of the models that the command names; see lmexp/launch/configs.py
   - model: mlp
+  - optional per_model: ${model}  # a sweep file's settings for that model alone
   - optimizer: sgd
   - schedule: step
   - data: names

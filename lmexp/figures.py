@@ -5,21 +5,26 @@
 
 from matplotlib.figure import Figure
 
+from lmexp.errors import LmexpError
+from lmexp.reporting.figures import answers, histories, layers, returns
 from lmexp.reporting.figures import embeddings as characters
-from lmexp.reporting.figures import histories, returns
 from lmexp.reporting.lookup import find_run, open_study
 from lmexp.reporting.plateaus import curves
 from lmexp.settings.options import EPS
 from lmexp.store.folder import Folder, Store
 
 __all__ = [
+    "activations",
+    "by_key",
     "diagnostics",
     "embeddings",
     "finder",
     "frontier",
+    "gradients",
     "heatmaps",
     "learning_curves",
     "plateau",
+    "update_ratios",
 ]
 
 
@@ -29,9 +34,17 @@ def plateau(key: str, sweep: str = "latest", *, eps: float = EPS, store: Folder 
     return returns.plateau(study, curves(study, key, eps))
 
 
+def by_key(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
+    """Validation NLL against each varied key, with the recommendation marked."""
+    study = open_study(store, sweep)
+    if not answers.keys_of([study]):
+        raise LmexpError(f"Sweep {study.sweep.id} has no trained runs that differ in a setting.")
+    return answers.by_key([study])
+
+
 def frontier(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """NLL against parameters and against training compute."""
-    return returns.frontier(open_study(store, sweep))
+    return answers.frontier([open_study(store, sweep)])
 
 
 def heatmaps(
@@ -48,7 +61,7 @@ def heatmaps(
 
 def learning_curves(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """NLL and batch loss against the step."""
-    return histories.learning_curves(open_study(store, sweep))
+    return histories.learning_curves([open_study(store, sweep)])
 
 
 def finder(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
@@ -59,6 +72,21 @@ def finder(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
 def diagnostics(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """Saturation, dead units, gradient norms and update ratios, by layer."""
     return histories.diagnostics(open_study(store, sweep))
+
+
+def activations(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
+    """Histograms of each layer's outputs, at the start and the end; a panel for each value."""
+    return layers.histograms(layers.probes(open_study(store, sweep)), "outputs")
+
+
+def gradients(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
+    """The same for the gradients at those outputs."""
+    return layers.histograms(layers.probes(open_study(store, sweep)), "gradients")
+
+
+def update_ratios(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
+    """How far one step moves each tensor, during training; a panel for each value."""
+    return layers.update_ratios(open_study(store, sweep))
 
 
 def embeddings(run: str | None = None, *, store: Folder = "runs") -> Figure:

@@ -22,7 +22,13 @@ NOT_BROWN = {"data.format": "plain", "data.train_size": 0.8, "data.val_size": 0.
 @pytest.mark.parametrize("file", sorted(CONF.glob("*/*.yaml")), ids=lambda file: file.stem)
 def test_every_config_file_sets_what_it_says(file):
     choice, content = f"{file.parent.name}={file.stem}", yaml.safe_load(file.read_text())
-    small = NOT_BROWN if file.stem in ("brown", "bengio") else {}
+    groups = {
+        k: v
+        for e in content.get("defaults", [])
+        if e != "names" and e != "_self_"
+        for k, v in e.items()
+    }
+    small = NOT_BROWN if "brown" in (file.stem, *groups.values()) else {}
     train(choice, "steps=2", *(override(*pair) for pair in small.items()))
     (settings,) = loaded("runs")
     prefix = "data." if file.parent.name == "data" else ""
@@ -36,12 +42,15 @@ def test_every_config_file_sets_what_it_says(file):
 
 
 @pytest.mark.parametrize("file", sorted(SWEEPS.glob("*.yaml")), ids=lambda file: file.stem)
-def test_every_sweep_file_runs_with_three_seeds(file):
+def test_every_sweep_file_runs(file):
     small = ["steps=2", "evals=1", "finder.steps=2", "finder.repeats=1"]
     small += [override(*pair) for pair in NOT_BROWN.items() if file.stem == "bengio"]
     train("-m", f"+sweep={file.stem}", *small)
     runs = lmexp.load_runs(sweep=file.stem)
-    assert len(runs) > runs.seed.nunique() >= 3
+    if file.stem == "families":  # too slow for more seeds
+        assert runs.model.nunique() == 5 and runs.flops.max() < 1.03 * runs.flops.min()
+    else:
+        assert len(runs) > runs.seed.nunique() >= 3
     assert set(runs.status) - {"diverged"} == {"finished"}  # a grid of rates may reach too far
 
 

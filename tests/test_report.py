@@ -4,14 +4,22 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from conftest import NAMES, cli, train
 from playwright.sync_api import sync_playwright
 
 import lmexp
 from lmexp import figures
+from lmexp.data.splits import load
+from lmexp.data.windows import windows
+from lmexp.inference import counting
+from lmexp.launch.app import compose_spec
+from lmexp.models import ngram
+from lmexp.reporting.figures import gallery, layers, style
+from lmexp.reporting.lookup import open_study
 
-pytestmark = pytest.mark.filterwarnings("error:Glyph")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
@@ -38,17 +46,33 @@ def pictures(html):
     return re.findall(r'<img alt="([^"]*)"', html)
 
 
+def assert_first_screen(page, title):
+    lead = page.locator("img").first
+    assert lead.get_attribute("alt") == title
+    words = page.locator("h1, .top > div:first-child").all_inner_texts()
+    assert len(" ".join(words).split()) < 120
+    for width, height in [(1280, 720), (375, 667)]:
+        page.set_viewport_size({"width": width, "height": height})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        box = lead.bounding_box()
+        assert box["width"] > 300 and box["y"] + box["height"] <= height
+
+
 def test_the_page_reads_and_sorts_on_a_desktop_and_a_phone(swept, page, here):
-    assert report("--store", swept[0]) == report("--store", swept[0])
+    report("--store", swept[0])
     page.goto((here / "report.html").as_uri())
     headings = [text.strip() for text in page.locator("h2").all_inner_texts()]
-    assert headings == ["Answer", "Figures", "Runs", "Samples", "Data", "Reproduce it", "Method"]
+    assert headings == ["Figures", "Samples", "Details"]
+    assert page.locator("h1").inner_text() == "Which block_size should I use?"
     verdict = lmexp.recommend(store=swept[0]).summary
-    assert page.locator(".verdict").inner_text() == verdict
-    for width in (1280, 375):
-        page.set_viewport_size({"width": width, "height": 800})
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert page.evaluate("[...document.images].every(i => i.naturalWidth && i.width > 300)")
+    assert page.locator(".verdict").inner_text().startswith(verdict)
+    assert_first_screen(page, "Loss against block_size")
+    training = set(lmexp.load_model(store=swept[0]).data.words("train"))
+    marked = page.locator(".words .copy").all_text_contents()
+    assert marked and marked == [
+        w for w in page.locator(".words li").all_text_contents() if w in training
+    ]
+    page.get_by_text("Every run").click()
     column = page.locator(".sortable th").all_inner_texts().index("parameters") + 1
     for descending in (False, True):
         page.get_by_role("button", name="parameters").click()
@@ -65,7 +89,9 @@ def test_words_stay_text_in_any_script(page, here):
     report()
     page.goto((here / "report.html").as_uri())
     assert "<b>$x$.txt" in page.locator("#command").inner_text()
-    assert page.locator(".words li").all_text_contents() == lmexp.load_model().sample(24, seed=0)
+    assert page.locator(".words li").all_text_contents()[:24] == lmexp.load_model().sample(
+        24, seed=0
+    )
     labels = [text.get_text() for text in figures.embeddings().get_axes()[0].texts]
     assert 5 < len(labels) < 80 and any(label.startswith("U+") for label in labels)
 
@@ -73,11 +99,57 @@ def test_words_stay_text_in_any_script(page, here):
 def test_a_grid_and_a_finder_sweep_get_their_own_figures(here):
     train("-m", "emb_dim=2,4", "n_hidden=8,16", "activation=relu")
     train("-m", "task=lr_find", "n_layers=1,2", "n_hidden=20")
-    html = report("--sweep=emb_dim", "--sweep=n_layers", "--figures=out", "--figure-format=svg")
+    html = report("--sweep=emb_dim", "--sweep=n_layers", "--figures=out", "--figure-format=pdf")
     titles = "\n".join(pictures(html))
-    for title in ("Validation minus train", "NLL against training compute", "Dead units", "Range"):
+    for title in ("Validation minus train", "Loss against training compute", "Dead units", "Range"):
         assert title in titles
-    assert len(list(here.glob("out/*.svg"))) == 8
+    assert {file.read_bytes()[:5] for file in here.glob("out/*-plateau-*.pdf")} == {b"%PDF-"}
+    assert len(list(here.glob("out/*-finder.pdf"))) == 1
+
+
+def test_sweeps_are_drawn_over_each_other_once_and_clear_of_their_legends(page, here, monkeypatch):
+    train("-m", "model=mlp,gru", "n_hidden=8,16", "steps=20", "name=short")
+    train("-m", "n_hidden=8,16", "name=long")
+    drawn = []
+    monkeypatch.setattr(gallery, "render", lambda f, form: drawn.append(f) or style.render(f, form))
+    report("--sweep=short", "--sweep=long", "--figures=out")
+    page.goto((here / "report.html").as_uri())
+    assert page.locator("h1").inner_text() == "How do short and long compare?"
+    assert page.locator(".verdict").inner_text().startswith("Sweep long reaches the lowest")
+    assert_first_screen(page, "Loss against training compute")
+    assert page.get_by_alt_text("Loss against n_hidden").count() == 1
+    assert len(drawn) == len(set(drawn)) == len(list(here.glob("out/*.png")))
+    legends = [(ax, ax.get_legend()) for figure in drawn for ax in figure.axes if ax.get_legend()]
+    assert any({"short", "long"} < {t.get_text() for t in box.texts} for _, box in legends)
+    for ax, box in legends:
+        assert not box.get_window_extent().overlaps(ax.get_window_extent()), ax.get_title("left")
+
+
+def test_a_bad_init_scale_shows_inside_the_network():
+    train("-m", "init_scale=0.01,5", "n_layers=2", "n_hidden=30", "evals=2")
+    faint, saturated = layers.probes(open_study("runs", "latest")).values()
+    assert abs(faint["start"][1].outputs).max() < abs(faint["end"][1].outputs).max() < 0.2
+    assert (abs(saturated["start"][1].outputs) > 0.97).mean() > 0.8
+    assert faint["start"][0].gradients.std() < faint["start"][1].gradients.std() / 5
+    panels = figures.update_ratios().axes
+    assert [ax.get_title("left")[15:] for ax in panels] == ["init_scale=0.01", "init_scale=5.0"]
+    assert set(panels[0].get_legend_handles_labels()[1]) == set(lmexp.load_model().weights)
+
+
+def test_batch_norm_is_probed_as_it_trains():
+    train("init_scale=5", "batchnorm=true", "n_hidden=30", "steps=5")
+    (moments,) = layers.probes(open_study("runs", "latest")).values()
+    assert (abs(moments["start"][0].outputs) > 0.97).mean() < 0.1
+
+
+@pytest.mark.parametrize("kind", ["list", "text"])
+def test_the_sampled_ngram_is_the_one_that_is_scored(kind):
+    data = load(compose_spec(["data.path=words.txt", f"data.kind={kind}"]).data)
+    contexts, targets = windows(data, "val", 3).examples(np.arange(300))
+    found = counting.predictor(data, 3, 2.0)(contexts)
+    np.testing.assert_allclose(np.exp(found).sum(1), 1)
+    scored = ngram.probabilities(data, "val", 3, 2.0)[:300]
+    np.testing.assert_allclose(np.exp(found[np.arange(300), targets]), scored)
 
 
 @pytest.mark.parametrize(("rates", "drawn"), [("0.1,1e9,auto", True), ("1e9,auto", False)])

@@ -15,6 +15,7 @@ from lmexp.launch.plugins import PLUGIN
 from lmexp.models import families
 from lmexp.paths import SWEEPS
 from lmexp.settings.defaults import defaults
+from lmexp.settings.defaults import presets as all_presets
 from lmexp.terminal import say_once
 
 
@@ -35,16 +36,21 @@ def register(arguments: list[str]) -> list[str]:
     given = dict(argument.partition("=")[::2] for argument in arguments)
     if "sweep" in given:
         raise LmexpError(f"A sweep is added with a plus: -m +sweep={given['sweep']}")
-    models = str(defaults(given.get("experiment"))["model"])
+    presets = _names(given.get("experiment", "null"), all_presets())
+    models = ",".join(dict.fromkeys(str(defaults(preset)["model"]) for preset in presets))
+    per_model = {}
     if "+sweep" in given:
         sweep = _read_sweep(given["+sweep"])
         if "model" in sweep:  # at the top of a file it would name the model, but not load it
             choice = {"hydra": {"sweeper": {"params": {"model": sweep.pop("model")}}}}
             sweep = DictConfig(OmegaConf.merge(choice, sweep))
+        per_model = sweep.pop("per_model", {})
         configs.store(given["+sweep"], sweep, group="sweep", package="_global_")
         models = OmegaConf.select(sweep, "hydra.sweeper.params.model", default=models)
-    names = _names(given.get("model", models))
+    names = _names(given.get("model", models), ["mlp", *families.files()])
     _register_models(names)
+    for name in names:
+        configs.store(name, per_model.get(name, {}), group="per_model", package="_global_")
     return names
 
 
@@ -58,12 +64,12 @@ def _read_sweep(name: str) -> DictConfig:
         raise LmexpError(f"Cannot read the sweep file {files[name]}: {error}") from error
 
 
-def _names(text: str) -> list[str]:
-    if text == "mlp":  # the usual case, and the parser takes a while to start
+def _names(text: str, known: list[str]) -> list[str]:
+    if text in ("mlp", "null"):  # the usual cases, and the parser takes a while to start
         return [text]
-    override = OverridesParser.create().parse_override(f"model={text}")
+    override = OverridesParser.create().parse_override(f"name={text}")
     if isinstance(pattern := override.value(), Glob):
-        return pattern.filter(["mlp", *families.files()])
+        return pattern.filter(known)
     if override.is_sweep_override():
         return list(override.sweep_string_iterator())
     return [str(override.value())]

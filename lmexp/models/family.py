@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
-from lmexp.data.dataset import Array
+from lmexp.data.dataset import Array, Dataset
 from lmexp.paths import digest
 from lmexp.settings.fields import Config, Flat
 from lmexp.settings.spec import RunSpec
@@ -52,3 +52,6 @@ class Family(Protocol):
 
     def profile(self, spec: RunSpec, vocab: int) -> Profile:
         """Raises LmexpError for a model that is unfit to train."""
+
+    def initial(self, spec: RunSpec, data: Dataset) -> Weights | None:
+        """Its first weights, unless its `Model` draws them itself from the seed."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from lmexp.data.dataset import Dataset
 from lmexp.errors import LmexpError
 from lmexp.models.family import Profile, Source
 from lmexp.models.loading import ModelError, blamed, model_class
@@ -92,6 +93,9 @@ class FileFamily:
                     f"{name}={value} is not valid for {self.source.path}: {reason(error)}."
                 ) from error
         return validated(FileSpec, shared | {"source": self.source, "arguments": own.items()})
+
+    def initial(self, spec: RunSpec, data: Dataset) -> None:
+        return None
 
     def profile(self, spec: RunSpec, vocab: int) -> Profile:
         from lmexp.models.checks import examine

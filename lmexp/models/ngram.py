@@ -61,7 +61,7 @@ def _count(context: Array, data: Dataset, fit_end: int, query: slice) -> Counts:
     return pairs, between(seen, low, data.vocab), between(distinct, low, data.vocab)
 
 
-def _interpolate(shorter: Array | float, counts: Counts, backoff: Array | float) -> Array:
+def interpolate(shorter: Array | float, counts: Counts, backoff: Array | float) -> Array:
     """Witten-Bell: lean on the shorter context as much as this one's targets are varied."""
     pairs, total, kinds = counts
     weight = backoff * np.maximum(kinds, 1)
@@ -93,7 +93,7 @@ def tune(data: Dataset) -> tuple[int, float]:
     tried: list[Any] = [1 / data.vocab] * len(options)
     scores: dict[tuple[int, float], float] = {}
     for length, counts in enumerate(_counts(data, cut, slice(cut, int(ends[-1])))):
-        tried = [_interpolate(p, counts, b) for p, b in zip(tried, options, strict=True)]
+        tried = [interpolate(p, counts, b) for p, b in zip(tried, options, strict=True)]
         scores |= {
             (length, b): np.average(-np.log(p), weights=weights)
             for p, b in zip(tried, options, strict=True)
@@ -109,7 +109,7 @@ def probabilities(data: Dataset, split: Split, context: int, backoff: Array | fl
         return found * np.ones(np.shape(backoff))
     p: Any = 1 / data.vocab
     for counts in islice(_counts(data, data.size("train"), data.spans[split]), context + 1):
-        p = _interpolate(p, counts, backoff)
+        p = interpolate(p, counts, backoff)
     return p
 
 

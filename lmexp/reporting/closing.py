@@ -96,6 +96,10 @@ def _print_table(study: Study, keys: list[str]) -> None:
     unit = " or ".join(filter(None, dict.fromkeys(map(units.customary, settings.values()))))
     header = ["parameters", "train NLL", "val NLL", "± seeds", unit, "suggested lr", "note"]
     table(["run", *keys, *header], rows)
+    if study.trained:
+        show(
+            "NLL is the loss per token, in nats; lower is better. val is data kept out of training."
+        )
     if hidden := len(study.configurations) - len(groups):
         listing = commands.reading(study.store, "runs")
         show(f"These are the best {len(groups)}; `{listing}` has the other {hidden:,}.")

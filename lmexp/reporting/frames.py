@@ -26,14 +26,18 @@ def history_frame(store: Store, runs: Sequence[Run]) -> pd.DataFrame:
     return frame.astype(dict.fromkeys(frame.columns[2:], float))
 
 
-def configurations(study: Study) -> pd.DataFrame:
-    """One row per configuration that trained: its settings, and its means over seeds."""
+def check_one_list(study: Study) -> None:
     study.best()  # explains a sweep with no trained run
     if len({run.scored_on for run in study.trained}) > 1:
         raise LmexpError(
             f"Sweep {study.sweep.id} uses several word lists or splits, which cannot share a "
             "figure. `lmexp report` draws each of them."
         )
+
+
+def configurations(study: Study) -> pd.DataFrame:
+    """One row per configuration that trained: its settings, and its means over seeds."""
+    check_one_list(study)
     rows = []
     for values, entries in study.configurations:
         if runs := trained(entries):

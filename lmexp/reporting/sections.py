@@ -1,13 +1,8 @@
 """What the report says about one sweep."""
 
-from functools import cached_property
-
-from lmexp.errors import LmexpError
-from lmexp.inference.model import Model
 from lmexp.reporting import commands, findings, listing
-from lmexp.reporting.figures.gallery import exhibits
-from lmexp.reporting.figures.style import render
-from lmexp.reporting.lookup import model_of
+from lmexp.reporting.figures import gallery
+from lmexp.reporting.figures.gallery import Exhibit
 from lmexp.reporting.plateaus import every_curve
 from lmexp.reporting.recommendation import overfit_warning, recommend
 from lmexp.settings.fields import Flat
@@ -15,8 +10,6 @@ from lmexp.terminal import label
 from lmexp.tracking import uploads
 from lmexp.verdicts.answers import deciding, overfitting
 from lmexp.verdicts.study import Study
-
-SAMPLES = 24
 
 
 class Section:
@@ -27,7 +20,17 @@ class Section:
         decided = deciding(study)
         self.verdicts = every_curve(study, self.eps)
         self.curves = [curve for found in self.verdicts.values() for curve in found]
-        self.exhibits = list(exhibits(study, self.verdicts, self.eps))
+        self.exhibits = list(gallery.evidence(study, self.verdicts))
+        self.overviews: dict[str, list[Exhibit]] = {}  # by validation words
+        parts = study.by_data()
+        for number, part in enumerate(parts, 1):
+            scored_on = part.runs[0].scored_on
+            self.overviews[scored_on] = list(gallery.together([part], self.eps))
+            for exhibit in (*self.overviews[scored_on], *gallery.details(part, self.eps)):
+                if len(parts) > 1:
+                    exhibit.name += f"-{number}"
+                    exhibit.caption = f"{study.data_name(scored_on)}: {exhibit.caption}"
+                self.exhibits.append(exhibit)
         self.findings = findings.finder_lines(study, every=True) + findings.against_counting(
             decided
         )
@@ -35,17 +38,8 @@ class Section:
         self.command = commands.of_sweep(study.sweep)
         self.table = listing.runs_table(study.every_run) if study.every_run else None
 
-    @cached_property
-    def samples(self) -> list[tuple[str, list[str]]]:
-        """For each word list, its best run's id and some of that model's words."""
-        drawn = []
-        for best in map(model_of, self.lists):
-            try:
-                words = Model(self.study.store, best).sample(SAMPLES, seed=0)
-                drawn.append((f"From run {best.id}:", words))
-            except LmexpError as error:  # the model's source has changed since
-                drawn.append((str(error), []))
-        return drawn
+    def at(self, place: str) -> list[Exhibit]:
+        return [exhibit for exhibit in self.exhibits if exhibit.place == place]
 
     def log(self) -> None:
         """Send the table, the figures and the verdicts to wandb as one analysis run."""
@@ -55,5 +49,5 @@ class Section:
         summary: Flat = {"verdict": "\n".join(lines)}
         for curve in (curve for curve in self.curves if curve.ordered):
             summary[f"plateau/{curve.key} {label(curve.fixed)}".strip()] = curve.plateau
-        figures = {exhibit.name: render(exhibit.figure, "png") for exhibit in self.exhibits}
+        figures = {exhibit.name: exhibit.file("png") for exhibit in self.exhibits}
         uploads.analysis(study.store, study.sweep, study.every_run, figures, summary)

@@ -57,5 +57,10 @@ def _overrides(settings: Flat, preset: str | None, own: Flat) -> Flat:
 
 def shortest(settings: Flat, own: Flat) -> Flat:
     """The fewest overrides that give these settings. `own` is the defaults in a model's file."""
-    fitting = [name for name in presets() if defaults(name)["model"] == settings["model"]]
+    fitting = [
+        name
+        for name in presets()
+        if defaults(name)["model"] == settings["model"]
+        and defaults(name)["data.url"] in (None, settings["data.url"])
+    ]
     return min((_overrides(settings, name, own) for name in [None, *fitting]), key=len)

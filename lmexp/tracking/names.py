@@ -26,7 +26,9 @@ def series(tracking: Tracking) -> str:
 def metric(column: str) -> str:
     """A history column's name in wandb: `dead_2` is `layer2/dead`."""
     name, _, layer = column.rpartition("_")
-    return f"layer{layer}/{name}" if name in DIAGNOSTICS else _RENAMED.get(column, column)
+    if name in DIAGNOSTICS and layer.isdigit():
+        return f"layer{layer}/{name}"
+    return _RENAMED.get(column, re.sub("^update_ratio_", "update_ratio/", column))
 
 
 def logged(row: Json) -> Json:

@@ -86,7 +86,15 @@ class ModuleEngine:
         return self.network.next_log_probs(prefixes, self.data.is_text)
 
     def watch(self) -> Measure:
-        return dict  # lmexp does not know a module's layers
+        before = {name: p.detach().clone() for name, p in self.trained.items()}
+
+        @isolation.isolated()
+        @torch.no_grad()
+        def measure() -> dict[str, Array]:
+            ratios = {n: (self.trained[n] - old).norm() / old.norm() for n, old in before.items()}
+            return {f"update_ratio_{n}": np.array([float(ratio)]) for n, ratio in ratios.items()}
+
+        return measure
 
     def states(self) -> list[Weights]:
         tensors = self.module.state_dict() | self.slots

@@ -70,4 +70,5 @@ class Model(nn.Module):
             self.register_buffer(name, tensor)
 
     def forward(self, context: Tensor) -> Tensor:
-        return logits(dict(self.named_buffers()), context, self.spec)
+        keep: Drop = (lambda x, rate, layer: x) if self.training else None  # for batch norm's sake
+        return logits(dict(self.named_buffers()), context, self.spec, keep)

@@ -3,10 +3,13 @@
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
+from lmexp.data.dataset import Dataset
 from lmexp.errors import unknown
-from lmexp.models.family import Profile, Source
+from lmexp.models.family import Profile, Source, Weights
 from lmexp.models.mlp.spec import MlpSpec
-from lmexp.models.mlp.weights import GAINS, layout, n_params, step_flops
+from lmexp.models.mlp.weights import GAINS, init, layout, n_params, step_flops
 from lmexp.settings.fields import Config, Flat, described, validated
 from lmexp.settings.spec import RunSpec
 
@@ -30,6 +33,14 @@ class Mlp:
         if spec.activation not in GAINS:
             raise unknown("activation", spec.activation, GAINS)
         return spec
+
+    def initial(self, spec: RunSpec, data: Dataset) -> Weights:
+        assert isinstance(spec, MlpSpec)
+        weights = init(spec, data.vocab)
+        if data.vocabulary.of_words:  # or thousands of steps would go on learning frequencies
+            counts = np.log(np.bincount(data.tokens[data.spans["train"]], minlength=data.vocab) + 1)
+            weights["b_out"] = (counts - counts.mean()).astype(np.float32)
+        return weights
 
     def profile(self, spec: RunSpec, vocab: int) -> Profile:
         assert isinstance(spec, MlpSpec)

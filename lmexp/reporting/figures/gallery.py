@@ -1,46 +1,102 @@
 """The figures that fit a sweep, each with a caption."""
 
-from collections.abc import Iterator
+import base64
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property, partial
+from io import BytesIO
+from typing import Literal, NamedTuple
 
 from matplotlib.figure import Figure
+from PIL import Image
 
-from lmexp.reporting.figures import histories, returns
+from lmexp.errors import LmexpError
+from lmexp.reporting.figures import answers, histories, layers, returns
 from lmexp.reporting.figures.embeddings import embeddings
-from lmexp.reporting.lookup import model_of
+from lmexp.reporting.figures.style import render
 from lmexp.reporting.plateaus import Curve
-from lmexp.verdicts.answers import deciding
+from lmexp.verdicts.answers import answer, deciding
 from lmexp.verdicts.study import Study
+
+
+class Picture(NamedTuple):
+    title: str
+    png: str  # in base 64
+    caption: str
+
+
+def _png(image: Image.Image) -> bytes:
+    content = BytesIO()
+    image.convert("RGB").save(content, "png")
+    return content.getvalue()
 
 
 @dataclass
 class Exhibit:
+    """It is drawn when first needed, and only once."""
+
     name: str
+    place: Literal["answer", "evidence", "training", "inside"]  # on the page
     caption: str
-    figure: Figure
+    draw: Callable[[], Figure]
+
+    @cached_property
+    def figure(self) -> Figure:
+        return self.draw()
+
+    @cached_property
+    def _image(self) -> Image.Image:
+        return Image.open(BytesIO(render(self.figure, "tiff")))  # which takes no time to compress
+
+    def file(self, form: str) -> bytes:
+        return _png(self._image) if form == "png" else render(self.figure, form)
+
+    @cached_property
+    def pictures(self) -> list[Picture]:
+        """Its panels. Apart, they can stack on a phone and stay legible."""
+        found, (width, height) = [], self._image.size
+        for panel in (panel for panel in self.figure.subfigs if panel.axes):
+            left, bottom, right, top = panel.bbox_relative.extents
+            box = left * width, (1 - top) * height, right * width, (1 - bottom) * height
+            png = base64.b64encode(_png(self._image.crop(box))).decode()
+            found.append(Picture(panel.axes[0].get_title("left"), png, self.caption))
+        return found
 
 
-def exhibits(study: Study, verdicts: dict[str, list[Curve]], eps: float) -> Iterator[Exhibit]:
+def evidence(study: Study, verdicts: dict[str, list[Curve]]) -> Iterator[Exhibit]:
     for key, curves in verdicts.items():
         caption = (
             f"NLL against {key}, with 90% intervals over seeds. The bars on the differences also "
             "count the finite validation set."
         )
-        yield Exhibit(f"plateau-{key}", caption, returns.plateau(study, curves))
-    parts = study.by_data()
-    for number, part in enumerate(parts, 1):
-        for name, caption, figure in _for_one_list(part, eps):
-            if len(parts) > 1:
-                name, caption = (
-                    f"{name}-{number}",
-                    f"{study.data_name(part.runs[0].scored_on)}: {caption}",
-                )
-            yield Exhibit(name, caption, figure)
+        draw = partial(returns.plateau, study, curves)
+        yield Exhibit(f"plateau-{key}", "evidence", caption, draw)
 
 
-def _for_one_list(study: Study, eps: float) -> Iterator[tuple[str, str, Figure]]:
-    if any(run.range_test for run in study.runs):
-        yield "finder", "The loss as the learning rate rises.", histories.finder(study)
+def together(studies: Sequence[Study], eps: float) -> Iterator[Exhibit]:
+    """Of one or more sweeps on the same validation words."""
+    for study in (study for study in studies if any(run.range_test for run in study.runs)):
+        caption = "The loss on training words, in nats, as the learning rate rises in a short run."
+        yield Exhibit("finder", "answer", caption, partial(histories.finder, study))
+    if not (studies := [study for study in studies if study.trained]):
+        return
+    if answers.keys_of(studies):
+        caption = "A point is a configuration's mean over its seeds, and a bar spans them."
+        yield Exhibit("keys", "answer", caption, partial(answers.by_key, studies, eps))
+    if len({run.flops for study in studies for run in study.trained}) > 1:
+        caption = "A line against cost joins the configurations that nothing cheaper beats."
+        yield Exhibit("frontier", "answer", caption, partial(answers.frontier, studies, eps))
+    shown = [_watched(study) for study in studies]
+    caption = "Dashes are the loss on training words. A wide gap means that the model memorises."
+    yield Exhibit("learning", "training", caption, partial(histories.learning_curves, shown))
+
+
+def _watched(study: Study) -> Study:
+    return deciding(study) if study.sweep.kind == "tune" else study  # trials are scored only once
+
+
+def details(study: Study, eps: float) -> Iterator[Exhibit]:
     if not study.trained:
         return
     sizes = [k for k in study.sizes if len({r.settings.get(k) for r in study.trained} - {None}) > 1]
@@ -53,14 +109,24 @@ def _for_one_list(study: Study, eps: float) -> Iterator[tuple[str, str, Figure]]
             "overfits when it beats a smaller one by more than ε on training words but not on "
             "validation."
         )
-        yield "heatmaps", caption, returns.heatmaps(study, rows, columns, eps)
-    if len({run.flops for run in study.trained}) > 1:
-        caption = "Each point is one configuration. On the frontier, nothing cheaper does better."
-        yield "frontier", caption, returns.frontier(study)
-    shown = deciding(study) if study.sweep.kind == "tune" else study  # trials are scored only once
-    yield "learning", "Learning curves.", histories.learning_curves(shown)
+        draw = partial(returns.heatmaps, study, rows, columns, eps)
+        yield Exhibit("heatmaps", "evidence", caption, draw)
+    shown = _watched(study)
+    with suppress(LmexpError):  # the words have moved, or the model's file has changed
+        draw = partial(layers.histograms, layers.probes(shown))
+        caption = (
+            "Each layer's outputs. A tanh that piles up at ±1 is saturated, and learns slowly."
+        )
+        yield Exhibit("activations", "inside", caption, partial(draw, "outputs"))
+        caption = "The loss's gradient at those outputs. Layers far apart learn at unequal speeds."
+        yield Exhibit("gradients", "inside", caption, partial(draw, "gradients"))
+    caption = (
+        "How far one step moves each tensor. The dotted line is 0.001, a common rule of thumb."
+    )
+    yield Exhibit("updates", "inside", caption, partial(layers.update_ratios, shown))
     if histories.with_diagnostics(shown):
         caption = "The hidden layers' health, in the best of each activation's deepest runs."
-        yield "diagnostics", caption, histories.diagnostics(shown)
-    if (best := model_of(study)).embedding:
-        yield "embeddings", f"The embeddings of run {best.id}.", embeddings(study.store, best)
+        yield Exhibit("diagnostics", "inside", caption, partial(histories.diagnostics, shown))
+    if (run := answer(study, eps).run).embedding:
+        caption = f"The vector that run {run.id} learned for each token. Alike ones lie close."
+        yield Exhibit("embeddings", "inside", caption, partial(embeddings, study.store, run))

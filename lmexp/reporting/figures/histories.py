@@ -1,5 +1,6 @@
 """What happened during training: learning curves, the range test and the layers' health."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,12 @@ from lmexp.reporting.figures.style import (
     INK,
     NLL,
     colour,
+    legend_below,
     legible,
     log_scale,
     panels,
     render,
+    step_axis,
     styled,
 )
 from lmexp.store.records import Run
@@ -33,16 +36,21 @@ _HEALTH = {
 
 
 @styled
-def learning_curves(study: Study) -> Figure:
+def learning_curves(studies: Sequence[Study]) -> Figure:
+    """Of each configuration of one sweep, or of the best of each of several."""
     figure, (left, right) = panels(2)
-    means = frames.configurations(study)
+    means = frames.configurations(studies[0])
+    if len(studies) > 1:
+        each = [frames.configurations(s).nsmallest(1, "val_nll") for s in studies]
+        means = pd.concat(each).assign(label=[study.sweep.id for study in studies])
     if len(means) > len(COLOURS):
         means = means.sort_values("val_nll")
-    history = frames.history_frame(study.store, study.trained)
-    names = {run: name for name, runs in zip(means.label, means.ids, strict=True) for run in runs}
-    curves = history.groupby([history.id.map(names), "step"])[
-        ["train_nll", "val_nll", "batch_loss"]
-    ].mean()
+    runs = {run.id: run for study in studies for run in study.trained}
+    history = pd.concat(
+        frames.history_frame(studies[0].store, [runs[i] for i in ids]).assign(label=name)
+        for name, ids in zip(means.label, means.ids, strict=True)
+    )
+    curves = history.groupby(["label", "step"])[["train_nll", "val_nll", "batch_loss"]].mean()
     for rank, name in enumerate(means.label):
         curve, named = curves.loc[name], rank < len(COLOURS)
         look: dict[str, Any] = {"color": colour(rank), "zorder": 2 + named}
@@ -60,22 +68,19 @@ def learning_curves(study: Study) -> Figure:
         right.plot(curve.batch_loss, **look)
     if len(means) <= len(COLOURS):
         left.plot([], "--", color=INK, linewidth=0.8, label="train")
-    left.legend(
-        title=f"best {len(COLOURS)} of {len(means)}" if len(means) > len(COLOURS) else None,
-        loc="upper right",
-    )
-    left.set(title="Exact NLL, mean over seeds", xlabel="step", ylabel=NLL)
-    right.set(title="Batch loss, smoothed", xlabel="step", ylabel=NLL)
-    for ax in (left, right):
-        ax.xaxis.set_major_formatter("{x:,g}")
-        ax.locator_params("x", nbins=5, integer=True)
+    some = f"best {len(COLOURS)} of {len(means)}" if len(means) > len(COLOURS) else None
+    legend_below(left, 3, some)
+    left.set(title="Loss during training", ylabel=NLL)
+    right.set(title="Batch loss, smoothed", ylabel=NLL)
+    step_axis(left)
+    step_axis(right)
     return figure
 
 
 @styled
 def finder(study: Study) -> Figure:
     figure, (ax,) = panels(1)
-    figure.set_size_inches(7.2, 4.4)
+    figure.set_size_inches(6.4, 4.8)
     tests = [entry for entry in study.entries if entry.run and entry.run.range_test]
     if not tests:
         raise LmexpError(f"Sweep {study.sweep.id} has no range test. Run one with task=lr_find.")
@@ -112,7 +117,7 @@ def finder(study: Study) -> Figure:
         low, start = history.loss.min(), history.groupby("id").loss.first().max()
         ax.set_ylim(low - 0.05, start + 0.2 * (start - low) + 0.05)
     log_scale(ax.xaxis, history.lr.min(), history.lr.max())
-    ax.legend(loc="lower left")
+    legend_below(ax, 2)
     ax.set(
         title="Range test: middle half of the repeats shaded, ▼ suggested",
         xlabel="learning rate",
@@ -145,7 +150,9 @@ def diagnostics(study: Study) -> Figure:
     runs = {run.settings["activation"]: run for run in ranked}
     wide = frames.history_frame(study.store, list(runs.values())).dropna(subset="val_nll")
     wide["activation"] = wide.id.map({run.id: name for name, run in runs.items()})
-    long = wide.melt(["activation", "step"], wide.filter(regex=r"_\d+$").columns.tolist()).dropna()
+    long = wide.melt(
+        ["activation", "step"], wide.filter(regex=r"^[a-z_]+_\d+$").columns.tolist()
+    ).dropna()
     long[["kind", "layer"]] = long.variable.str.rsplit("_", n=1, expand=True)
     kinds = [kind for kind in _HEALTH if (long.kind == kind).any()]
     figure, axes = panels(len(kinds))
@@ -171,6 +178,6 @@ def diagnostics(study: Study) -> Figure:
         elif (positive := some.value[some.value > 0]).size:
             log_scale(ax.yaxis, positive.min(), positive.max())
         ax.set(title=_HEALTH[kind][0], ylabel=_HEALTH[kind][1])
-        ax.xaxis.set_major_formatter("{x:,g}")
-        ax.locator_params("x", nbins=5, integer=True)
+        step_axis(ax)
+        legend_below(ax, 5, None if style else hue)
     return figure

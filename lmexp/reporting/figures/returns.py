@@ -1,4 +1,4 @@
-"""What size buys: NLL against a key, against cost, and over a grid of two keys."""
+"""The evidence on sizes: the gain of each step of a key, and a grid of two keys."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -13,21 +13,18 @@ from matplotlib.figure import Figure
 from lmexp.reporting import frames
 from lmexp.reporting.figures.style import (
     COLOURS,
-    FAINT,
     INK,
     NLL,
     colour,
     legend_below,
     legible,
     level,
-    log_scale,
     name_ticks,
     panels,
     styled,
 )
 from lmexp.reporting.plateaus import Curve
 from lmexp.terminal import label, literal
-from lmexp.verdicts.answers import answer
 from lmexp.verdicts.study import Study
 
 
@@ -99,46 +96,6 @@ def plateau(study: Study, curves: Sequence[Curve]) -> Figure:
     else:
         right.set(title="How far behind the best", xlabel=first.key, ylabel="difference (nats)")
         name_ticks(right, names)
-    return figure
-
-
-@styled
-def frontier(study: Study) -> Figure:
-    figure, axes = panels(2)
-    means, found = frames.configurations(study), answer(study)
-    if study.sweep.kind == "tune":
-        stages = [study.at(stage) for stage in ("grid", "probe", "longer", "final")]
-        means = pd.concat(
-            [frames.configurations(s) for s in stages if s.trained], ignore_index=True
-        )
-    chosen = means[means.ids.map(lambda ids: bool({found.run.id, found.runs[0].id} & set(ids)))]
-    costs = {"n_params": "parameters", "flops": "training compute (FLOP)"}
-    for ax, (cost, name) in zip(axes, costs.items(), strict=True):
-        rising = means.sort_values([cost, "val_nll"])
-        best = rising[rising.val_nll == rising.val_nll.cummin()]
-        sns.scatterplot(means, x=cost, y="val_nll", color=FAINT, s=22, linewidth=0, ax=ax)
-        ax.step(
-            best[cost],
-            best.val_nll,
-            "o-",
-            where="post",
-            color=colour(0),
-            markersize=5,
-            label="efficient frontier",
-        )
-        log_scale(ax.xaxis, means[cost].min(), means[cost].max(), units=True)
-        ax.plot(
-            chosen[cost][:1],
-            chosen.val_nll[:1],
-            "*",
-            color=colour(1),
-            markersize=13,
-            label=legible(f"recommended: {''.join(chosen.label[:1])}"),
-        )
-        legend_below(ax, 2)
-        ax.set(
-            title=f"NLL against {name.partition(' (')[0]}", xlabel=name, ylabel=f"validation {NLL}"
-        )
     return figure
 
 

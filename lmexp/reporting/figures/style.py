@@ -13,9 +13,10 @@ from matplotlib import font_manager, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.transforms import ScaledTranslation
 
 P = ParamSpec("P")
-NLL = "NLL (nats per token)"
+NLL, LOSS = "NLL (nats per token)", "validation loss (nats per token)"
 INK, FAINT = "#222222", "#b5b5b5"
 # Okabe and Ito's palette, which stays distinct under colour blindness, without its pale yellow.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
@@ -32,6 +33,7 @@ _RC: Any = {
     "axes.formatter.useoffset": False,
     "grid.color": "#ececec",
     "legend.fontsize": 8.5,
+    "legend.title_fontsize": 8.5,
     "legend.edgecolor": "none",
     "text.parse_math": False,  # a dollar sign in a word or a path is only a dollar sign
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
@@ -52,7 +54,7 @@ def panels(count: int) -> tuple[Figure, list[Axes]]:
     """Each panel is a subfigure, so that the report can cut them apart for narrow screens."""
     columns = count if count <= 3 else 2
     rows = math.ceil(count / columns)
-    figure = Figure((5.2 * columns, 3.9 * rows), layout="constrained")
+    figure = Figure((5.2 * columns, 4.1 * rows), layout="constrained")
     cells = figure.subfigures(rows, columns, squeeze=False).flat
     return figure, [cells[i].subplots() for i in range(count)]
 
@@ -86,8 +88,11 @@ def log_scale(axis: Axis, low: float, high: float, units: bool = False) -> None:
 
 def name_ticks(ax: Axes, names: Sequence[str]) -> None:
     """Label positions 0, 1, 2... with as many of the names as fit."""
-    every = math.ceil(len(names) * (max(map(len, names)) + 2) / 50)
+    room = len(names) * (max(map(len, names)) + 2) / 50
+    every = 1 if len(names) <= 12 else math.ceil(room)
     ax.set_xticks(range(0, len(names), every), [legible(name, 16) for name in names[::every]])
+    if room > every:
+        ax.tick_params("x", labelsize=max(5.5, 10 / room))
     ax.set_xlim(-0.5, len(names) - 0.5)
 
 
@@ -98,8 +103,19 @@ def level(ax: Axes, y: float, name: str) -> None:
     )
 
 
-def legend_below(ax: Axes, columns: int) -> None:
-    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=columns, borderaxespad=0)
+def legend_below(ax: Axes, columns: int, title: str | None = None) -> None:
+    """Outside the axes, where it covers no data, and in no more columns than fit."""
+    if names := ax.get_legend_handles_labels()[1]:
+        fitting = max(1, min(columns, 75 // (max(map(len, names)) + 8)))
+        place = ax.transAxes + ScaledTranslation(0, -0.5, ax.figure.dpi_scale_trans)
+        where: Any = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": place}
+        ax.legend(ncols=fitting, title=title, borderaxespad=0, **where)
+
+
+def step_axis(ax: Axes) -> None:
+    ax.set_xlabel("step")
+    ax.xaxis.set_major_formatter("{x:,g}")
+    ax.locator_params("x", nbins=5, integer=True)
 
 
 def render(figure: Figure, form: str) -> bytes:

@@ -1,5 +1,6 @@
 """What the MLP's engines share: their first state, exact evaluation and diagnostics."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from importlib import import_module
@@ -10,8 +11,9 @@ import numpy as np
 from lmexp.data.dataset import Array, Dataset, Split
 from lmexp.data.windows import windows
 from lmexp.models.family import Weights
+from lmexp.models.mlp.family import MLP
 from lmexp.models.mlp.spec import MlpSpec
-from lmexp.models.mlp.weights import init, is_trained
+from lmexp.models.mlp.weights import is_trained, layout
 from lmexp.training.engine import Measure, to_numpy
 from lmexp.training.optimizers import OPTIMIZERS
 
@@ -97,26 +99,29 @@ class MlpEngine(ABC):
         return -to_numpy(self.nll([run], contexts, row, target)).reshape(-1, vocab)
 
     def watch(self) -> Measure:
-        before = [self.weight(f"W{layer + 1}") for layer in range(self.specs[0].n_layers)]
+        names = filter(is_trained, layout(self.specs[0], self.data.vocab))
+        before = {name: self.weight(name) for name in names}
         return lambda: self._health(before)
 
-    def _health(self, before: list[Any]) -> dict[str, Array]:
+    def _health(self, before: dict[str, Any]) -> dict[str, Array]:
         contexts, _ = self.probe(max(spec.block_size for spec in self.specs), PROBE_EXAMPLES)
         units = np.array([spec.n_hidden for spec in self.specs])  # a stack's padding is not counted
         found = {}
-        for layer, (h, old) in enumerate(zip(self.hidden(contexts), before, strict=True), 1):
+        for layer, h in enumerate(self.hidden(contexts), 1):
             if self.specs[0].activation == "tanh":
                 saturated = to_numpy((abs(h) > SATURATED).sum((1, 2)))
                 found[f"saturated_{layer}"] = saturated / (units * PROBE_EXAMPLES)
             else:
                 found[f"dead_{layer}"] = 1 - to_numpy((h > 0).any(1).sum(1)) / units
             found[f"grad_norm_{layer}"] = _norm(self.gradient(f"W{layer}"))
-            found[f"update_ratio_{layer}"] = _norm(self.weight(f"W{layer}") - old) / _norm(old)
+        for name, old in before.items():
+            column = re.sub(r"^W(?=\d)", "", name)  # a hidden layer's weights go by its number
+            found[f"update_ratio_{column}"] = _norm(self.weight(name) - old) / _norm(old)
         return found
 
 
-def _norm(matrices: Any) -> Array:
-    return np.sqrt(to_numpy((matrices * matrices).sum((1, 2))))
+def _norm(stack: Any) -> Array:
+    return np.sqrt(to_numpy((stack * stack).sum(tuple(range(1, stack.ndim)))))
 
 
 def create(
@@ -127,17 +132,12 @@ def create(
     states: list[Weights] | None = None,
 ) -> MlpEngine:
     module = import_module(f"{__package__}.{'fused.engine' if name == 'fused' else name}")
-    if not states:
-        states = [initial_state(spec, data.vocab) for spec in specs]
-        if data.vocabulary.of_words:  # or thousands of steps would go on learning frequencies
-            counts = np.log(np.bincount(data.tokens[data.spans["train"]], minlength=data.vocab) + 1)
-            for state in states:
-                state["b_out"] = (counts - counts.mean()).astype(np.float32)
+    states = states or [initial_state(spec, data) for spec in specs]
     return getattr(module, name.title())(specs, data, device, states)
 
 
-def initial_state(spec: MlpSpec, vocab: int) -> Weights:
-    weights = init(spec, vocab)
+def initial_state(spec: MlpSpec, data: Dataset) -> Weights:
+    weights = MLP.initial(spec, data)
     return weights | {
         f"{slot}/{name}": np.zeros_like(value)
         for slot in OPTIMIZERS[spec.optimizer].slots

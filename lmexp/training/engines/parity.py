@@ -20,7 +20,7 @@ _WORDS = ["abc", "bad", "cafe", "deed", "face", "bead", "fad", "decade", "cab", 
 
 def _stages(name: str, specs: list[MlpSpec], data: Dataset, device: str) -> dict[str, Array]:
     """What the first of these runs computes in two steps, in the order it is computed."""
-    states = [_lively(spec, data.vocab) for spec in specs]
+    states = [_lively(spec, data) for spec in specs]
     engine = create(name, specs, data, device, states)
     rates = np.array([[spec.lr] for spec in specs])
     stages = {"loss": engine.advance(0, rates)[0]}
@@ -35,14 +35,14 @@ def _stages(name: str, specs: list[MlpSpec], data: Dataset, device: str) -> dict
     return stages | {"evaluation": to_numpy(engine.nll([0], contexts, np.arange(40), targets))}
 
 
-def _lively(spec: MlpSpec, vocab: int) -> Weights:
+def _lively(spec: MlpSpec, data: Dataset) -> Weights:
     """Initial weights, moved off the zeros and ones that would hide a missing term."""
     rng = np.random.default_rng(0)
     return {
         key: value + 0.2 * rng.standard_normal(value.shape, np.float32)
         if "/" not in key and is_trained(key)
         else value
-        for key, value in initial_state(spec, vocab).items()
+        for key, value in initial_state(spec, data).items()
     }
 
 

@@ -18,6 +18,7 @@ from lmexp.training.engines.fused.pointwise import f32
 # A tile of ROWS by LANES sums fills most vector registers and leaves the rest for the operands.
 SQUARE = compiler.REGISTER
 ROWS, LANES = 10 if SQUARE == 16 else 6, 2 * SQUARE
+SHORT = ROWS - 3  # a last tile, which wastes no row of the usual 27 tokens
 DEPTH = 128  # rows of b that stay in the first-level cache while every tile passes over them
 HEIGHT = 240  # rows of a and c that stay in the second-level cache meanwhile
 _INDEX = ir.IntType(32)
@@ -40,7 +41,7 @@ def _pointers(context: Any, builder: Any, signature: Any, arguments: Any) -> Any
 
 
 def _rows(builder: Any, first: Any, count: int, end: Any) -> list[Any]:
-    """Past the last row a tile repeats it, which spares a second kernel for the remainder."""
+    """Past the last row a tile repeats it, which spares a kernel for every remainder."""
     rows = [builder.add(first, first.type(r)) for r in range(count)]
     last = builder.sub(end, end.type(1))
     return [builder.select(builder.icmp_signed("<", r, end), r, last) for r in rows]
@@ -64,20 +65,28 @@ def _tile(
             one = builder.insert_element(vector(None), scalar, _INDEX(0))
             return builder.shuffle_vector(one, one, ir.VectorType(_INDEX, LANES)(None))
 
-        rows = _rows(builder, i, ROWS, m)
-        sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in rows]
-        with cgutils.for_range(builder, k1, k0) as loop:
-            right = builder.load(pointer(2, loop.index, j, vector), align=4)
-            for row, total in zip(rows, sums, strict=True):
-                left = repeated(builder.load(pointer(1, row, loop.index, ir.FloatType())))
-                builder.store(builder.call(fma, [left, right, builder.load(total)]), total)
-        targets = [pointer(0, row, j, vector) for row in rows]
-        with builder.if_then(builder.fcmp_unordered("!=", keep, keep.type(0))):
+        def tile(height: int) -> None:
+            rows = _rows(builder, i, height, m)
+            sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in rows]
+            with cgutils.for_range(builder, k1, k0) as loop:
+                right = builder.load(pointer(2, loop.index, j, vector), align=4)
+                for row, total in zip(rows, sums, strict=True):
+                    left = repeated(builder.load(pointer(1, row, loop.index, ir.FloatType())))
+                    builder.store(builder.call(fma, [left, right, builder.load(total)]), total)
+            targets = [pointer(0, row, j, vector) for row in rows]
+            with builder.if_then(builder.fcmp_unordered("!=", keep, keep.type(0))):
+                for target, total in zip(targets, sums, strict=True):
+                    old = builder.fmul(builder.load(target, align=4), repeated(keep))
+                    new = builder.call(fma, [builder.load(total), repeated(scale), old])
+                    builder.store(new, total)
             for target, total in zip(targets, sums, strict=True):
-                old = builder.fmul(builder.load(target, align=4), repeated(keep))
-                builder.store(builder.call(fma, [builder.load(total), repeated(scale), old]), total)
-        for target, total in zip(targets, sums, strict=True):
-            builder.store(builder.load(total), target, align=4)
+                builder.store(builder.load(total), target, align=4)
+
+        is_short = builder.icmp_signed("<=", builder.sub(m, i), m.type(SHORT))
+        with builder.if_else(is_short) as branches:
+            for branch, height in zip(branches, (SHORT, ROWS), strict=True):
+                with branch:
+                    tile(height)
 
     return types.void(c, a, b, *[types.intp] * 5, types.float32, types.float32), generate
 

@@ -1,7 +1,5 @@
 """The softmax and its gradient on [token, example], for the LANES examples from `first` on."""
 
-from numba import uintp
-
 from lmexp.data.dataset import Array
 from lmexp.training.engines.fused.compiler import helper, widest_vectors
 from lmexp.training.engines.fused.matmul import LANES
@@ -30,7 +28,7 @@ def differentiate(numerators: Array, total: Array, targets: Array, first: int) -
     """Turn the numerators into the gradient of the batch's mean loss."""
     widest_vectors()
     for b in range(first, min(first + LANES, len(targets))):
-        numerators[uintp(targets[b]), b] -= total[b]
+        numerators[targets[b], b] -= total[b]
         total[b] = ONE / (total[b] * f32(len(targets)))
     scale = total[first : min(first + LANES, len(targets))]
     for v in range(len(numerators)):
