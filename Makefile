@@ -6,7 +6,7 @@ SUPPORTED = import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit("lmexp
 	3.12 or 3.13, and this is %d.%d. Name one, as in: make demo PYTHON=python3.13" % sys.version_info[:2])
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark notebooks
 
 demo: .venv/.base
 	$(BIN)/python -m lmexp.train -m block_size=2,3,5,8 settle=true
@@ -25,6 +25,9 @@ lint: .venv/.dev
 
 benchmark: .venv/.benchmark
 	$(BIN)/python -m benchmarks $(ARGS)
+
+notebooks: .venv/.dev
+	$(BIN)/python analysis/refresh.py $(ARGS)
 
 # An environment that another version of Python made is made again.
 .venv/.base: pyproject.toml constraints.txt lmexp/launch/shim.py

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import gpu, overhead, quality, scale, searches, steps, sweeps, texts
+from benchmarks import families, gpu, overhead, quality, scale, searches, steps, sweeps, texts
 from benchmarks.harness import Bench, standard_second
 
 SECTIONS = {
@@ -17,7 +17,8 @@ SECTIONS = {
         *(sweeps.headline, sweeps.launchers, sweeps.cores),
         *(overhead.grid, overhead.reading, scale.lists),
         *(searches.settle, searches.small_lists, searches.tune),
-        *(texts.bengio, texts.claims, texts.long_text),
+        *(texts.bengio, texts.long_text),
+        *(families.threads, families.harness, families.soonest, families.records),
         *(quality.reference, quality.finder, quality.record, gpu.gpu),
     )
 }

@@ -80,6 +80,16 @@ class Bench:
     def makemore(self) -> str:
         return f"data.path={self.names}" if self.names else "data=makemore"
 
+    def copy_for(self, settings: str) -> list[str]:
+        """A corpus that lies beside makemore's list is not fetched."""
+        files = {
+            "makemore": "names.txt",
+            "shakespeare": "tinyshakespeare.txt",
+            "brown": "brown.zip",
+        }
+        copies = [self.names.with_name(files[k]) for k in files if self.names and k in settings]
+        return [f"data.path={copy}" for copy in copies if copy.exists()]
+
     def new_store(self) -> Path:
         return self.folder / f"store{next(_stores)}"
 

@@ -7,6 +7,8 @@ import torch
 
 from benchmarks import eager
 from benchmarks.harness import timed
+from lmexp.training.engines.fused.compiler import kernel
+from lmexp.training.engines.fused.matmul import matmul, padded
 
 Timer = Callable[[], float]
 
@@ -58,7 +60,14 @@ def scanned() -> Timer:
 
 
 def sgemm(flops: int) -> Timer:
-    """A step's arithmetic at the better rate of NumPy's and torch's BLAS on large matrices."""
-    a = np.random.default_rng(0).random((1024, 1024), np.float32)
-    both = [a, torch.from_numpy(a)] * 3
-    return lambda: min(timed(lambda m=m: m @ m) for m in both) * flops / (2 * 1024**3)
+    """A step's arithmetic at the best rate on large square matrices. On some CPUs BLAS leaves half
+    of each register unused, so the fused engine's own product competes with NumPy's and torch's."""
+    size = 1536
+    a, b, c = np.random.default_rng(0).random((3, size, padded(size)), np.float32)
+    square = a[:, :size].copy()
+    tensor = torch.from_numpy(square)
+    one, zero = np.float32(1), np.float32(0)
+    own = kernel(lambda a, b, c: matmul(c, a, b, (0, size), size, size, one, zero))
+    products = [lambda: square @ square, lambda: tensor @ tensor, lambda: own(a, b, c)]
+    own(a, b, c)
+    return lambda: min(map(timed, products)) * flops / (2 * size**3)

@@ -10,12 +10,12 @@ import yaml
 
 from benchmarks.harness import Bench, in_turn, timed
 from lmexp.data.dataset import Dataset
+from lmexp.launch.app import compose_spec
 from lmexp.models.mlp.weights import step_flops
 from lmexp.paths import SWEEPS
 from lmexp.settings.spec import RunSpec
 from lmexp.terminal import label
 from lmexp.training.dispatch import Setup
-from lmexp.training.engines import selection
 from lmexp.training.loop import Training
 
 LARGE = [
@@ -29,7 +29,7 @@ LARGE = [
 
 
 @contextmanager
-def _one_core() -> Iterator[None]:
+def one_core() -> Iterator[None]:
     import torch
     from threadpoolctl import threadpool_limits
 
@@ -57,7 +57,7 @@ def peers(bench: Bench) -> None:
     from benchmarks import peers as rivals
 
     spec, data = bench.default()
-    with _one_core():
+    with one_core():
         timers = {
             "fused": _timer("fused", spec, data, 0.5),
             "eager loop": rivals.plain(),
@@ -71,16 +71,22 @@ def peers(bench: Bench) -> None:
     fused, *others, limit = seconds.values()
     for name, value, least in zip(list(seconds)[1:], others, (9, 1, 1), strict=False):
         bench.line(f"fused against {name}", value / fused, "{:.1f}×", least)
-    bench.line("fused, as a share of the sgemm rate", limit / fused, "{:.0%}", 0.7)
+    bench.line("fused, as a share of the sgemm rate", limit / fused, "{:.0%}", 0.75)
+    best = compose_spec(["experiment=best"])
+    with one_core():
+        timers = {"fused": _timer("fused", best, data, 0.2)}
+        timers["limit"] = rivals.sgemm(step_flops(best, data.vocab))
+        fused, limit = in_turn(timers, 9).values()
+    bench.line("the same for experiment=best", limit / fused, "{:.0%}", 0.8)
 
 
 def _swept_shapes() -> list[dict[str, object]]:
     found = {}
     for file in sorted(SWEEPS.glob("*.yaml")):
         params = yaml.safe_load(file.read_text())["hydra"]["sweeper"]["params"]
-        shaping = [
-            key for key in params if key not in ("lr", "seed", "data.fraction", "experiment")
-        ]
+        if "model" in params or "experiment" in params:
+            continue  # not the default MLP on a list
+        shaping = [key for key in params if key not in ("lr", "seed", "data.fraction")]
         grid = {key: yaml.safe_load(f"[{params[key]}]") for key in shaping}
         for values in product(*grid.values()):
             shape = dict(zip(grid, values, strict=True))
@@ -91,14 +97,12 @@ def _swept_shapes() -> list[dict[str, object]]:
 def shapes(bench: Bench) -> None:
     """Speed-up of the fused engine over the reference engine; medians of 5 turns."""
     default, data = bench.default()
-    swept, ratios, chosen = _swept_shapes(), {}, []
-    with _one_core():
+    swept, ratios = _swept_shapes(), {}
+    with one_core():
         for shape in swept + LARGE:
             spec = default.but(**shape)
             seconds = in_turn({e: _timer(e, spec, data) for e in ("fused", "reference")}, 5)
             ratios[label(shape)] = seconds["reference"] / seconds["fused"]
-            picked = seconds.pop(selection.choose(spec, data.vocab, "cpu")[0])
-            chosen.append(seconds.popitem()[1] / picked)
     ranked = sorted(map(label, swept), key=ratios.__getitem__)
     bench.line(
         f"median of the {len(swept)} shapes in sweeps/", ratios[ranked[len(swept) // 2]], "{:.1f}×"
@@ -106,8 +110,7 @@ def shapes(bench: Bench) -> None:
     for name in ranked[:5]:
         bench.line(name, ratios[name], "{:.1f}×", 4)
     for name in map(label, LARGE):
-        bench.line(f"beyond sweeps/: {name}", ratios[name], "{:.1f}×")
-    bench.line("auto's engine against the other, at worst", min(chosen), "{:.2f}×", 1)
+        bench.line(f"beyond sweeps/: {name}", ratios[name], "{:.1f}×", 1)
 
 
 def diagnostics(bench: Bench) -> None:

@@ -11,16 +11,12 @@ from lmexp.launch.app import compose_spec
 OFF = "wandb.mode=disabled"
 
 
-def _brown(bench: Bench) -> list[str]:
-    """A copy beside makemore's list is used if there is one."""
-    copy = bench.names and bench.names.with_name("brown.zip")
-    return [f"data.path={copy}"] if copy and copy.exists() else []
-
-
 def bengio(bench: Bench) -> None:
     """experiment=bengio as a whole process. Perplexity; the test split is read once."""
     bench.train("steps=1")
-    usage = bench.train("experiment=bengio", *_brown(bench), OFF, store=bench.folder, memory=True)
+    usage = bench.train(
+        "experiment=bengio", *bench.copy_for("brown"), OFF, store=bench.folder, memory=True
+    )
     bench.line("standard seconds", usage.seconds / standard_second(), "{:.0f}", most=600)
     bench.line("peak memory", usage.megabytes, "{:,.0f} MB", most=2000)
     for split, alone, mixed in [("val", math.inf, math.inf), ("test", 284, 259)]:
@@ -31,23 +27,9 @@ def bengio(bench: Bench) -> None:
         )
 
 
-def claims(bench: Bench) -> None:
-    """+sweep=bengio. Validation perplexity over three seeds, and mixed on the first."""
-    bench.train("-m", "+sweep=bengio", *_brown(bench), OFF, store=bench.folder)
-    for values, runs in lmexp.load_runs(bench.folder).groupby(["block_size", "n_hidden", "direct"]):
-        first = lmexp.load_model(runs.id[runs.seed.idxmin()], bench.folder)
-        scores, name = (
-            lmexp.evaluate(first, mix_ngram=True),
-            "context {}, {} units, direct {}".format(*values),
-        )
-        bench.line(name, math.exp(runs.val_nll.mean()), "{:.1f}")
-        bench.line(f"{name}, mixed", math.exp(scores["mixed_nll"]), "{:.1f}")
-    bench.line("the trigram", math.exp(scores["ngram_nll"]), "{:.1f}")
-
-
 def long_text(bench: Bench) -> None:
     """100 steps by word, baselines included, on copies of Brown with shuffled sentences."""
-    path = files.locate(compose_spec(["data=brown", *_brown(bench)]).data)
+    path = files.locate(compose_spec(["data=brown", *bench.copy_for("brown")]).data)
     sentences, rng = [s.split() for s in files.read_brown(path).split(" . ")], random.Random(0)
     bench.train("steps=1")
     usages = []

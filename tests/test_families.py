@@ -34,10 +34,10 @@ def test_the_wavenet_reads_all_of_its_context(size):
 
 @pytest.mark.parametrize("kind", ["list", "text"])
 @pytest.mark.parametrize("name", FAMILIES)
-def test_its_defaults_learn_and_it_scores_as_it_samples(name, kind):
-    train(f"model={name}", f"data.kind={kind}", "steps=120", "evals=1")
+def test_it_learns_and_scores_as_it_samples(name, kind):
+    train(f"model={name}", f"data.kind={kind}", "optimizer=adamw", "steps=150", "evals=1")
     model = lmexp.load_model()
-    assert model.nll() < lmexp.load_audit()["baselines"]["unigram"] + 0.02
+    assert model.nll() < lmexp.load_audit()["baselines"]["unigram"] - 0.05
     (word,) = model.sample(1, seed=0, prefix="anna" * 8, max_length=40)  # beyond each one's reach
     (score,) = model.score([word])
     stepwise = [model.next_probs(word[:i])[t.token] for i, t in enumerate(score.tokens)]

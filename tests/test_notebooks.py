@@ -12,16 +12,19 @@ from nbclient import NotebookClient
 from lmexp.paths import PACKAGE
 
 SMALL = """
-STORE, STEPS = "runs", [20, 40]
+STEPS = [20, 40]
 BUDGET = ["data.path=words.txt", "steps=40", "evals=1", "finder.steps=100", "finder.repeats=1"]
 BUDGET += ["finder.stop=10", "batch_size=8"]
+SEARCH = ["data.path=words.txt", "budget=1", "steps=40"]
+BROWN = [*BUDGET, "data.format=plain", "data.train_size=0.8", "data.val_size=0.1"]
 """
 FIRST, *LATER = sorted((PACKAGE.parent / "analysis").glob("*.ipynb"))
 
 
 def small(path):
     notebook = nbformat.read(path, 4)
-    assert not any(cell.get("outputs") for cell in notebook.cells)
+    kinds = {output.output_type for cell in notebook.cells for output in cell.get("outputs", [])}
+    assert notebook.cells[-1].outputs and "error" not in kinds and path.stat().st_size < 500_000
     (parameters,) = (cell for cell in notebook.cells if cell.metadata.get("tags"))
     parameters.source = SMALL
     return notebook

@@ -104,6 +104,8 @@ def test_a_grid_and_a_finder_sweep_get_their_own_figures(here):
     for title in ("Validation minus train", "Loss against training compute", "Dead units", "Range"):
         assert title in titles
     assert {file.read_bytes()[:5] for file in here.glob("out/*-plateau-*.pdf")} == {b"%PDF-"}
+    figures.by_key("emb_dim").savefig("own.pdf")
+    assert b"/Type3" not in (here / "own.pdf").read_bytes()  # which publishers refuse
     assert len(list(here.glob("out/*-finder.pdf"))) == 1
 
 

@@ -101,7 +101,7 @@ class Computation:
         before = costs.finder_steps(spec) + fold * spec.steps
         training = Training(setup, self.folds[fold] if fold < len(self.folds) else ())
         flops = families.profile(spec, setup.data.vocab).step_flops
-        cores = Borrower(self.orders.share, costs.most_threads(flops))
+        cores = Borrower(self.orders.share, costs.most_threads(flops, setup.engine))
         while not training.done:
             training.engine.threads = cores.threads()
             training.advance()

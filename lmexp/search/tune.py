@@ -175,9 +175,9 @@ class Tuning:
         """The general presets for this optimizer, each moved to the nearest point of the space."""
         for name in presets():
             preset = defaults(name)
-            if preset["data.url"] or preset["optimizer"] != self.held.get(
-                "optimizer", preset["optimizer"]
-            ):
+            general = not preset["data.url"] and preset["model"] in ("mlp", self.held.get("model"))
+            optimizer = self.held.get("optimizer", preset["optimizer"])
+            if not general or preset["optimizer"] != optimizer:
                 continue
             start: Flat = {}
             for key in self.space.keys() & preset.keys() - {"steps"}:

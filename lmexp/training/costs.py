@@ -1,12 +1,13 @@
 """Rough costs, for ordering jobs and showing progress. The constants come from benchmarks."""
 
+import math
 from dataclasses import dataclass
 
 from lmexp.models import families
 from lmexp.settings.spec import RunSpec
 
 TRIAL_RUNS = 2  # the compute that lr=auto spends on short trainings, in whole runs
-THREAD_FLOPS = 4e7  # the least share of a step that repays a thread
+THREAD_FLOPS = {"fused": 4e7, "reference": 2.5e8}  # the least share of a step that repays a thread
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,8 @@ class Assignment:
     memory: int
 
 
-def most_threads(step_flops: int) -> int:
-    return max(1, min(16, int(step_flops // THREAD_FLOPS)))
+def most_threads(step_flops: int, engine: str) -> int:
+    return max(1, min(16, int(step_flops // THREAD_FLOPS.get(engine, math.inf))))
 
 
 def finder_steps(spec: RunSpec) -> int:

@@ -50,11 +50,17 @@ def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
     return wrapped
 
 
+class _Styled(Figure):
+    def savefig(self, *args: Any, **kwargs: Any) -> None:
+        with mpl.rc_context(_RC):  # some of the style, such as the fonts' type, acts only now
+            super().savefig(*args, **kwargs)
+
+
 def panels(count: int) -> tuple[Figure, list[Axes]]:
     """Each panel is a subfigure, so that the report can cut them apart for narrow screens."""
     columns = count if count <= 3 else 2
     rows = math.ceil(count / columns)
-    figure = Figure((5.2 * columns, 4.1 * rows), layout="constrained")
+    figure = _Styled((5.2 * columns, 4.1 * rows), layout="constrained")
     cells = figure.subfigures(rows, columns, squeeze=False).flat
     return figure, [cells[i].subplots() for i in range(count)]
 
@@ -120,6 +126,5 @@ def step_axis(ax: Axes) -> None:
 
 def render(figure: Figure, form: str) -> bytes:
     content, undated = BytesIO(), {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(form)
-    with mpl.rc_context(_RC):
-        figure.savefig(content, format=form, dpi=DPI, metadata=undated)
+    figure.savefig(content, format=form, dpi=DPI, metadata=undated)
     return content.getvalue()

@@ -40,7 +40,7 @@ class Fused(MlpEngine):
         self.specs, self.data = specs, data
         self.spec, self.train = spec, windows(data, "train", spec.block_size)
         self.chunk = int(np.clip(10**10 // step_flops(spec, data.vocab), 1, 5000))
-        self.shareable = most_threads(step_flops(spec, data.vocab)) > 1
+        self.shareable = most_threads(step_flops(spec, data.vocab), "fused") > 1
         self.eval_rows = int(np.clip(self.chunk * spec.batch_size, 256, 16_384))
         self.slot_names = OPTIMIZERS[spec.optimizer].slots
         sizes = [spec.block_size * spec.emb_dim, *[spec.n_hidden] * spec.n_layers, data.vocab]

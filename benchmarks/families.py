@@ -1,0 +1,101 @@
+"""The other families and the large presets: their scores, and what the harness and a core add."""
+
+import math
+from statistics import fmean
+
+import numpy as np
+
+import lmexp
+from benchmarks.harness import Bench, in_turn, process, standard_second, timed
+from benchmarks.steps import one_core
+from lmexp.data import files
+from lmexp.data.splits import load
+from lmexp.launch.app import compose_spec
+from lmexp.training.dispatch import Setup
+
+OFF = "wandb.mode=disabled"
+ADAMW = "optimizer=adamw schedule=linear evals=1"
+SOONEST = "@SOONEST@"
+# The settings, the seeds, and the targets for validation NLL and standard seconds.
+RECORDS = [
+    (f"data=makemore model=wavenet {ADAMW} @WAVENET@", 3, 1.993, math.inf),
+    (f"data=makemore model=transformer {ADAMW} @TRANSFORMER@", 3, 1.92, math.inf),
+    ("data=makemore experiment=record", 3, 1.885, 600),
+    ("experiment=shakespeare_quick", 3, 1.58, 60),
+    ("experiment=shakespeare", 3, 1.47, 1200),
+    ("experiment=brown", 1, math.inf, 1800),
+]
+
+
+def records(bench: Bench) -> None:
+    """Each run is a whole process of its own. This takes hours; test splits are read once."""
+    for settings, seeds, nll, seconds in RECORDS:
+        store, words = bench.new_store(), [*settings.split(), *bench.copy_for(settings), OFF]
+        times = [bench.train(*words, f"seed={seed}", store=store).seconds for seed in range(seeds)]
+        runs = lmexp.load_runs(store)
+        models = [lmexp.load_model(run, store) for run in runs.id]
+        bench.line(f"{settings}: validation NLL", runs.val_nll.mean(), "{:.3f}", most=nll)
+        bench.line("standard seconds", max(times) / standard_second(), "{:.0f}", most=seconds)
+        if "record" in settings:
+            together = lmexp.evaluate(*models, mix_ngram=True)["mixed_nll"]
+            bench.line("as an ensemble with the n-gram", together, "{:.3f}", most=1.87)
+            bench.line("test NLL", fmean(model.nll("test") for model in models), "{:.3f}")
+        if "brown" in settings:
+            bench.line("test perplexity", math.exp(models[0].nll("test")), "{:.1f}", most=250)
+
+
+def threads(bench: Bench) -> None:
+    """A shortened run on two cores against one, by its own clock; medians of 3 turns."""
+
+    def seconds(*words: str) -> float:
+        store = bench.new_store()
+        bench.train(bench.makemore, *words, "evals=1", OFF, store=store)
+        return lmexp.load_runs(store).seconds[0]
+
+    bench.train("experiment=best", "steps=1", OFF)
+    for name, steps, least in [("best", 2000, 1.6), ("record", 300, 1.4)]:
+        run = f"experiment={name}", f"steps={steps}"
+        one, two = in_turn(
+            {w: lambda w=w, run=run: seconds(*run, f"workers={w}") for w in "12"}, 3
+        ).values()
+        bench.line(f"experiment={name}", one / two, "{:.2f}×", least)
+
+
+def harness(bench: Bench) -> None:
+    """lmexp's steps against a bare loop over the same module, which has its batches ready and
+    torch's own AdamW; one core, medians of 7 turns."""
+    import torch
+
+    for model, batch in [("lstm", 32), ("lstm", 512), ("transformer", 256), ("wavenet", 256)]:
+        spec = compose_spec([f"model={model}", "optimizer=adamw", f"batch_size={batch}"])
+        ours, other = (Setup("reference", [spec], load(spec.data)).start() for _ in range(2))
+        module, optimizer = other.module.train(), torch.optim.AdamW(other.module.parameters())
+        batches = [[*map(other.network.indices, b[:2])] for b in other._batches(0, 40)]
+
+        def bare(module=module, optimizer=optimizer, batches=batches) -> None:
+            for inputs, targets in batches:
+                optimizer.zero_grad()
+                logits = module(inputs).flatten(0, -2)
+                torch.nn.functional.cross_entropy(logits, targets.flatten()).backward()
+                optimizer.step()
+
+        rivals = {"ours": lambda ours=ours: ours.advance(0, np.full((1, 40), 1e-3)), "bare": bare}
+        with one_core():
+            seconds = in_turn({name: lambda f=f: timed(f) for name, f in rivals.items()}, 7)
+        added = seconds["ours"] / seconds["bare"] - 1
+        bench.line(f"{model}, batch_size={batch}", added, "{:+.0%}", most=0.1)
+
+
+def soonest(bench: Bench) -> None:
+    """Time to a validation NLL of 1.95 on makemore's list, one core each: lmexp as a whole process,
+    and the training steps alone of a plain script, which is stopped at 12 times as long."""
+    bench.train("experiment=quick", "emb_dropout=0.1", "steps=1", OFF)
+    ours = bench.train(bench.makemore, *SOONEST.split(), "workers=1", OFF, store=bench.folder)
+    bench.line("lmexp's NLL", lmexp.load_runs(bench.folder).val_nll[0], "{:.3f}", most=1.95)
+    bench.line("lmexp", ours.seconds, "{:.0f} s")
+    path = files.locate(compose_spec([bench.makemore]).data)
+    script = process("-m", "benchmarks.plain_transformer", path, 1.95, 12 * ours.seconds)
+    nll, seconds = map(float, script.output.split()[-2:])
+    bench.line("the script's NLL at its end", nll, "{:.3f}")
+    bench.line("the script", seconds, "{:.0f} s")
+    bench.line("lmexp is sooner by at least", seconds / ours.seconds, "{:.1f}×", 10)
