@@ -15,10 +15,10 @@ from lmexp.training.dispatch import Setup
 
 OFF = "wandb.mode=disabled"
 ADAMW = "optimizer=adamw schedule=linear evals=1"
-SOONEST = "@SOONEST@"
+SOONEST = f"model=lstm {ADAMW} emb_dim=48 n_hidden=160 batch_size=512 lr=0.025 weight_decay=0.1 steps=1900"
 # The settings, the seeds, and the targets for validation NLL and standard seconds.
 RECORDS = [
-    (f"data=makemore model=wavenet {ADAMW} @WAVENET@", 3, 1.993, math.inf),
+    (f"data=makemore model=wavenet {ADAMW} batch_size=256 lr=0.006 weight_decay=0.1 steps=6000", 3, 1.993, math.inf),
     (f"data=makemore model=transformer {ADAMW} @TRANSFORMER@", 3, 1.92, math.inf),
     ("data=makemore experiment=record", 3, 1.885, 600),
     ("experiment=shakespeare_quick", 3, 1.58, 60),
@@ -89,7 +89,6 @@ def harness(bench: Bench) -> None:
 def soonest(bench: Bench) -> None:
     """Time to a validation NLL of 1.95 on makemore's list, one core each: lmexp as a whole process,
     and the training steps alone of a plain script, which is stopped at 12 times as long."""
-    bench.train("experiment=quick", "emb_dropout=0.1", "steps=1", OFF)
     ours = bench.train(bench.makemore, *SOONEST.split(), "workers=1", OFF, store=bench.folder)
     bench.line("lmexp's NLL", lmexp.load_runs(bench.folder).val_nll[0], "{:.3f}", most=1.95)
     bench.line("lmexp", ours.seconds, "{:.0f} s")

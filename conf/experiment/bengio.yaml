@@ -1,5 +1,5 @@
 # @package _global_
-# MLP9 of Bengio et al. 2003 on the Brown corpus, with today's optimizer and a little dropout.
+# MLP9 of Bengio et al. 2003 on the Brown corpus, with today's optimizer.
 defaults:
   - override /data: brown
   - override /optimizer: adamw
@@ -8,10 +8,9 @@ defaults:
 block_size: 4
 emb_dim: 30
 n_hidden: 100
-dropout: 0.15
-emb_dropout: 0.1
-lr: 0.005
-weight_decay: 0.12
+lr: 0.009
+weight_decay: 0.085
+beta2: 0.9995  # a rare word comes once in a thousand steps, and a shorter memory forgets it
 batch_size: 256
-steps: 14000
+steps: 11000
 evals: 1

@@ -7,6 +7,10 @@ from lmexp.settings.spec import RunSpec
 from lmexp.training.optimizers import CLIP_EPS, OPTIMIZERS
 
 
+def _per_run(values: Tensor, p: Tensor) -> Tensor:
+    return values.view(-1, *[1] * (p.ndim - 1)) if values.ndim else values
+
+
 def descend(
     loss: Tensor,
     trained: dict[str, Tensor],
@@ -27,9 +31,8 @@ def descend(
             grads = tuple(grad * scale for grad in grads)
         shrink = None if decay is None else 1 - lr * decay
         for (name, p), grad in zip(trained.items(), grads, strict=True):
-            per_run = (-1,) + (1,) * (p.ndim - 1) if lr.ndim else ()
             if shrink is not None:
-                p.mul_(shrink.view(per_run))
+                p.mul_(_per_run(shrink, p))
             slots = [state[f"{slot}/{name}"] for slot in optimizer.slots]
-            optimizer.update(p, grad, slots, lr.view(per_run), step, spec)
+            optimizer.update(p, grad, slots, _per_run(lr, p), step, spec)
     return dict(zip(trained, grads, strict=True))

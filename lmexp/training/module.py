@@ -59,16 +59,19 @@ class ModuleEngine:
     def advance(self, start: int, rates: Array) -> Array:
         lrs = torch.tensor(rates[0], dtype=torch.float32, device=self.device)
         steps = torch.arange(len(lrs), dtype=torch.float32, device=self.device) + (start + 1)
+        batches = [  # drawn together, which is quicker than between the steps
+            (self.network.indices(inputs), self.network.indices(targets.ravel()), count, seed)
+            for inputs, targets, count, seed in self._batches(start, len(lrs))
+        ]
         losses = []
         self.module.train()
         self.network.threads = self.threads
         with isolation.isolated(self.threads), blamed(self.spec.source, " in training"):
-            for i, (inputs, targets, count, seed) in enumerate(self._batches(start, len(lrs))):
+            for (inputs, targets, count, seed), lr, step in zip(batches, lrs, steps, strict=True):
                 isolation.seed(seed, self.device)  # so that dropout resumes exactly
-                logits = self.network.logits(self.network.indices(inputs)).flatten(0, -2)
-                wanted = self.network.indices(targets).flatten()
-                loss = F.cross_entropy(logits, wanted, reduction="sum") / count
-                descend(loss, self.trained, self.slots, lrs[i], self.decay, steps[i], self.spec)
+                logits = self.network.logits(inputs).flatten(0, -2)
+                loss = F.cross_entropy(logits, targets, reduction="sum") / count
+                descend(loss, self.trained, self.slots, lr, self.decay, step, self.spec)
                 losses.append(loss.detach())
         self.module.eval()
         return torch.stack(losses).cpu().numpy()[None]

@@ -30,8 +30,10 @@ def adamw(
     mean, square = slots
     mean.lerp_(grad, 1 - spec.beta1)
     square.mul_(spec.beta2).addcmul_(grad, grad, value=1 - spec.beta2)
-    scale = (square / (1 - spec.beta2**step)).sqrt_().add_(ADAM_EPS)
-    p.addcdiv_(mean * (lr / (1 - spec.beta1**step)), scale, value=-1)
+    taken = float(step) if step.is_cpu else step  # quicker, but a CUDA graph needs the tensor
+    root = (1 - spec.beta2**taken) ** 0.5
+    rate = lr * (root / (1 - spec.beta1**taken))
+    p.addcdiv_(mean * rate, square.sqrt().add_(ADAM_EPS * root), value=-1)
 
 
 class Optimizer(NamedTuple):
