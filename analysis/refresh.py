@@ -7,7 +7,7 @@ import nbformat
 from nbclient import NotebookClient
 
 HERE = Path(__file__).parent
-SMALL_FIGURES = "--InlineBackend.print_figure_kwargs=dpi=80"
+SMALL_FIGURES = "--InlineBackend.print_figure_kwargs={'dpi': 80}"
 
 for path in map(Path, sys.argv[1:] or sorted(HERE.glob("*.ipynb"))):
     print(path.name, flush=True)

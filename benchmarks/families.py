@@ -18,7 +18,12 @@ ADAMW = "optimizer=adamw schedule=linear evals=1"
 SOONEST = f"model=lstm {ADAMW} emb_dim=48 n_hidden=160 batch_size=512 lr=0.025 weight_decay=0.1 steps=1900"
 # The settings, the seeds, and the targets for validation NLL and standard seconds.
 RECORDS = [
-    (f"data=makemore model=wavenet {ADAMW} batch_size=256 lr=0.006 weight_decay=0.1 steps=6000", 3, 1.993, math.inf),
+    (
+        f"data=makemore model=wavenet {ADAMW} batch_size=256 lr=0.006 weight_decay=0.1 steps=6000",
+        3,
+        1.993,
+        math.inf,
+    ),
     (f"data=makemore model=transformer {ADAMW} @TRANSFORMER@", 3, 1.92, math.inf),
     ("data=makemore experiment=record", 3, 1.885, 600),
     ("experiment=shakespeare_quick", 3, 1.58, 60),

@@ -129,6 +129,15 @@ def test_sequence_batches_hold_their_tokens_with_little_padding(tokens):
     assert ends == pytest.approx(len(data.words("train")) / data.size("train"), rel=0.02)
 
 
+@pytest.mark.parametrize("first_pass", [0, 7])
+def test_a_pass_reads_nearly_every_word_once(first_pass):
+    data = from_words(BUNDLED.read_text().split(), 42)
+    rows, steps = Sequences(data, "train"), round(data.size("train") / 512)
+    batches = [rows.draw(1, first_pass * steps + step, 512)[0] for step in range(steps)]
+    starts = {start for batch in batches for start in batch.examples[:, 0]}
+    assert len(starts) > 0.97 * len(data.words("train"))  # 0.63 with replacement
+
+
 def test_an_export_scores_alike_without_lmexp():
     edit(SEQUENCE, "vocab: int,", "vocab: int,\n        block_size: int = 4,")
     train("-m", "model=mlp,residual,lstm,mine", "steps=30", "batchnorm=true", "dropout=0.1")

@@ -1,11 +1,17 @@
-"""A text is read in shuffled passes. It gets only a few, and draws with replacement would skip
-much of it: 37% in one pass."""
+"""Shuffled passes over the data. Draws with replacement would skip 37% of it in each pass."""
 
 import math
 
 import numpy as np
 
 from lmexp.data.dataset import Array
+
+
+def coprime(stride: int, size: int) -> int:
+    """The first stride from this one on that visits each of `size` places."""
+    while math.gcd(stride, size) != 1:
+        stride += 1
+    return stride
 
 
 def shuffled(seed: int, first: int, count: int, size: int) -> tuple[Array, Array]:
@@ -15,9 +21,7 @@ def shuffled(seed: int, first: int, count: int, size: int) -> tuple[Array, Array
     items = np.empty(count, np.int64)
     for number in np.unique(passes).tolist():
         rng = np.random.default_rng([seed, 3, number])
-        start, stride = rng.integers(size), int(rng.uniform(0.2, 0.8) * size)
-        while math.gcd(stride, size) != 1:
-            stride += 1
+        start, stride = rng.integers(size), coprime(int(rng.uniform(0.2, 0.8) * size), size)
         own = slice(*passes.searchsorted([number, number + 1]))
         items[own] = (start + stride * places[own]) % size
     return passes, items

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lmexp.data.dataset import Array, Dataset, Split
-from lmexp.data.passes import shuffled
+from lmexp.data.passes import coprime, shuffled
 
 IGNORED = -100  # the target of a position that is not scored, as torch's losses expect
 MAX_PADDING = 0.1  # the share of a band's positions that lie past the ends of its words
@@ -52,9 +52,8 @@ class Sequences:
         weights = data.weights(split)
         each = np.ones(len(last)) if weights is None else weights[last]
         tokens = np.array([(each * self.scored)[band].sum() for band in self.bands])
-        self._shares = tokens.cumsum() / tokens.sum()
+        self._edges = np.append(0, tokens.cumsum())
         self._running = [each[band].cumsum() for band in self.bands]
-        self._row_tokens = tokens / [running[-1] for running in self._running]
 
     def _bands(self) -> Iterator[Array]:
         """The rows in groups, each as wide a range of lengths as MAX_PADDING allows."""
@@ -88,19 +87,31 @@ class Sequences:
         inputs, targets = (t[examples].astype(np.int64) for t in (self.previous, self.tokens))
         return Batch(inputs, targets, examples)
 
+    def _words(self, seed: int, step: int, tokens: int) -> tuple[Batch, float]:
+        """A pass lays the shuffled bands end to end, and each of its steps reads from another place."""
+        steps = max(1, round(self._edges[-1] / tokens))
+        stride = coprime(round(GOLDEN * steps), steps)  # so that lengths take turns
+        passes = step // steps
+        place = (step * stride % steps + (passes + seed) * GOLDEN % 1) / steps * self._edges[-1]
+        number = self._edges.searchsorted(place, "right") - 1
+        band, running = self.bands[number], self._running[number]
+        low, high = self._edges[number : number + 2]
+        row_tokens = (high - low) / running[-1]
+        expected = max(1.0, tokens / row_tokens)
+        rng = np.random.default_rng([seed, 2, step])
+        first = int((passes + (place - low) / (high - low)) * len(band))
+        _, shares = shuffled(seed, first, int(expected + rng.random()), len(band))
+        # Equal shares of the band's weight, which are its rows if it has no weights.
+        drawn = (shares + rng.random(len(shares))) * running[-1] / len(band)
+        return self._batch(band[running.searchsorted(drawn, "right")]), expected * row_tokens
+
     def draw(self, seed: int, step: int, tokens: int) -> tuple[Batch, float]:
         """A batch that predicts `tokens` on average, or one longer word, and that average.
         A summed loss divided by it gives every token of the split the same weight."""
         if self.reach:
             batch = self._stretches(seed, step, tokens)
             return batch, batch.examples.size
-        rng = np.random.default_rng([seed, 2, step])
-        number = self._shares.searchsorted(rng.random())
-        band, row_tokens = self.bands[number], self._row_tokens[number]
-        expected = max(1.0, tokens / row_tokens)
-        drawn = rng.random(int(expected + rng.random())) * self._running[number][-1]
-        rows = band[self._running[number].searchsorted(drawn, "right")]
-        return self._batch(rows), expected * row_tokens
+        return self._words(seed, step, tokens)
 
     def batches(self, positions: int) -> Iterator[Batch]:
         """Every row once, about `positions` at a time."""
