@@ -24,7 +24,7 @@ def print_all(study: Study) -> None:
     for line in ["", *warning] if warning else ():
         show(line)
     show()
-    _print_table(shown, [key for key in shown.keys if not tuned])
+    _print_table(shown, _telling(shown) if tuned else list(shown.keys))
     show()
     lines = [
         *shown.troubles(limit=3),
@@ -49,6 +49,12 @@ def print_all(study: Study) -> None:
         from lmexp.reporting.figures.histories import save_finder
 
         show(f"The curve is in {save_finder(study)}")
+
+
+def _telling(finalists: Study) -> list[str]:
+    """A search varies more keys than fit on a line, so show a few that tell its finalists apart."""
+    rows = [values for values, _ in finalists.configurations]
+    return [key for key in finalists.keys if len({row.get(key) for row in rows}) > 1][:4]
 
 
 def _mean(values: list[float | None]) -> float | None:

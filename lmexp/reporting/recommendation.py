@@ -88,7 +88,7 @@ def _summary(found: Answer) -> str:
     choice, best = advice.choice, advice.best
     text = f"Use {_name(choice)}: {_score(found)}"
     if len(advice.field) == 1:
-        return f"{text}."
+        return f"{text}." if choice.values else f"This model reaches {_score(found)}."
     if choice is best:
         text += ", the best tried."
     else:
