@@ -15,7 +15,7 @@ from lmexp.training.dispatch import Setup
 
 OFF = "wandb.mode=disabled"
 ADAMW = "optimizer=adamw schedule=linear evals=1"
-SOONEST = f"model=lstm {ADAMW} emb_dim=48 n_hidden=160 batch_size=512 lr=0.025 weight_decay=0.1 steps=1900"
+SOONEST = f"model=lstm {ADAMW} emb_dim=48 n_hidden=160 batch_size=512 lr=0.025 weight_decay=0.1 steps=1550"
 # The settings, the seeds, and the targets for validation NLL and standard seconds.
 RECORDS = [
     (
@@ -24,7 +24,12 @@ RECORDS = [
         1.993,
         math.inf,
     ),
-    (f"data=makemore model=transformer {ADAMW} @TRANSFORMER@", 3, 1.92, math.inf),
+    (
+        f"data=makemore model=transformer {ADAMW} n_layers=4 emb_dim=96 n_hidden=192 batch_size=512 lr=0.004 weight_decay=0.2 steps=15000 emb_dropout=0.2 dropout=0.22",
+        3,
+        1.92,
+        math.inf,
+    ),
     ("data=makemore experiment=record", 3, 1.885, 600),
     ("experiment=shakespeare_quick", 3, 1.58, 60),
     ("experiment=shakespeare", 3, 1.47, 1200),

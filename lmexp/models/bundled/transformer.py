@@ -5,11 +5,23 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
+class Smear(nn.Module):
+    """Layer norm, plus a share of the token before, which attention is slow to learn to fetch."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm, self.share = nn.LayerNorm(width), nn.Parameter(0.5 * torch.randn(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.norm(x)
+        return x + self.share * F.pad(x, (0, 0, 1, -1))
+
+
 class Block(nn.Module):
     def __init__(self, width: int, n_hidden: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.heads, inner = heads, heads * max(1, width // heads)
-        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.norm1, self.norm2 = Smear(width), Smear(width)
         self.ask = nn.Linear(width, 3 * inner, bias=False)
         self.merge = nn.Linear(inner, width, bias=False)
         self.up, self.down = nn.Linear(width, 2 * n_hidden), nn.Linear(n_hidden, width)
