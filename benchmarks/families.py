@@ -15,21 +15,16 @@ from lmexp.training.dispatch import Setup
 
 OFF = "wandb.mode=disabled"
 ADAMW = "optimizer=adamw schedule=linear evals=1"
-SOONEST = f"model=lstm {ADAMW} emb_dim=48 n_hidden=160 batch_size=512 lr=0.025 weight_decay=0.1 steps=1550"
+SOONEST = "model=lstm emb_dim=48 n_hidden=160 batch_size=512 lr=0.025 weight_decay=0.1 steps=1550"
+WAVENET = "model=wavenet batch_size=256 lr=0.006 weight_decay=0.1 steps=6000"
+TRANSFORMER = (
+    "model=transformer n_layers=4 emb_dim=96 n_hidden=192 dropout=0.22 emb_dropout=0.2 "
+    "batch_size=512 lr=0.004 weight_decay=0.2 steps=15000"
+)
 # The settings, the seeds, and the targets for validation NLL and standard seconds.
 RECORDS = [
-    (
-        f"data=makemore model=wavenet {ADAMW} batch_size=256 lr=0.006 weight_decay=0.1 steps=6000",
-        3,
-        1.993,
-        math.inf,
-    ),
-    (
-        f"data=makemore model=transformer {ADAMW} n_layers=4 emb_dim=96 n_hidden=192 batch_size=512 lr=0.004 weight_decay=0.2 steps=15000 emb_dropout=0.2 dropout=0.22",
-        3,
-        1.92,
-        math.inf,
-    ),
+    (f"data=makemore {ADAMW} {WAVENET}", 3, 1.993, math.inf),
+    (f"data=makemore {ADAMW} {TRANSFORMER}", 3, 1.92, math.inf),
     ("data=makemore experiment=record", 3, 1.885, 600),
     ("experiment=shakespeare_quick", 3, 1.58, 60),
     ("experiment=shakespeare", 3, 1.47, 1200),
@@ -99,7 +94,8 @@ def harness(bench: Bench) -> None:
 def soonest(bench: Bench) -> None:
     """Time to a validation NLL of 1.95 on makemore's list, one core each: lmexp as a whole process,
     and the training steps alone of a plain script, which is stopped at 12 times as long."""
-    ours = bench.train(bench.makemore, *SOONEST.split(), "workers=1", OFF, store=bench.folder)
+    words = f"{ADAMW} {SOONEST} workers=1 {OFF}".split()
+    ours = bench.train(bench.makemore, *words, store=bench.folder)
     bench.line("lmexp's NLL", lmexp.load_runs(bench.folder).val_nll[0], "{:.3f}", most=1.95)
     bench.line("lmexp", ours.seconds, "{:.0f} s")
     path = files.locate(compose_spec([bench.makemore]).data)

@@ -79,7 +79,7 @@ def test_reading_a_strangers_store_executes_none_of_it():
 
 FAULTS = {
     "shape": (RESIDUAL, "self.output(x)", "self.output(x).T", "wrong shape.*[B, vocab]"),
-    "tuple": (SEQUENCE, "self.output(self.dropout(h))", "h, h", "returned a tuple"),
+    "tuple": (SEQUENCE, "self.output(self.narrow(self.dropout(h)))", "h, h", "returned a tuple"),
     "no flag": (SEQUENCE, "sequence = True", "", "sets `sequence = True`"),
     "peeks": (SEQUENCE, "embedding(tokens)", "embedding(tokens.roll(-1, 1))", "can see the token"),
     "pools": (SEQUENCE, "dropout(h))", "dropout(h + h.mean(1, True)))", "can see the token"),

@@ -222,7 +222,7 @@ def test_tune_holds_what_is_given_searches_the_rest_and_ends_with_a_model(here):
         Path("report.html").read_text("utf-8"),
         re.search(".* the n-gram .*", done.stdout),
     )
-    assert "NLL against training compute" in page and counting[0] in page
+    assert "Loss against training compute" in page and counting[0] in page
     assert "0 runs to train" in follow(found["command"]).stderr
 
 

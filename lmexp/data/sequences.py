@@ -88,7 +88,7 @@ class Sequences:
         return Batch(inputs, targets, examples)
 
     def _words(self, seed: int, step: int, tokens: int) -> tuple[Batch, float]:
-        """A pass lays the shuffled bands end to end, and each of its steps reads from another place."""
+        """A pass lays the shuffled bands end to end, and each step reads from another place."""
         steps = max(1, round(self._edges[-1] / tokens))
         stride = coprime(round(GOLDEN * steps), steps)  # so that lengths take turns
         passes = step // steps
