@@ -1,5 +1,5 @@
 # @package _global_
-# The best model found for a long list: an LSTM that reads it some 60 times.
+# The best model found for a long list: an LSTM that reads it some 45 times.
 defaults:
   - override /model: lstm
   - override /optimizer: adamw
@@ -14,5 +14,5 @@ weight_dropout: 0.45
 lr: 0.007
 weight_decay: 0.1
 batch_size: 512
-steps: 22000
+steps: 16000
 evals: 1
