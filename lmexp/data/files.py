@@ -2,6 +2,7 @@
 
 import lzma
 import re
+import warnings
 import zipfile
 import zlib
 from io import BytesIO
@@ -25,7 +26,8 @@ def locate(spec: DataSpec) -> Path:
         return BUNDLED
     if spec.sha256 is None:
         raise LmexpError("data.url needs data.sha256, the hash that the file must have.")
-    import pooch
+    with warnings.catch_warnings(action="ignore"):  # in a notebook, about a progress bar
+        import pooch
 
     pooch.get_logger().setLevel("WARNING")
     try:
