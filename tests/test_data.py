@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from lmexp.data import corpus, files
 from lmexp.data.dataset import SPLITS
 from lmexp.data.splits import from_words, load
-from lmexp.data.windows import windows
+from lmexp.data.windows import rank, windows
 from lmexp.errors import LmexpError
 
 WORDS = ["zoë", "anne marie", "st. john", "r2d2", "renée", *NAMES[:20]]
@@ -156,3 +156,9 @@ def test_text_is_utf8_in_any_locale_and_cannot_drive_the_terminal(here):
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     output = lmexp_process("data", "words.txt", env=os.environ | ascii_only).stdout
     assert "éë" in output and "\\x1b" in output and "\x1b" not in output
+
+
+@pytest.mark.parametrize("largest", [5, 2**53 - 1, 2**53, 2**62])
+def test_keys_of_any_size_are_ranked(largest):
+    keys = np.random.default_rng(0).choice([0, 3, largest - 1, largest], 1000)
+    assert np.array_equal(rank(keys), np.unique(keys, return_inverse=True)[1])

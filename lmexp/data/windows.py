@@ -32,8 +32,16 @@ class Windows:
 
 def rank(keys: Array) -> Array:
     """Number the distinct keys in ascending order, in less memory than np.unique needs."""
-    order = np.argsort(keys).astype(np.int32)
-    ordered = keys[order]
+    bits = len(keys).bit_length()
+    if int(keys.max(initial=0)) < 2 ** (63 - bits):
+        # With its place in its low bits a key is simply sorted; argsort crawls beyond the cache.
+        ordered = keys.astype(np.int64) << bits | np.arange(len(keys), dtype=np.int32)
+        ordered.sort()
+        order = (ordered & (2**bits - 1)).astype(np.int32)
+        ordered >>= bits
+    else:
+        order = np.argsort(keys).astype(np.int32)
+        ordered = keys[order]
     ranks = np.zeros(len(keys), np.int32)
     ranks[order[1:]] = np.cumsum(ordered[1:] != ordered[:-1], dtype=np.int32)
     return ranks
