@@ -3,11 +3,14 @@
 import random
 import re
 import shlex
+import time
 from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from conftest import NAMES, cli, latest, launch, loaded, train
+from optuna.distributions import IntDistribution
 
 import lmexp
 from lmexp.launch.session import Session
@@ -254,3 +257,13 @@ def test_tune_gives_a_long_lists_finalists_more_steps_and_works_on_other_familie
 def test_tune_explains_bad_input_before_anything_is_written(argument, message):
     assert message in launch([argument, "data.path=words.txt"], 1, tune=True).stderr
     assert not Path("runs").exists()
+
+
+def test_slow_first_trials_do_not_end_the_search():
+    space = {"steps": IntDistribution(100, 900), "n_hidden": IntDistribution(8, 64)}
+    search = Tuning(space, {}, (3, 10), 60, 2, 0, lambda _: 1e-4, dict, time.monotonic()).search()
+    first = [
+        SimpleNamespace(id=i, trained=True, val_nll=2.0 + i, seconds=5.0, number=lambda _: 500)
+        for i, _ in enumerate(next(search).wanted)
+    ]
+    assert search.send(first).stage == "grid"

@@ -70,8 +70,10 @@ class Tuning:
         return (ALL_END * self.budget - self._elapsed()) * self.workers
 
     def _may_go_on(self) -> bool:
+        if self._elapsed() < TRIALS_END * self.budget:
+            return True  # the first trials pay for loading, so their times would end it at once
         if not (leaders := _ranked(self._trials)) or self._grows:
-            return self._elapsed() < TRIALS_END * self.budget
+            return False
         # As many trials as the next batch, the probes and the finalists amount to.
         finals = (FINALISTS * FINAL_SEEDS + self.workers) * self.folds[1] / self.folds[0]
         to_come = self._batch_size + 2 * len(self.space) + finals
