@@ -1,3 +1,4 @@
+import gc
 import io
 import json
 import os
@@ -32,6 +33,7 @@ os.environ |= {
     "NETRC": os.devnull,
     "OPENBLAS_NUM_THREADS": "1",
 }
+gc.set_threshold(50_000)  # as the commands do: see lmexp/process.py
 
 
 @cache

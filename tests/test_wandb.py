@@ -26,7 +26,7 @@ def server(monkeypatch):
         for name, value in server.env.items():
             monkeypatch.setenv(name, value)
         monkeypatch.delenv("WANDB_MODE")
-        monkeypatch.setenv("WANDB_X_FILE_STREAM_TRANSMIT_INTERVAL", "0.5")
+        monkeypatch.setenv("WANDB_X_FILE_STREAM_TRANSMIT_INTERVAL", "1")  # wandb drops fractions
         yield server
         server.shutdown()
 
