@@ -6,14 +6,17 @@ SUPPORTED = import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit("lmexp
 	3.12 or 3.13, and this is %d.%d. Name one, as in: make demo PYTHON=python3.13" % sys.version_info[:2])
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint benchmark notebooks
+.PHONY: demo test pytest lint benchmark notebooks
 
 demo: .venv/.base
 	$(BIN)/python -m lmexp.train -m block_size=2,3,5,8 settle=true
 	$(BIN)/lmexp report
 
+test:
+	$(MAKE) -j2 lint pytest
+
 # The report's test needs a browser: one on the PATH, or else Playwright's own.
-test: lint
+pytest: .venv/.dev
 	command -v chromium || command -v google-chrome || $(BIN)/playwright install chromium
 	$(BIN)/pytest -n auto --dist worksteal
 

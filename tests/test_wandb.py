@@ -83,7 +83,7 @@ def test_online_runs_have_history_summary_tables_and_weights(server):
 def test_rows_arrive_live_stop_interrupts_and_the_resumed_run_is_the_same_run(server, here):
     (here / "tmp").mkdir()
     (here / "sitecustomize.py").write_text(  # wandb asks only every 15 s whether to stop
-        "import sys\nif 'lmexp.tracking.client' in sys.orig_argv:\n"
+        "import sys\nif 'lmexp.tracking.client' in str(sys.orig_argv):\n"
         "    from wandb.sdk.lib.run_stopping import RunStopChecker as checker\n"
         "    checker.__init__.__kwdefaults__ = {'poll_interval': 0.2}"
     )

@@ -187,8 +187,9 @@ class Client:
         self.finishing.submit(finish)
 
 
-def serve(store: str, asked: str) -> None:
+def serve() -> None:
     """wandb resolves the mode from its settings files and environment, unless one is `asked`."""
+    store, asked = sys.argv[1:]
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C for everyone
     answers, sys.stdout = sys.stdout, sys.stderr
     key = None
@@ -221,7 +222,3 @@ def serve(store: str, asked: str) -> None:
         wandb.teardown()
     finally:
         os._exit(0)  # wandb's exit hooks would wait for a server that has failed
-
-
-if __name__ == "__main__":
-    serve(*sys.argv[1:])

@@ -27,6 +27,8 @@ from lmexp.tracking.names import MODES
 STARTUP_SECONDS = 60  # for the client's imports, which wait on no server
 SILENCE_SECONDS = 15  # a server that finishes nothing for this long is given up on
 CLOSING_SECONDS = 60  # after training, the most that a slow server is waited for
+# Frequent garbage collection would take a third of the time that importing wandb takes.
+CLIENT = "import gc; gc.set_threshold(50_000); import lmexp.tracking.client as c; c.serve()"
 
 
 def resolve(mode: str) -> str:
@@ -114,7 +116,7 @@ class Mirror:
         if self.mode != "auto":
             env["WANDB_MODE"] = self.mode
         env.pop("WANDB_SERVICE", None)  # an agent's service would outlive or block ours
-        command = [sys.executable, "-m", "lmexp.tracking.client", str(self.store.root), self.mode]
+        command = [sys.executable, "-c", CLIENT, str(self.store.root), self.mode]
         self._deadline = time.monotonic() + STARTUP_SECONDS
         self._process = process = subprocess.Popen(
             command,
