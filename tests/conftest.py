@@ -57,8 +57,6 @@ def run(command, status=0, **options):
 def _small(arguments):
     given = {str(argument).partition("=")[0] for argument in arguments}
     small = {"data.path": "words.txt", "steps": 200}
-    if "steps" not in given:
-        small["evals"] = 10  # scoring every other step would cost more than training
     return [*(f"{k}={v}" for k, v in small.items() if k not in given), *map(str, arguments)]
 
 
