@@ -11,6 +11,9 @@ from typing import NoReturn
 from lmexp.errors import LmexpError
 from lmexp.terminal import say, use_utf8
 
+# Imports make millions of lasting objects, not worth scanning often, nor at exit.
+GC_THRESHOLD = 50_000
+
 
 @contextmanager
 def command(farewell: str = "") -> Iterator[None]:
@@ -26,8 +29,7 @@ def command(farewell: str = "") -> Iterator[None]:
     use_utf8()
     # Each core gets a run of its own, and BLAS's idle threads would spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports make millions of lasting objects, not worth scanning often, nor at exit.
-    gc.set_threshold(50_000)
+    gc.set_threshold(GC_THRESHOLD)
     try:
         yield
         sys.stdout.flush()

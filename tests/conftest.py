@@ -18,6 +18,7 @@ from lmexp.data.splits import from_words
 from lmexp.errors import LmexpError
 from lmexp.launch import app
 from lmexp.paths import PACKAGE
+from lmexp.process import GC_THRESHOLD
 from lmexp.store.folder import Store
 
 NAMES = BUNDLED.read_text().split()[::13]
@@ -33,7 +34,7 @@ os.environ |= {
     "NETRC": os.devnull,
     "OPENBLAS_NUM_THREADS": "1",
 }
-gc.set_threshold(50_000)  # as the commands do: see lmexp/process.py
+gc.set_threshold(GC_THRESHOLD)
 
 
 @cache

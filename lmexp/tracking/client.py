@@ -187,9 +187,8 @@ class Client:
         self.finishing.submit(finish)
 
 
-def serve() -> None:
+def serve(store: str, asked: str) -> None:
     """wandb resolves the mode from its settings files and environment, unless one is `asked`."""
-    store, asked = sys.argv[1:]
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C for everyone
     answers, sys.stdout = sys.stdout, sys.stderr
     key = None

@@ -18,6 +18,7 @@ import psutil
 
 from lmexp.errors import LmexpError
 from lmexp.execution.events import Done, Event, Progress, Started
+from lmexp.process import GC_THRESHOLD
 from lmexp.store.folder import Store
 from lmexp.store.records import Run
 from lmexp.terminal import counted
@@ -28,7 +29,10 @@ STARTUP_SECONDS = 60  # for the client's imports, which wait on no server
 SILENCE_SECONDS = 15  # a server that finishes nothing for this long is given up on
 CLOSING_SECONDS = 60  # after training, the most that a slow server is waited for
 # Frequent garbage collection would take a third of the time that importing wandb takes.
-CLIENT = "import gc; gc.set_threshold(50_000); import lmexp.tracking.client as c; c.serve()"
+CLIENT = (
+    f"import gc, sys; gc.set_threshold({GC_THRESHOLD}); "
+    "from lmexp.tracking.client import serve; serve(*sys.argv[1:])"
+)
 
 
 def resolve(mode: str) -> str:
