@@ -16,7 +16,7 @@ SECTIONS = {
         *(steps.peers, steps.shapes, steps.diagnostics),
         *(sweeps.headline, sweeps.launchers, sweeps.cores),
         *(overhead.grid, overhead.reading, scale.lists),
-        *(searches.settle, searches.small_lists, searches.tune),
+        *(searches.settle, searches.calibration, searches.small_lists, searches.tune),
         *(texts.bengio, texts.long_text),
         *(families.threads, families.harness, families.soonest, families.records),
         *(quality.reference, quality.finder, quality.record, gpu.gpu),

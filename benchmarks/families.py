@@ -1,6 +1,10 @@
 """The other families and the large presets: their scores, and what the harness and a core add."""
 
 import math
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
 
 import numpy as np
@@ -33,10 +37,21 @@ RECORDS = [
 
 
 def records(bench: Bench) -> None:
-    """Each run is a whole process of its own. This takes hours; test splits are read once."""
-    for settings, seeds, nll, seconds in RECORDS:
-        store, words = bench.new_store(), [*settings.split(), *bench.copy_for(settings), OFF]
-        times = [bench.train(*words, f"seed={seed}", store=store).seconds for seed in range(seeds)]
+    """Each run is a whole process on one core, timed by its CPU seconds, so that several can run
+    at once. This takes an hour on two cores; test splits are read once."""
+    stores = {settings: bench.new_store() for settings, *_ in RECORDS}
+
+    def train(settings: str, seed: int) -> float:
+        words = [*settings.split(), *bench.copy_for(settings), OFF, "workers=1", f"seed={seed}"]
+        command = [sys.executable, "-m", "lmexp.train", *words, f"store={stores[settings]}"]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
+            usage = os.wait4(child.pid, 0)[2]
+        return usage.ru_utime + usage.ru_stime
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        timings = [[pool.submit(train, s, seed) for seed in range(n)] for s, n, *_ in RECORDS]
+    for (settings, _, nll, seconds), own in zip(RECORDS, timings, strict=True):
+        store, times = stores[settings], [timing.result() for timing in own]
         runs = lmexp.load_runs(store)
         models = [lmexp.load_model(run, store) for run in runs.id]
         bench.line(f"{settings}: validation NLL", runs.val_nll.mean(), "{:.3f}", most=nll)

@@ -7,8 +7,8 @@ import torch
 
 from benchmarks import eager
 from benchmarks.harness import timed
-from lmexp.training.engines.fused.compiler import kernel
-from lmexp.training.engines.fused.matmul import matmul, padded
+from lmexp.training.engines.mlp.fused.compiler import kernel
+from lmexp.training.engines.mlp.fused.matmul import matmul, padded
 
 Timer = Callable[[], float]
 

@@ -3,6 +3,7 @@
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 
@@ -11,6 +12,7 @@ import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 import lmexp
+from benchmarks import worlds
 from benchmarks.harness import HEADLINE, Bench, process, standard_second
 from lmexp.data.corpus import read_words
 from lmexp.data.dataset import encode
@@ -33,8 +35,8 @@ def settle(bench: Bench) -> None:
     seconds = bench.train(*HEADLINE, "settle=true", budget, store=bench.folder).seconds
     found = lmexp.recommend(store=bench.folder)
     bench.line("the settled block_size", found.settled * found.settings["block_size"], "{}", 5, 5)
-    bench.line("runs, with the check", len(lmexp.load_runs(bench.folder)), "{}", most=30)
-    bench.line("standard seconds", seconds / standard_second(), "{:.0f}", most=60)
+    bench.line("runs, with the check", len(lmexp.load_runs(bench.folder)), "{}", most=45)
+    bench.line("standard seconds", seconds / standard_second(), "{:.0f}", most=30)
 
 
 def _tune(bench: Bench, seconds: float, *overrides: str) -> tuple[Path, float]:
@@ -117,3 +119,13 @@ def tune(bench: Bench) -> None:
         bench.line(f"seed {seed}: random search", rival, "{:.3f}")
     bench.line("lmexp.tune's mean", fmean(scores), "{:.3f}")
     bench.line("ahead of random search", wins, "{} of 5", 4)
+
+
+def calibration(bench: Bench) -> None:
+    """Simulated searches, 100 of each curve under each kind of noise."""
+    for shape, noise in product(worlds.CURVES, worlds.NOISES):
+        settled, broken = worlds.outcomes(shape, noise, 100)
+        bench.line(f"{shape}, {noise}: {settled:.0%} settle; broken", broken, "{:.0%}", most=0.05)
+    changed, (ours, theirs) = worlds.changed_by_flat_values(100), worlds.runs_on_three_keys(40)
+    bench.line("answers that eight more flat values change", changed, "{:.0%}", most=0.1)
+    bench.line(f"runs on three keys, against {theirs:.0f}", ours, "{:.0f}", most=theirs / 2)

@@ -11,7 +11,7 @@ import yaml
 from benchmarks.harness import Bench, in_turn, timed
 from lmexp.data.dataset import Dataset
 from lmexp.launch.app import compose_spec
-from lmexp.models.mlp.weights import step_flops
+from lmexp.models.mlp.family import step_flops
 from lmexp.paths import SWEEPS
 from lmexp.settings.spec import RunSpec
 from lmexp.terminal import label

@@ -41,6 +41,8 @@ device: auto
 workers: null
 shard: null
 store: runs
+data_id: null
+trust_source: false
 force: false
 checkpoint_seconds: 30
 

@@ -6,16 +6,16 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
 from lmexp.errors import LmexpError
 from lmexp.inference import evaluation
 from lmexp.inference.model import Model as Model
-from lmexp.reporting import catalogue, lookup, plateaus, recommendation
-from lmexp.settings.options import EPS
+from lmexp.reporting import catalogue, plateaus, recommendation
 from lmexp.store import datasets
 from lmexp.store.folder import Folder, Store
-from lmexp.verdicts import comparison
+from lmexp.studies import comparison, lookup
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,14 +54,14 @@ def load_model(
     run: str | None = None,
     store: Folder = "runs",
     *,
-    data: Folder | None = None,
+    data: Folder | Sequence[Folder] | None = None,
     trust_source: bool = False,
 ) -> Model:
     """The model of the run with this id prefix; by default the best of the latest sweep.
-    `data` is where its word list is now, if that has moved. `trust_source` executes the store's
-    copy of the model's file when yours is missing or differs."""
-    opened, path = Store(store), None if data is None else os.fspath(data)
-    return Model(opened, lookup.find_run(opened, run), path, trust_source)
+    `data` is where its word list is now, or its several files, if they have moved. `trust_source`
+    executes the store's copy of a model's files that were never yours."""
+    opened, moved = Store(store), [data] if isinstance(data, str | os.PathLike) else data or []
+    return Model(opened, lookup.find_run(opened, run), [os.fspath(p) for p in moved], trust_source)
 
 
 def load_audit(run: str | None = None, store: Folder = "runs") -> datasets.Audit:
@@ -73,7 +73,7 @@ def load_audit(run: str | None = None, store: Folder = "runs") -> datasets.Audit
 
 
 def plateau(
-    key: str, sweep: str = "latest", *, eps: float = EPS, store: Folder = "runs"
+    key: str, sweep: str = "latest", *, eps: float | None = None, store: Folder = "runs"
 ) -> list[plateaus.Curve]:
     """Where returns on `key` diminish: one curve for each value of the other varied settings."""
     return plateaus.curves(lookup.open_study(store, sweep), key, eps)
@@ -110,4 +110,7 @@ def run_sweep(*overrides: str, store: Folder = "runs") -> str:
         word for word in overrides if word.startswith("-") and word not in ("-m", "--multirun")
     ]:
         raise LmexpError(f"run_sweep takes settings as key=value, and {flags[0]} is a flag.")
-    return str(app.run(["-m", *overrides, f"store={os.fspath(store)}"], quiet=True))
+    if not any(word.startswith("store=") for word in overrides):
+        overrides += (f"store={os.fspath(store)}",)
+    plan = app.run(["-m", *overrides], quiet=True)
+    return plan.sweep.id if plan else ""

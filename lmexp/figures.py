@@ -6,12 +6,11 @@
 from matplotlib.figure import Figure
 
 from lmexp.errors import LmexpError
-from lmexp.reporting.figures import answers, histories, layers, returns
 from lmexp.reporting.figures import embeddings as characters
-from lmexp.reporting.lookup import find_run, open_study
+from lmexp.reporting.figures import histories, layers, losses, returns
 from lmexp.reporting.plateaus import curves
-from lmexp.settings.options import EPS
 from lmexp.store.folder import Folder, Store
+from lmexp.studies.lookup import find_run, open_study
 
 __all__ = [
     "activations",
@@ -28,7 +27,9 @@ __all__ = [
 ]
 
 
-def plateau(key: str, sweep: str = "latest", *, eps: float = EPS, store: Folder = "runs") -> Figure:
+def plateau(
+    key: str, sweep: str = "latest", *, eps: float | None = None, store: Folder = "runs"
+) -> Figure:
     """NLL against `key`, and the gain of each step."""
     study = open_study(store, sweep)
     return returns.plateau(study, curves(study, key, eps))
@@ -37,14 +38,14 @@ def plateau(key: str, sweep: str = "latest", *, eps: float = EPS, store: Folder 
 def by_key(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """Validation NLL against each varied key, with the recommendation marked."""
     study = open_study(store, sweep)
-    if not answers.keys_of([study]):
+    if not losses.keys_of([study]):
         raise LmexpError(f"Sweep {study.sweep.id} has no trained runs that differ in a setting.")
-    return answers.by_key([study])
+    return losses.by_key([study])
 
 
 def frontier(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """NLL against parameters and against training compute."""
-    return answers.frontier([open_study(store, sweep)])
+    return losses.frontier([open_study(store, sweep)])
 
 
 def heatmaps(
@@ -52,11 +53,12 @@ def heatmaps(
     *,
     rows: str = "emb_dim",
     columns: str = "n_hidden",
-    eps: float = EPS,
+    eps: float | None = None,
     store: Folder = "runs",
 ) -> Figure:
     """Validation NLL and its gap to train NLL over two keys, with the overfitting boundary."""
-    return returns.heatmaps(open_study(store, sweep), rows, columns, eps)
+    study = open_study(store, sweep)
+    return returns.heatmaps(study, rows, columns, eps or study.sweep.eps)
 
 
 def learning_curves(sweep: str = "latest", *, store: Folder = "runs") -> Figure:

@@ -1,7 +1,6 @@
-"""Where lmexp's own files are, and a fingerprint of the code that computes numbers."""
+"""Where lmexp's own files are, and the hash that names things."""
 
 import hashlib
-from functools import cache
 from pathlib import Path
 
 import platformdirs
@@ -21,8 +20,6 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
 
 
-@cache
-def source_hash(*patterns: str) -> str:
-    """Hash the package's files that match these patterns."""
-    files = [file for pattern in patterns for file in sorted(PACKAGE.glob(pattern))]
-    return digest("".join(file.read_text("utf-8") for file in files))
+def near(path: Path) -> Path:
+    """From the current folder, if it is in there."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
-_PLAIN = re.compile(r"(?!(true|false|null|inf|nan)$)[a-z/][\w./-]*", re.ASCII | re.IGNORECASE)
+_PLAIN = re.compile(r"(?!(true|false|null|inf|nan)$)[a-z/][\w./@-]*", re.ASCII | re.IGNORECASE)
 
 
 def use_utf8() -> None:

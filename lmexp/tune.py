@@ -9,7 +9,7 @@ def main() -> None:
     with command("Finished trials are stored; run the same command to go on."):
         from lmexp.launch import app
 
-        app.run(sys.argv[1:], tune=True)
+        app.run(sys.argv[1:], "tune")
 
 
 if __name__ == "__main__":

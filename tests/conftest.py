@@ -2,6 +2,7 @@ import gc
 import io
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -10,8 +11,10 @@ from contextlib import chdir, redirect_stderr, redirect_stdout
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
+from PIL import Image
 
 from lmexp.data.files import BUNDLED
 from lmexp.data.splits import from_words
@@ -90,6 +93,21 @@ def loaded(*arguments):
     return json.loads(cli(*arguments, "--format", "json").stdout)
 
 
+def follow(command, status=0):
+    """Run a command that lmexp has printed."""
+    _, _, module, *arguments = shlex.split(command)
+    return launch(arguments, status, kind=module.removeprefix("lmexp.").replace("train", "grid"))
+
+
+def report(*options):
+    """The page, with every figure built but none turned into pixels, which is most of the time."""
+    blank = io.BytesIO()
+    Image.new("RGB", (8, 8)).save(blank, "tiff")
+    with patch("lmexp.reporting.figures.gallery.render", lambda *_: blank.getvalue()):
+        cli("report", *options)
+    return Path("report.html").read_text("utf-8")
+
+
 def latest():
     """The id of the latest sweep's first run."""
     return Store("runs").sweep().stages["grid"][0]
@@ -135,9 +153,10 @@ def with_words(folder):
 
 
 @pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
+def here(tmp_path, tmp_path_factory, monkeypatch):
     """Each test works in a folder of its own that holds words.txt."""
     monkeypatch.chdir(with_words(tmp_path))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("home")))  # it trusts nothing
     return tmp_path
 
 

@@ -10,14 +10,15 @@ from conftest import TRAIN, cli, edit, editable_copy, latest, lmexp_process, loa
 
 import lmexp
 from lmexp.paths import PACKAGE
-from lmexp.store.formats import FORMAT
+from lmexp.store.records import FORMAT
 
 HERE = Path(__file__).parent
 VERSION_1 = HERE / "store_v1"
 
 
-def test_a_program_written_for_the_first_release_still_runs():
-    assert run([sys.executable, HERE / "program_v1.py"]).stdout.endswith("all as released\n")
+@pytest.mark.parametrize("program", ["program_v1.py", "program_v2.py"])
+def test_a_program_written_for_a_release_still_runs(program):
+    assert run([sys.executable, HERE / program]).stdout.endswith("all as released\n")
 
 
 def test_a_version_1_store_opens_whole():
@@ -57,7 +58,7 @@ def test_an_old_store_takes_new_runs_and_keeps_its_own():
 def test_a_new_setting_is_one_field_and_old_runs_stay_usable():
     editable_copy()
     field = '    sharpness: Float = setting("Scales the logits", before=1.0)\n'
-    edit("lmexp/models/mlp/spec.py", "    direct:", f"{field}    direct:")
+    edit("lmexp/models/mlp/family.py", "    direct:", f"{field}    direct:")
     edit("lmexp/models/mlp/definition.py", 'h @ p["W_out"]', 'spec.sharpness * h @ p["W_out"]')
     edit("conf/model/mlp.yaml", "direct:", "sharpness: 2.0\ndirect:")
     shutil.copytree(VERSION_1, "runs")

@@ -10,7 +10,7 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.types import RunMode
 
 import lmexp
-from lmexp.launch import app
+from lmexp.launch import app, batches
 from lmexp.launch.compose import Composer, resolved
 from lmexp.paths import CONF, PACKAGE, SWEEPS
 from lmexp.settings.defaults import shortest
@@ -42,15 +42,24 @@ def test_every_config_file_sets_what_it_says(file):
 
 
 @pytest.mark.parametrize("file", sorted(SWEEPS.glob("*.yaml")), ids=lambda file: file.stem)
-def test_every_sweep_file_runs(file):
+def test_every_sweep_file_runs(file, monkeypatch):
+    """Every job is composed and validated, and the first and last are trained."""
     small = ["steps=2", "evals=1", "finder.steps=2", "finder.repeats=1"]
     small += [override(*pair) for pair in NOT_BROWN.items() if file.stem == "bengio"]
+    asked, real = [], batches.train
+
+    def ends(plan, crew, jobs, *rest):
+        asked.extend(job.spec for job in jobs)
+        own = {job.spec.model: job for job in jobs}.values()
+        return real(plan, crew, [jobs[0], *own], *rest)
+
+    monkeypatch.setattr(batches, "train", ends)
     train("-m", f"+sweep={file.stem}", *small)
     runs = lmexp.load_runs(sweep=file.stem)
     if file.stem == "families":  # too slow for more seeds
         assert runs.model.nunique() == 5 and runs.flops.max() < 1.03 * runs.flops.min()
     else:
-        assert len(runs) > runs.seed.nunique() >= 3
+        assert len(asked) > len({spec.seed for spec in asked}) >= 3
     assert set(runs.status) - {"diverged"} == {"finished"}  # a grid of rates may reach too far
 
 

@@ -14,15 +14,15 @@ from lmexp.data.splits import from_words
 from lmexp.errors import LmexpError
 from lmexp.execution import cores
 from lmexp.execution.jobs import identify
-from lmexp.execution.planning import plan
+from lmexp.execution.tasks import plan
 from lmexp.paths import PACKAGE
 from lmexp.store.folder import Store
-from lmexp.terminal import label, say_once
+from lmexp.terminal import label
 from lmexp.training import dispatch
 from lmexp.training.dispatch import Setup
 from lmexp.training.engine import draws
-from lmexp.training.engines import packing, parity, selection, support
-from lmexp.training.engines.fused import compiler
+from lmexp.training.engines.mlp import parity, placement
+from lmexp.training.engines.mlp.fused import compiler
 from lmexp.training.loop import Training
 from lmexp.training.schedules import SCHEDULES
 
@@ -40,7 +40,7 @@ SHAPES = [
 LISTED = ("activation", "optimizer", "batchnorm", "direct")
 OPTIONS = [
     dict(zip(LISTED, values, strict=True))
-    for values in product(*(support.SUPPORTED["fused"][key] for key in LISTED))
+    for values in product(*(placement.SUPPORTED["fused"][key] for key in LISTED))
 ]
 
 
@@ -79,7 +79,7 @@ def test_parity_notices_a_fast_engine_that_ignores_a_setting(key, data, monkeypa
 
 
 def test_every_setting_is_on_both_allow_lists():
-    for supported in support.SUPPORTED.values():
+    for supported in placement.SUPPORTED.values():
         assert supported.keys() == type(spec_with()).model_fields.keys()
 
 
@@ -176,8 +176,8 @@ def test_diagnostics_see_saturated_and_dead_units(data):
 
 
 def test_an_option_off_the_allow_list_falls_back_or_is_refused(monkeypatch):
-    monkeypatch.setitem(support.SUPPORTED["fused"], "activation", ("tanh",))
-    engine, reason = selection.choose(spec_with(activation="relu"), "cpu")
+    monkeypatch.setitem(placement.SUPPORTED["fused"], "activation", ("tanh",))
+    engine, reason = placement.choose(spec_with(activation="relu"), "cpu")
     assert engine == "reference" and "activation=relu" in reason
     with pytest.raises(LmexpError, match="engine=fused does not support activation=relu"):
         dispatch.validate(spec_with(activation="relu", engine="fused"), 27)
@@ -226,22 +226,18 @@ def test_a_run_borrows_only_cores_that_its_sweep_and_others_leave_idle(
     assert borrower.threads() == threads
 
 
-def test_auto_stays_on_the_cpu_and_points_to_a_gpu_only_for_a_large_sweep(monkeypatch, capsys):
-    monkeypatch.setattr("shutil.which", lambda _: "nvidia-smi")
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    say_once.cache_clear()
-    for runs, hinted in [(4, False), (320, True)]:
-        tasks = plan([identify(spec_with(seed=seed), Store("runs")) for seed in range(runs)], 2)
-        assert {(task.engine, task.device) for task in tasks} == {("fused", "cpu")}
-        assert ("device=cuda" in capsys.readouterr().err) == hinted
+def test_auto_stays_on_the_cpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    tasks = plan([identify(spec_with(seed=seed), Store("runs")) for seed in range(320)], 2)
+    assert {(task.engine, task.device) for task in tasks} == {("fused", "cpu")}
 
 
 def test_stacks_split_when_padding_or_memory_would_cost_more():
     small, large = ([spec_with(n_hidden=n, seed=s) for s in range(100)] for n in (16, 4096))
-    assert packing.pack(small, 27, "cuda", 2**40) == [list(range(100))]
-    assert len(packing.pack(small + large, 27, "cuda", 2**40)) == 2
-    assert len(packing.pack([*small, spec_with(n_layers=2)], 27, "cuda", 2**40)) == 2
-    tight = packing.pack(large, 27, "cuda", 2**30)
+    assert placement.pack(small, 27, "cuda", 2**40) == [list(range(100))]
+    assert len(placement.pack(small + large, 27, "cuda", 2**40)) == 2
+    assert len(placement.pack([*small, spec_with(n_layers=2)], 27, "cuda", 2**40)) == 2
+    tight = placement.pack(large, 27, "cuda", 2**30)
     assert len(tight) > 1 and sorted(i for stack in tight for i in stack) == list(range(100))
 
 
@@ -250,7 +246,7 @@ def test_the_kernel_cache_is_named_for_every_file_that_is_inlined(monkeypatch):
     monkeypatch.setattr(compiler, "source_hash", lambda *patterns: hashed.update(patterns) or "")
     compiler.cache_folder()
     files = {file for pattern in hashed for file in PACKAGE.glob(pattern)}
-    for kernel in PACKAGE.glob("training/engines/fused/*.py"):
+    for kernel in PACKAGE.glob("training/engines/mlp/fused/*.py"):
         if kernel.stem not in ("engine", "compiler"):  # which hold no kernel
             for name in re.findall(r"^from lmexp\.(\S+) import", kernel.read_text("utf-8"), re.M):
                 path = PACKAGE / name.replace(".", "/")
@@ -279,7 +275,7 @@ def test_the_matrix_kernels_are_right_at_each_vector_width_and_cached_apart(floa
     usual, folder = compiler.REGISTER, compiler.cache_folder()
     monkeypatch.setattr(compiler, "REGISTER", floats)
     assert (compiler.cache_folder() == folder) == (floats == usual)
-    module = runpy.run_path(str(PACKAGE / "training/engines/fused/matmul.py"))
+    module = runpy.run_path(str(PACKAGE / "training/engines/mlp/fused/matmul.py"))
     matmul, transpose, padded = (module[name] for name in ("matmul", "transpose", "padded"))
 
     @compiler.kernel

@@ -6,7 +6,7 @@ import torch
 from conftest import train
 
 import lmexp
-from lmexp.data.passes import shuffled
+from lmexp.data.batches import shuffled
 from lmexp.models import families
 from lmexp.models.network import Network
 

@@ -12,7 +12,7 @@ import pytest
 from conftest import cli, edit, launch, run, train, training
 
 import lmexp
-from lmexp.execution import child, runner
+from lmexp.execution import runner
 from lmexp.models import families
 
 
@@ -27,7 +27,7 @@ def test_a_sweep_ends_with_its_table_baselines_and_verdict(swept):
         assert any(f" {block_size} " in s and f"{nll:.3f}" in s for s in done.stdout.split("\n"))
     assert f"{lmexp.load_audit(store=store)['baselines']['bigram']:.3f}" in done.stdout
     assert (
-        "Counting beats the network" in done.stdout
+        "It trails the n-gram by" in done.stdout
         and lmexp.recommend(store=store).summary in done.stdout
     )
     assert "\x1b" not in done.stdout + done.stderr
@@ -38,9 +38,9 @@ def test_a_sweep_ends_with_its_table_baselines_and_verdict(swept):
 def test_weights_do_not_depend_on_workers_be_they_threads_or_processes(
     engine, children, monkeypatch
 ):
-    sent, carry_out = [], child.Child.carry_out
+    sent, carry_out = [], runner.Child.carry_out
     monkeypatch.setattr(runner, "PROCESS_WORTH_SECONDS", 0)
-    monkeypatch.setattr(child.Child, "carry_out", lambda *a: sent.append(a) or carry_out(*a))
+    monkeypatch.setattr(runner.Child, "carry_out", lambda *a: sent.append(a) or carry_out(*a))
     for workers in (1, 2):
         train("-m", "block_size=2,3", f"engine={engine}", f"workers={workers}", f"store={workers}")
     assert len(sent) == children
@@ -139,7 +139,7 @@ def test_the_finder_draws_its_curve_and_auto_trains_at_the_rate_that_it_reports(
 def test_help_explains_every_setting():
     text, settings = launch(["--help"]).stdout, families.SHARED | families.find("mlp").helps()
     assert all(f"{key}=" in text and line in text for key, line in settings.items())
-    assert "conf/tune.yaml" in launch(["--help"], tune=True).stdout
+    assert "conf/tune.yaml" in launch(["--help"], kind="tune").stdout
 
 
 def test_a_terminal_gets_progress_bars():

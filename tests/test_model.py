@@ -11,19 +11,19 @@ import torch
 from conftest import spec_with
 from torch import nn
 
+from lmexp.data.batches import windows
 from lmexp.data.splits import from_words
 from lmexp.data.vocabulary import Vocabulary
-from lmexp.data.windows import windows
 from lmexp.inference import sampling
 from lmexp.launch.app import compose_spec
 from lmexp.models import ngram
 from lmexp.models.mlp import definition, loss
 from lmexp.models.mlp.definition import BATCHNORM_MOMENTUM
-from lmexp.models.mlp.weights import init, n_params
-from lmexp.training import finder, refinement
+from lmexp.models.mlp.family import init, n_params
+from lmexp.training import finder
 from lmexp.training.dispatch import Setup
 from lmexp.training.engine import draws
-from lmexp.training.engines.base import create
+from lmexp.training.engines.mlp.base import create
 from lmexp.training.schedules import lr_share
 
 
@@ -181,7 +181,7 @@ def test_short_trainings_move_a_poor_rate_for_two_runs_compute_and_see_no_valida
     blind = replace(data, tokens=data.tokens.copy())
     blind.tokens[data.spans["val"].start :] = 1
     spec = spec_with(n_hidden=50, steps=1000)
-    rate, steps = outcome(refinement.refine(Setup("fused", [spec], data), 0.02))
+    rate, steps = outcome(finder.refine(Setup("fused", [spec], data), 0.02))
     assert rate >= 0.08 and steps <= 2 * spec.steps
-    assert outcome(refinement.refine(Setup("fused", [spec], blind), 0.02))[0] == rate
-    assert outcome(refinement.refine(Setup("fused", [spec], data), 2.0))[0] <= 1
+    assert outcome(finder.refine(Setup("fused", [spec], blind), 0.02))[0] == rate
+    assert outcome(finder.refine(Setup("fused", [spec], data), 2.0))[0] <= 1

@@ -8,13 +8,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import NAMES, cli, edit, latest, launch, loaded, run, train
+from conftest import NAMES, cli, edit, follow, latest, launch, loaded, report, run, train
 
 import lmexp
+from lmexp.data.batches import IGNORED, Sequences
 from lmexp.data.files import BUNDLED
-from lmexp.data.sequences import IGNORED, Sequences
 from lmexp.data.splits import from_words
-from lmexp.models import families, loading
+from lmexp.models import families
 from lmexp.paths import PACKAGE
 
 PAGE = (PACKAGE.parent / "docs/models.md").read_text("utf-8")
@@ -38,39 +38,38 @@ def test_the_manuals_example_gets_what_the_mlp_gets():
     assert "9 already" in train(*sweep[3:], "steps=60", "evals=2").stderr
     assert [curve.fixed for curve in lmexp.plateau("model")] == [{"depth": 1}, {"depth": 3}]
     assert lmexp.plateau("depth")[0].ordered
-    cli("report")
-    assert "NLL against depth" in Path("report.html").read_text("utf-8")
+    assert "NLL against depth" in report()
     text = launch(["--help"]).stdout
     assert re.search(r"depth=2 +Residual blocks", text) and "model=broken cannot be used" in text
 
 
 @pytest.mark.parametrize("name", ["residual", "mine"])
 def test_the_finder_and_lr_auto_work_on_it(name):
-    finder = ("finder.steps=100", "finder.repeats=1", "finder.start=0.01", "finder.stop=30")
-    train(f"model={name}", "lr=auto", "steps=20", "evals=1", "emb_dim=4", *finder)
-    assert loaded("runs")[0]["suggested_lr"] > 0.01
+    finder = ("finder.steps=100", "finder.repeats=1", "finder.start=0.001", "finder.stop=30")
+    small = ("steps=40", "evals=1", "emb_dim=4", "n_hidden=16" if name == "mine" else "depth=1")
+    train("-m", f"model={name}", "lr=auto,0.01,20", *small, *finder)
+    auto, low, high = lmexp.load_runs(sweep="latest").val_nll.fillna(99)
+    assert auto < min(low, high) - 0.1
 
 
-def test_an_edit_retrains_that_model_alone_and_stored_source_runs_only_on_request(here):
+def test_an_edit_retrains_that_model_alone_and_the_old_run_stays_usable():
     sweep = ("-m", "model=residual,mlp,mine", "steps=20", "evals=1")
     train(*sweep)
     old, stored = latest(), loaded("runs")[0]["val_nll"]
     edit(RESIDUAL, "torch.tanh", "torch.relu")
     assert "1 run to train, 2 already" in train(*sweep).stderr
-    with pytest.raises(lmexp.LmexpError, match=r"residual\.py has changed.*--trust-source"):
-        cli("eval", old)
-    assert loaded("eval", old, "--trust-source")["nll"] == pytest.approx(stored)
+    assert loaded("eval", old)["nll"] == pytest.approx(stored)
     assert "source" in lmexp.compare(old, latest()).differences
 
 
-def test_reading_a_strangers_store_executes_none_of_it():
+def test_reading_a_strangers_store_executes_none_of_it(here, monkeypatch):
     Path("models/guest.py").write_text(f"open('ran', 'w').close()\n{EXAMPLE}")
     train("-m", "model=guest", "depth=1,2", "steps=5")
     Path("models/guest.py").unlink()
     Path("ran").unlink()
-    loading.model_class.cache_clear()
-    for command in ("runs", "recommend", "report"):
-        cli(command)
+    monkeypatch.setenv("XDG_DATA_HOME", str(here / "another user"))
+    assert "model=guest@" in cli("recommend").stdout and "no models/guest.py" in report()
+    assert "trust_source=true" in follow(loaded("show")["command"], status=1).stderr
     with pytest.raises(lmexp.LmexpError, match=r"no models/guest\.py"):
         cli("sample")
     assert not Path("ran").exists()
@@ -78,7 +77,7 @@ def test_reading_a_strangers_store_executes_none_of_it():
 
 
 FAULTS = {
-    "shape": (RESIDUAL, "self.output(x)", "self.output(x).T", "wrong shape.*[B, vocab]"),
+    "shape": (RESIDUAL, "self.output(x)", "self.output(x).T", r"wrong shape.*logits \[B, vocab\]"),
     "tuple": (SEQUENCE, "self.output(self.narrow(self.dropout(h)))", "h, h", "returned a tuple"),
     "no flag": (SEQUENCE, "sequence = True", "", "sets `sequence = True`"),
     "peeks": (SEQUENCE, "embedding(tokens)", "embedding(tokens.roll(-1, 1))", "can see the token"),
@@ -90,7 +89,7 @@ FAULTS = {
     "no model": (RESIDUAL, "class Model", "class Net", "defines no model"),
     "taken": (RESIDUAL, "depth", "steps", "lmexp uses the name steps"),
     "required": (RESIDUAL, "depth: int = 2", "*, depth: int", "depth has no default"),
-    "helper": (RESIDUAL, "import torch\n", "import torch, broken\n", "imports your own 'broken'"),
+    "helper": (RESIDUAL, "import torch\n", "import torch, broken\n", r"broken.py, line 1"),
 }
 
 

@@ -91,7 +91,6 @@ def test_a_run_samples_without_its_data_and_says_when_eval_needs_it(here):
         ("compare latest zzz", "No run or sweep 'zzz'"),
         ("score", "nothing to score"),
         ("score --file nowhere", "Cannot read nowhere"),
-        ("report --out runs", "Cannot write"),
     ],
 )
 def test_bad_input_names_its_cause(stored, arguments, message):

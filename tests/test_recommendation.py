@@ -2,25 +2,19 @@
 
 import random
 import re
-import shlex
 import time
 from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from conftest import NAMES, cli, latest, launch, loaded, train
+from conftest import NAMES, cli, follow, latest, launch, loaded, report, train
 from optuna.distributions import IntDistribution
 
 import lmexp
-from lmexp.launch.session import Session
+from lmexp.launch.batches import Crew
 from lmexp.search.tune import Tuning
 from lmexp.store.folder import Store
-
-
-def follow(command):
-    _, _, module, *arguments = shlex.split(command)
-    return launch(arguments, tune=module == "lmexp.tune")
 
 
 def markov_words(order, count=4000):
@@ -70,7 +64,7 @@ def test_settle_turns_to_folds_on_a_short_list(here):
     found = lmexp.recommend()
     assert "cross-validating over 5 folds" in done.stderr and "over 5 folds" in found.summary
     assert found.settings["data.folds"] == 1 and "data.folds" not in found.command
-    cli("report")
+    assert "over 5 folds" in report()
 
 
 def test_a_three_key_grid_ends_in_one_answer_with_a_line_for_each_key():
@@ -134,7 +128,7 @@ def test_keys_that_move_together_share_the_credit():
     assert "emb_dim, with n_hidden moving too" in done.stdout
     (curve,) = lmexp.plateau("emb_dim")
     assert "n_hidden moved with emb_dim" in curve.summary
-    cli("report")
+    assert "n_hidden moved with emb_dim" in report()
     follow(curve.settle)
     runs = lmexp.load_runs(sweep="latest")
     assert len(runs) == 6 and runs.n_hidden.equals(runs.emb_dim)
@@ -210,7 +204,7 @@ def test_tune_holds_what_is_given_searches_the_rest_and_ends_with_a_model(here):
         "weight_decay=0.1",
         "lr=0.01",
     ]
-    done, found = launch(given, tune=True), loaded("recommend")
+    done, found = launch(given, kind="tune"), loaded("recommend")
     runs, stages = lmexp.load_runs(sweep="latest").set_index("id"), Store("runs").sweep().stages
     assert len(runs) == len(lmexp.load_runs()) and set(runs.emb_dim) == {6}
     assert set(runs.n_hidden) <= {8, 9, 10, 11} and set(runs.dropout) == {0, 0.9}
@@ -219,28 +213,26 @@ def test_tune_holds_what_is_given_searches_the_rest_and_ends_with_a_model(here):
     assert [found["run"]] == stages["model"] == [lmexp.load_model().id]
     assert found["keys"][0].startswith("What mattered") and "range: dropout (" in found["keys"][0]
     assert all(text in done.stdout for text in ("n-gram", "Samples: ", found["command"]))
-    assert launch(given, tune=True).stdout == done.stdout and len(lmexp.load_runs()) == len(runs)
-    cli("report")
-    page, counting = (
-        Path("report.html").read_text("utf-8"),
-        re.search(".* the n-gram .*", done.stdout),
-    )
+    assert launch(given, kind="tune").stdout == done.stdout and len(lmexp.load_runs()) == len(runs)
+    page, counting = report(), re.search(r"It \w+ the n-gram by .*", done.stdout)
     assert "Loss against training compute" in page and counting[0] in page
     assert "0 runs to train" in follow(found["command"]).stderr
 
 
 def test_tune_gives_a_long_lists_finalists_more_steps_and_works_on_other_families(monkeypatch):
     monkeypatch.setattr(Tuning, "_elapsed", lambda self: self._estimated / self.workers)  # no clock
-    monkeypatch.setattr(Session, "_check_time", lambda self: None)
+    monkeypatch.setattr(Crew, "check_time", lambda self: None)
     given = ["budget=2", "workers=2", "n_hidden=8,16", "n_layers=1", "emb_dim=4", "block_size=2"]
-    first = launch(given, tune=True)
+    first = launch(given, kind="tune")
     monkeypatch.setattr(Tuning, "_elapsed", lambda self: 0)
-    assert launch(given, tune=True).stdout == first.stdout
+    assert launch(given, kind="tune").stdout == first.stdout
     runs, stages = lmexp.load_runs().set_index("id"), Store("runs").sweep().stages
     flops = [runs.flops[stages[stage]].mean() for stage in ("grid", "longer", "final")]
     assert flops[0] < flops[1] / 3 and flops[0] < flops[2] / 3
     monkeypatch.setattr(Tuning, "_elapsed", lambda self: 1)
-    launch(["model=lstm", "data.path=words.txt", "budget=0.01", "steps=5", "n_hidden=4"], tune=True)
+    launch(
+        ["model=lstm", "data.path=words.txt", "budget=0.01", "steps=5", "n_hidden=4"], kind="tune"
+    )
     assert loaded("recommend")["settings"]["model"] == "lstm"
 
 
@@ -255,7 +247,7 @@ def test_tune_gives_a_long_lists_finalists_more_steps_and_works_on_other_familie
     ],
 )
 def test_tune_explains_bad_input_before_anything_is_written(argument, message):
-    assert message in launch([argument, "data.path=words.txt"], 1, tune=True).stderr
+    assert message in launch([argument, "data.path=words.txt"], 1, kind="tune").stderr
     assert not Path("runs").exists()
 
 

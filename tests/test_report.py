@@ -6,18 +6,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import NAMES, cli, train
+from conftest import NAMES, cli, report, train
 from playwright.sync_api import sync_playwright
 
 import lmexp
 from lmexp import figures
+from lmexp.data.batches import windows
 from lmexp.data.splits import load
-from lmexp.data.windows import windows
-from lmexp.inference import counting
+from lmexp.inference import sampling
 from lmexp.launch.app import compose_spec
 from lmexp.models import ngram
 from lmexp.reporting.figures import gallery, layers, style
-from lmexp.reporting.lookup import open_study
+from lmexp.studies.lookup import open_study
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -37,7 +37,7 @@ def page():
         assert faults == []
 
 
-def report(*options):
+def rendered(*options):
     cli("report", *options)
     return Path("report.html").read_text("utf-8")
 
@@ -59,7 +59,7 @@ def assert_first_screen(page, title):
 
 
 def test_the_page_reads_and_sorts_on_a_desktop_and_a_phone(swept, page, here):
-    report("--store", swept[0])
+    rendered("--store", swept[0])
     page.goto((here / "report.html").as_uri())
     headings = [text.strip() for text in page.locator("h2").all_inner_texts()]
     assert headings == ["Figures", "Samples", "Details"]
@@ -99,7 +99,7 @@ def test_words_stay_text_in_any_script(page, here):
 def test_a_grid_and_a_finder_sweep_get_their_own_figures(here):
     train("-m", "emb_dim=2,4", "n_hidden=8,16", "activation=relu")
     train("-m", "task=lr_find", "n_layers=1,2", "n_hidden=20")
-    html = report("--sweep=emb_dim", "--sweep=n_layers", "--figures=out", "--figure-format=pdf")
+    html = rendered("--sweep=emb_dim", "--sweep=n_layers", "--figures=out", "--figure-format=pdf")
     titles = "\n".join(pictures(html))
     for title in ("Validation minus train", "Loss against training compute", "Dead units", "Range"):
         assert title in titles
@@ -114,7 +114,7 @@ def test_sweeps_are_drawn_over_each_other_once_and_clear_of_their_legends(page, 
     train("-m", "n_hidden=8,16", "name=long")
     drawn = []
     monkeypatch.setattr(gallery, "render", lambda f, form: drawn.append(f) or style.render(f, form))
-    report("--sweep=short", "--sweep=long", "--figures=out")
+    rendered("--sweep=short", "--sweep=long", "--figures=out")
     page.goto((here / "report.html").as_uri())
     assert page.locator("h1").inner_text() == "How do short and long compare?"
     assert page.locator(".verdict").inner_text().startswith("Sweep long reaches the lowest")
@@ -148,7 +148,7 @@ def test_batch_norm_is_probed_as_it_trains():
 def test_the_sampled_ngram_is_the_one_that_is_scored(kind):
     data = load(compose_spec(["data.path=words.txt", f"data.kind={kind}"]).data)
     contexts, targets = windows(data, "val", 3).examples(np.arange(300))
-    found = counting.predictor(data, 3, 2.0)(contexts)
+    found = sampling.predictor(data, 3, 2.0)(contexts)
     np.testing.assert_allclose(np.exp(found).sum(1), 1)
     scored = ngram.probabilities(data, "val", 3, 2.0)[:300]
     np.testing.assert_allclose(np.exp(found[np.arange(300), targets]), scored)
@@ -160,3 +160,9 @@ def test_a_sweep_that_fell_short_names_its_runs(rates, drawn):
     html = report()
     assert "Failed: lr=auto block_size=1" in html and "Diverged: lr=1000000000.0" in html
     assert bool(pictures(html)) == drawn
+
+
+def test_a_page_that_cannot_be_written_says_so():
+    train("steps=1", "evals=1")
+    with pytest.raises(lmexp.LmexpError, match="Cannot write"):
+        report("--out", "runs")

@@ -6,11 +6,10 @@ import runpy
 import zipfile
 from collections import Counter
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import NAMES, cli, launch, loaded, spec_with, train
+from conftest import NAMES, cli, launch, loaded, report, spec_with, train
 
 import lmexp
 from lmexp.data.dataset import stream
@@ -18,7 +17,7 @@ from lmexp.data.splits import load
 from lmexp.data.vocabulary import Vocabulary
 from lmexp.launch.app import compose_spec
 from lmexp.models import kneser_ney
-from lmexp.verdicts.statistics import gain
+from lmexp.stats.estimator import gain
 
 TEXT = ("data.path=text.txt", "data.kind=text")
 
@@ -116,8 +115,7 @@ def test_sweeps_sampling_scoring_export_and_the_report_work_on_text(unit):
         )
     assert loaded("score", "--file", "text.txt")[0]["nll"] > 0
     assert "Duplicates" not in cli("data", *TEXT, f"data.unit={unit}").stdout
-    cli("report")
-    assert ("nearest neighbours" in Path("report.html").read_text("utf-8")) == (unit == "word")
+    assert ("nearest neighbours" in report()) == (unit == "word")
 
 
 def test_settle_and_tune_work_on_text_and_tokenisations_are_never_compared():
@@ -127,7 +125,7 @@ def test_settle_and_tune_work_on_text_and_tokenisations_are_never_compared():
     )
     by_word = lmexp.recommend()
     assert "perplexity" in by_word.summary
-    assert "A sample: " in launch([*TEXT, "budget=0.01", "n_hidden=8"], tune=True).stdout
+    assert "A sample: " in launch([*TEXT, "budget=0.01", "n_hidden=8"], kind="tune").stdout
     with pytest.raises(lmexp.LmexpError, match=r"data\.unit is word in one"):
         lmexp.compare(by_word.run, "latest")
 
@@ -140,5 +138,5 @@ def test_intervals_from_blocks_cover_when_neighbouring_tokens_move_together():
         difference = passages + rng.normal(0, 0.5, 20_000)
         by_block = gain({0: data.by_word(difference)}, {0: data.by_word(0)}, data.by_word(1))
         by_token = gain({0: difference}, {0: 0 * difference}, np.ones(20_000))
-        misses.update(blocks=by_block.low() > 0, tokens=by_token.low() > 0)
+        misses.update(blocks=by_block.low > 0, tokens=by_token.low > 0)
     assert misses["blocks"] <= 0.075 * 300 and misses["tokens"] > 0.25 * 300

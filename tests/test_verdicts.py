@@ -4,9 +4,13 @@ import math
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from lmexp.verdicts import rules
-from lmexp.verdicts.statistics import cross_fit, gain
+from lmexp.stats.candidates import Candidate, Evidence, best_of
+from lmexp.stats.estimator import Band, gain
+from lmexp.stats.plateau import Judgement
+from lmexp.stats.recommendation import Ranking
 
 EPS, TRIALS = 0.01, 400
 AT_MOST_5_PERCENT = 0.05 + 2 * math.sqrt(0.05 * 0.95 / TRIALS)  # with its sampling error
@@ -25,11 +29,15 @@ def simulate(rng, truth, seeds, seed_noise=0.003, words=3000, word_noise=0.04):
 
 def share(test, truth, seeds, **noise):
     rng = np.random.default_rng(seeds)
-    return np.mean([test(*simulate(rng, truth, seeds, **noise)) for _ in range(TRIALS)])
+    return np.mean([test(*simulate(rng, truth, seeds, **noise)) for _ in range(TRIALS)], 0)
 
 
-def judge(losses, tokens):
-    return rules.ordered(losses, tokens, EPS)
+def line_of(losses):
+    return {n: Candidate({"n": n}, (n, 0), own) for n, own in losses.items()}
+
+
+def judge(losses, tokens, ordered=True):
+    return Judgement(line_of(losses), tokens, Band(EPS), ordered)
 
 
 def plateau(losses, tokens):
@@ -46,12 +54,10 @@ NOISES = [
 @pytest.mark.parametrize("seeds", [3, 5])
 @pytest.mark.parametrize("noise", NOISES, ids=["seeds", "words", "both"])
 def test_a_gain_of_exactly_eps_is_rarely_called_either_way(seeds, noise):
-    for wrong in ("enough", "gaining"):
+    def mistaken(*sweep):
+        return np.array(["enough", "gaining"]) == judge(*sweep).points[0].verdict
 
-        def mistaken(*sweep, wrong=wrong):
-            return judge(*sweep).points[0].verdict == wrong
-
-        assert share(mistaken, [2.1, 2.1 - EPS], seeds, **noise) <= AT_MOST_5_PERCENT
+    assert share(mistaken, [2.1, 2.1 - EPS], seeds, **noise).max() <= AT_MOST_5_PERCENT
 
 
 @pytest.mark.parametrize("seeds", [3, 5])
@@ -63,7 +69,7 @@ def test_a_clear_plateau_is_found(seeds):
 @pytest.mark.parametrize("seeds", [3, 5])
 def test_no_winner_among_many_equals(seeds):
     def declared(*sweep):
-        return rules.unordered(*sweep).answer is not None
+        return judge(*sweep, ordered=False).answer is not None
 
     assert share(declared, [2.1] * 12, seeds, words=300) <= 0.01
     assert share(declared, [2.1, 2.1], seeds, words=300) <= AT_MOST_5_PERCENT
@@ -104,13 +110,58 @@ def test_tuning_among_equals_buys_nothing():
     rng, bias = np.random.default_rng(0), []
     for _ in range(200):
         losses, tokens = simulate(rng, [2.1] * 9, 3, seed_noise=0, words=200, word_noise=0.1)
-        bias.append(gain(losses.pop(1), cross_fit(losses)[0], tokens).value)
+        bias.append(gain(losses.pop(1), best_of([*line_of(losses).values()]).losses, tokens).value)
     assert abs(np.mean(bias)) < 0.002  # the flattery would be 0.01
 
 
 def test_one_near_tie_does_not_hide_what_more_seeds_would_settle():
     losses, tokens = one([2.1, 2.1, 2.12], seed_noise=0, word_noise=0.005)
-    losses[3] = {seed: row + 0.006 * (seed - 1) * tokens for seed, row in losses[3].items()}
-    found = rules.unordered(losses, tokens)
+    losses[3] = {seed: row + 0.011 * (seed - 1) * tokens for seed, row in losses[3].items()}
+    found = judge(losses, tokens, ordered=False)
     assert [point.verdict for point in found.points] == ["undecided"] * 3
     assert found.seeds_needed == 5
+
+
+@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@given(
+    st.lists(st.tuples(st.floats(0, 0.04), st.integers(1, 6)), min_size=2, max_size=6),
+    st.sampled_from([0.003, 0.01, 0.03]),
+    st.sampled_from([1, 300]),
+)
+def test_no_two_views_of_a_sweep_contradict_each_other(values, eps, words):
+    full, tokens = one([2 + nll for nll, _ in values], 6, words=words, word_noise=0.02)
+    kept = zip(full.items(), values, strict=True)
+    losses = {n: {s: own[s] for s in range(seeds)} for (n, own), (_, seeds) in kept}
+    line = line_of(losses)
+    ranking = Ranking(Evidence([*line.values()], tokens, ["n"]), Band(eps))
+    sizes, choices = (Judgement(line, tokens, Band(eps), ordered) for ordered in (True, False))
+    chosen = ranking.choice.values["n"]
+    assert sizes.answer is None or sizes.answer.value == chosen
+    assert sizes.answer or not ranking.settled or chosen == len(line)
+    assert choices.answer is None or choices.answer.value == ranking.best.values["n"]
+    for point in sizes.points[:-1]:
+        pair = ranking.gain(line[point.value], line[point.gain_at])
+        alone = gain(losses[point.value], losses[point.gain_at], tokens)
+        assert point.gain == pytest.approx(pair.value) == pytest.approx(alone.value)
+        assert (
+            point.gain_low
+            <= point.gain
+            <= point.gain_high
+            <= ranking.high(line[point.value]) + 1e-9
+        )
+        assert point.verdict != "enough" or point.value >= chosen
+        assert point.verdict != "gaining" or point.value != chosen
+
+
+def test_one_score_a_run_is_enough_and_shared_luck_cancels():
+    rng, tokens = np.random.default_rng(0), np.ones(1)
+    misses, widths = 0, []
+    for _ in range(TRIALS):
+        luck, own = rng.normal(0, 0.01, (20, 1)), rng.normal(0, 0.002, (2, 20, 1))
+        before, after = 2.02 + luck + own[0], 2 + luck + own[1]
+        paired = gain(dict(enumerate(before)), dict(enumerate(after)), tokens)
+        apart = gain(dict(enumerate(before[:3])), dict(enumerate(after[3:6], 3)), tokens)
+        misses += not apart.low < 0.02 < apart.high
+        widths.append(paired.high - paired.value)
+        assert paired.low < 0.02 < paired.high
+    assert misses / TRIALS <= AT_MOST_5_PERCENT and np.mean(widths) < 0.0035  # unpaired: 0.0068

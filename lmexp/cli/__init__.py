@@ -2,7 +2,7 @@
 
 import typer
 
-from lmexp.cli import models, online, stores, sweeps, words
+from lmexp.cli import models, stores, sweeps
 from lmexp.process import command
 
 app = typer.Typer(
@@ -20,15 +20,15 @@ for name, function in {
     "compare": sweeps.compare,
     "runs": stores.runs,
     "sweeps": stores.sweeps,
-    "show": stores.show,
+    "show": stores.details,
     "rm": stores.rm,
     "sample": models.sample,
     "score": models.score,
     "eval": models.evaluate,
     "export": models.export,
-    "data": words.data,
-    "sync": online.sync,
-    "dashboard": online.dashboard,
+    "data": stores.data,
+    "sync": stores.sync,
+    "dashboard": stores.dashboard,
 }.items():
     app.command(name)(function)  # type: ignore[type-var]
 

@@ -64,7 +64,7 @@ def score(
 ) -> None:
     """Give the log-probability of words, and of each of their tokens."""
     from lmexp import api
-    from lmexp.reporting import listing
+    from lmexp.reporting.terminal import listing
 
     try:
         content = file.read_text("utf-8-sig") if file else ""
@@ -99,7 +99,7 @@ def evaluate(
 ) -> None:
     """Score a model on its list: overall, on seen and unseen words, and by position."""
     from lmexp import api
-    from lmexp.reporting import listing
+    from lmexp.reporting.terminal import listing
 
     names: Sequence[str | None] = runs or [None]
     models = [api.load_model(run, store, data=data, trust_source=trust_source) for run in names]

@@ -10,7 +10,7 @@ RunId = Annotated[
     str | None, Argument(help="An id prefix; by default the latest sweep's best run.")
 ]
 DataPath = Annotated[
-    str | None, Option("--data", metavar="PATH", help="The word list, if it has moved.")
+    list[str] | None, Option("--data", metavar="PATH", help="A file of its words that has moved.")
 ]
 TableOrJson = Annotated[Literal["table", "json"], Option("--format", help="How to print.")]
 Eps = Annotated[
@@ -18,5 +18,5 @@ Eps = Annotated[
 ]
 Trust = Annotated[
     bool,
-    Option("--trust-source", help="Execute the store's copy of the model's file if yours differs."),
+    Option("--trust-source", help="Execute the store's copy of the model, which was never yours."),
 ]

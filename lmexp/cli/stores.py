@@ -1,5 +1,6 @@
-"""The subcommands that list and remove what a store holds."""
+"""The subcommands that list, remove and upload what a store holds, and audit a word list."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option, confirm
@@ -7,7 +8,7 @@ from typer import Argument, Option, confirm
 from lmexp import terminal
 from lmexp.cli.options import RunId, StoreDir, SweepName, TableOrJson
 from lmexp.errors import LmexpError
-from lmexp.terminal import counted, number, say
+from lmexp.terminal import counted, number, say, show
 
 
 def runs(
@@ -26,9 +27,10 @@ def runs(
     store: StoreDir = "runs",
 ) -> None:
     """List a sweep's runs."""
-    from lmexp.reporting import catalogue, listing, papers
-    from lmexp.reporting.lookup import stored_runs
+    from lmexp.reporting import catalogue, tables
+    from lmexp.reporting.terminal import listing
     from lmexp.store.folder import Store
+    from lmexp.studies.lookup import stored_runs
 
     if every and sweep != "latest":
         raise LmexpError("Give --sweep or --all, not both.")
@@ -42,12 +44,13 @@ def runs(
     elif form == "table":
         listing.print_runs(found)
     else:
-        print(papers.latex(found) if form == "latex" else papers.markdown(found))
+        print(tables.latex(found) if form == "latex" else tables.markdown(found))
 
 
 def sweeps(form: TableOrJson = "table", store: StoreDir = "runs") -> None:
     """List the sweeps, the latest last."""
-    from lmexp.reporting import catalogue, listing
+    from lmexp.reporting import catalogue
+    from lmexp.reporting.terminal import listing
     from lmexp.store.folder import Store
 
     opened = Store(store)
@@ -72,11 +75,12 @@ def sweeps(form: TableOrJson = "table", store: StoreDir = "runs") -> None:
     )
 
 
-def show(run: RunId = None, form: TableOrJson = "table", store: StoreDir = "runs") -> None:
+def details(run: RunId = None, form: TableOrJson = "table", store: StoreDir = "runs") -> None:
     """Give a run's scores, settings and origin, and the command that trains it."""
-    from lmexp.reporting import catalogue, listing
-    from lmexp.reporting.lookup import find_run
+    from lmexp.reporting import catalogue
+    from lmexp.reporting.terminal import listing
     from lmexp.store.folder import Store
+    from lmexp.studies.lookup import find_run
 
     opened = Store(store)
     found = find_run(opened, run)
@@ -113,3 +117,62 @@ def rm(
     )
     if yes or confirm("Go on?", abort=True, err=True):
         say(f"Removed {counted(len(plan.carry_out()), 'run')}.")
+
+
+def data(
+    words: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[PATH] [data.KEY=VALUE]...",
+            help="The file, and data settings as for training.",
+        ),
+    ] = None,
+    column: Annotated[str | None, Option(help="Short for data.column.")] = None,
+    encoding: Annotated[str | None, Option(help="Short for data.encoding.")] = None,
+    form: TableOrJson = "table",
+    store: Annotated[str, Option(hidden=True)] = "runs",  # accepted, as everywhere, and not needed
+) -> None:
+    """Audit a word list before training on it."""
+    from lmexp.data.splits import load
+    from lmexp.launch.app import compose_spec
+    from lmexp.reporting.terminal import listing
+    from lmexp.store.datasets import describe
+
+    overrides = [w if "=" in w and not Path(w).exists() else f"data.path={w}" for w in words or []]
+    overrides += [f"data.{k}={v}" for k, v in {"column": column, "encoding": encoding}.items() if v]
+    audit = describe(load(compose_spec(overrides).data))
+    if form == "json":
+        return listing.print_json(audit)
+    listing.print_facts(listing.audit_facts(audit))
+
+
+Project = Annotated[str | None, Option(help="The wandb project; by default the runs' own.")]
+Entity = Annotated[str | None, Option(help="The wandb team or user.")]
+
+
+def sync(
+    project: Project = None,
+    entity: Entity = None,
+    timeout: Annotated[
+        float, Option(help="Give up when the server is silent for this many seconds.")
+    ] = 30,
+    store: StoreDir = "runs",
+) -> None:
+    """Upload to wandb every run that is not there yet."""
+    from lmexp.store.folder import Store
+    from lmexp.tracking import uploads
+
+    opened = Store(store)
+    opened.sweep()  # explains an empty store
+    count = uploads.sync(opened, timeout, project, entity)
+    say(f"Uploaded {counted(count, 'run')}; none is left to upload.")
+
+
+def dashboard(project: Project = None, entity: Entity = None, store: StoreDir = "runs") -> None:
+    """Create or update a W&B workspace for the store's sweeps."""
+    from lmexp.reporting.recommendation import searches
+    from lmexp.store.folder import Store
+    from lmexp.tracking import uploads
+
+    opened = Store(store)
+    show(uploads.dashboard(opened, project, entity, searches(opened)))

@@ -17,7 +17,7 @@ def recommend(
 ) -> None:
     """Say which configuration to use, and whether that is settled."""
     from lmexp import api
-    from lmexp.reporting import listing
+    from lmexp.reporting.terminal import listing
 
     found = api.recommend(sweep, eps=eps, store=store)
     if form == "json":
@@ -33,7 +33,7 @@ def compare(
 ) -> None:
     """Show what differs between two runs or sweeps, and which is better."""
     from lmexp import api
-    from lmexp.reporting import listing
+    from lmexp.reporting.terminal import listing
 
     found = api.compare(a, b, store=store)
     if form == "json":
@@ -51,12 +51,10 @@ def plateau(
     store: StoreDir = "runs",
 ) -> None:
     """Say where returns diminish, and how sure that is."""
-    from lmexp.reporting import listing
-    from lmexp.reporting.lookup import open_study
-    from lmexp.reporting.plateaus import curves
+    from lmexp import api
+    from lmexp.reporting.terminal import listing
 
-    study = open_study(store, sweep)
-    found = curves(study, key, study.sweep.eps if eps is None else eps)
+    found = api.plateau(key, sweep, eps=eps, store=store)
     if form == "json":
         return listing.print_json([curve.as_dict() for curve in found])
     if form == "csv":
@@ -80,9 +78,8 @@ def report(
     store: StoreDir = "runs",
 ) -> None:
     """Write one self-contained HTML page: the answer, figures, runs and samples."""
-    from lmexp.reporting.lookup import open_study
-    from lmexp.reporting.report import write
-    from lmexp.reporting.sections import Section
+    from lmexp.reporting.html.page import Section, write
+    from lmexp.studies.lookup import open_study
 
     sections = [Section(open_study(store, name), eps) for name in sweep or ["latest"]]
     write(sections, out, figures, figure_format)

@@ -1,13 +1,19 @@
-"""From a file to a list of words."""
+"""From a file to a list of words: out of a table too, which is noticed if it is not announced."""
 
+import math
 import re
-import unicodedata
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
+from statistics import mode
 
-from lmexp.data import clutter, files, tables
+from lmexp.data import clutter, files, rows
+from lmexp.data.rows import HEAD, Row, is_number
+from lmexp.data.vocabulary import normalise
 from lmexp.errors import LmexpError
 from lmexp.settings.spec import DataSpec
+from lmexp.terminal import counted
 
 MAX_WORD_LENGTH = 10_000
 _PROSE = "If it is running text, set data.kind=text."
@@ -20,13 +26,9 @@ class Corpus:
     warnings: list[str]
 
 
-def normalise(text: str, lowercase: bool) -> str:
-    return unicodedata.normalize("NFC", text.lower() if lowercase else text)
-
-
 def read_list(path: Path, spec: DataSpec) -> Corpus:
     lines, words, weights = [], [], []
-    for line, cell, weight in tables.cells(path, spec):
+    for line, cell, weight in cells(path, spec):
         if weight and (word := normalise(cell.strip(), spec.lowercase)):
             lines.append(line)
             words.append(word)
@@ -57,3 +59,122 @@ def read_list(path: Path, spec: DataSpec) -> Corpus:
 
 def read_words(spec: DataSpec) -> list[str]:
     return read_list(files.locate(spec), spec).words
+
+
+Cell = tuple[int, str, float]  # line number, word, weight
+
+
+def cells(path: Path, spec: DataSpec) -> Iterable[Cell]:
+    """One for each row: the whole line, or the column asked for."""
+    form, skipped = files.form(path, spec), spec.skip_rows
+    if form == "xlsx":
+        return _from_table(rows.from_xlsx(path, spec), path, spec)
+    if form != "plain":
+        names, items = rows.from_json(path, spec, one_a_line=form == "jsonl")
+        if not names and all(len(row) == 1 for _, row in items) and not spec.column:
+            return [(number, word, 1) for number, (word,) in items]
+        return _from_table(items, path, spec, names)
+    lines = files.read_text(path, spec.encoding).split("\n")[skipped:]
+    mark = rows.DELIMITERS.get(spec.delimiter) or rows.delimiter(lines)
+    tabular = mark or spec.column is not None or files.suffix(path) in (".csv", ".tsv")
+    if spec.delimiter == "none" or not tabular:
+        return ((number, line, 1) for number, line in enumerate(lines, skipped + 1))
+    ended = [f"{line}\n" for line in lines]  # a quoted cell may go on in the next line
+    return _from_table(rows.from_lines(ended, mark or ",", path, skipped), path, spec)
+
+
+def _from_table(
+    table: Iterable[Row], path: Path, spec: DataSpec, names: list[str] | None = None
+) -> Iterable[Cell]:
+    rest = (row for row in table if _filled(row[1]))
+    head = list(islice(rest, HEAD))
+    if not head:
+        return []
+    width = len(names) if names else mode(len(row) for _, row in reversed(head))
+    # Rows with a single cell above a wider table are its title.
+    usual = mode(_filled(row) for _, row in head)
+    top = 0 if names else next(i for i, (_, r) in enumerate(head) if _filled(r) >= min(usual, 2))
+    columns = ", ".join(f"{i} '{n.strip()[:40]}'" for i, n in enumerate(names or head[top][1]))
+    if spec.column is None:
+        whole = (
+            ""
+            if files.form(path, spec) != "plain"
+            else ", or read whole lines with data.delimiter=none"
+        )
+        raise LmexpError(
+            f"{path} looks like a table, with the columns {columns}. Choose one with "
+            f"data.column=NAME or data.column=NUMBER{whole}.{_prose(head)}"
+        )
+    wanted = [key for key in (spec.column, spec.weight) if key is not None]
+    if names:
+        places, body = _places(wanted, names), chain(head, rest)
+    elif all(isinstance(key, int) and key < width for key in wanted):
+        _refuse_header(head, top, path)
+        places, body = [int(key) for key in wanted], chain(head, rest)
+    else:
+        found = ((i, _places(wanted, row)) for i, (_, row) in enumerate(head[top : top + 10], top))
+        at, places = next(((i, places) for i, places in found if places), (top, []))
+        header, width = head[at][1], max(width, len(head[at][1]))
+        body = chain(row for row in chain(head[at + 1 :], rest) if row[1] != header)  # repeats
+    if not places:
+        key, name = "column", spec.column
+        if _places([spec.column], names or head[top][1]):
+            key, name = "weight", spec.weight or 0
+        raise LmexpError(f"{path} has no column '{name}'. Set data.{key} to one of {columns}.")
+    return _picked(body, places, width, path)
+
+
+def _prose(head: list[Row]) -> str:
+    """Most lines of a novel have a comma too."""
+    wordy = mode(
+        len(" ".join(row).split()) >= 8 and not any(map(is_number, row)) for _, row in head
+    )
+    return " If it is running text, set data.kind=text." if wordy else ""
+
+
+def _places(wanted: list[int | str], header: list[str]) -> list[int]:
+    """Empty unless all are there. A number beyond the last column is a name, such as a year."""
+    names = [name.strip().casefold() for name in header]
+    places = []
+    for key in wanted:
+        if isinstance(key, int) and key < len(names):
+            places.append(key)
+        elif (name := str(key).strip().casefold()) in names:
+            places.append(names.index(name))
+    return places if len(places) == len(wanted) else []
+
+
+def _refuse_header(head: list[Row], top: int, path: Path) -> None:
+    first, second = head[top][1], head[min(top + 1, len(head) - 1)][1]
+    header = not any(map(is_number, first)) and any(map(is_number, second))
+    if top or header:
+        raise LmexpError(
+            f"{path}, line {head[0][0]}: '{head[0][1][0]}' looks like a title or a header. "
+            f"Skip it with data.skip_rows={head[top + header][0] - 1}, or name the column."
+        )
+
+
+def _picked(body: Iterable[Row], places: list[int], width: int, path: Path) -> Iterator[Cell]:
+    for line, row in body:
+        if len(row) <= max(places) or _filled(row[width:]):
+            raise LmexpError(
+                f"{path}, line {line}: {counted(len(row), 'cell')} where the table has {width}. "
+                "Mend or remove that row, or set data.delimiter."
+            )
+        if word := row[places[0]].strip():
+            yield line, word, _count(row[places[1]].strip(), line, path) if places[1:] else 1
+
+
+def _count(cell: str, line: int, path: Path) -> float:
+    """1,234 and 1.234 each mean two things, depending on where the file was saved."""
+    plain = re.fullmatch(r"\d+(\.\d*)?(e[-+]?\d+)?", cell, re.ASCII | re.IGNORECASE)
+    if not plain or re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", cell) or not math.isfinite(float(cell)):
+        raise LmexpError(
+            f"{path}, line {line}: '{cell}' is no plain count. Write it as in 1234 or 0.25, with "
+            "no separator of thousands, or set data.weight to another column."
+        )
+    return float(cell)
+
+
+def _filled(row: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)

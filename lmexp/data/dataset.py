@@ -14,6 +14,7 @@ Array = NDArray[Any]
 Split = Literal["train", "val", "test", "stop", "seen"]  # the last two are parts of the first
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 WITNESSES = 16
+SEEN_TOKENS = 50_000  # of a text, for its train NLL
 BLOCKS, BLOCK_TOKENS = 50, 200  # the most blocks of a text, and the least tokens in one
 
 
@@ -107,7 +108,8 @@ class Dataset:
         kept = max(1, int(0.9 * len(ends)))
         cut, end = int(ends[kept - 1]), int(ends[-1])
         stop = slice(cut if cut < end else 0, end)  # a single word has to serve as both
-        return replace(self, spans=self.spans | {"train": slice(0, cut), "stop": stop})
+        parts: dict[Split, slice] = {"train": slice(0, cut), "stop": stop}
+        return replace(self, spans=self.spans | parts | {"seen": slice(0, min(cut, SEEN_TOKENS))})
 
     def pick(self, uniform: Array) -> Array:
         """Training examples for these random 32-bit numbers, each as likely as its weight."""
@@ -160,6 +162,7 @@ def stream(parts: Mapping[Split, Array], vocabulary: Vocabulary) -> Dataset:
     """A text's parts, none of which sees another."""
     position = [np.arange(len(part), dtype=np.int32).clip(max=2**16 - 1) for part in parts.values()]
     spans = _spans({split: len(part) for split, part in parts.items()})
+    spans["seen"] = slice(0, min(len(parts.get("train", ())), SEEN_TOKENS))
     tokens = np.concatenate([*parts.values()]).astype(np.uint16)
     return Dataset("", "", vocabulary, tokens, np.concatenate(position).astype(np.uint16), spans)
 

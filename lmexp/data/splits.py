@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 
 from lmexp.data import files
-from lmexp.data.corpus import Corpus, normalise, read_list
+from lmexp.data.corpus import Corpus, read_list
 from lmexp.data.dataset import SPLITS, Array, Dataset, code_points, encode, stream
-from lmexp.data.vocabulary import UNKNOWN, Vocabulary, boundary_of, words_of
+from lmexp.data.vocabulary import UNKNOWN, Vocabulary, boundary_of, normalise, words_of
 from lmexp.errors import LmexpError
 from lmexp.settings.fields import flatten
 from lmexp.settings.spec import DataSpec

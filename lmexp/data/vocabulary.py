@@ -1,15 +1,18 @@
 """Tokens and their numbers."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from lmexp.data.corpus import normalise
-
 UNKNOWN = "<unk>"
 _WORD = re.compile(r"<unk>|\w+(?:['’-]\w+)*|\S")  # noqa: RUF001
+
+
+def normalise(text: str, lowercase: bool) -> str:
+    return unicodedata.normalize("NFC", text.lower() if lowercase else text)
 
 
 def boundary_of(settings: Mapping[str, object]) -> str:

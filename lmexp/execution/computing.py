@@ -1,25 +1,29 @@
 """Train a task's runs from their last checkpoint: the finder if need be, then each fold."""
 
+import json
 import time
+import zlib
 from collections.abc import Generator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+from safetensors import numpy as safetensors
 
 from lmexp.data.splits import load
 from lmexp.errors import LmexpError
-from lmexp.execution import checkpoints
 from lmexp.execution.cores import Borrower
-from lmexp.execution.events import Emit, Orders, Progress
-from lmexp.execution.planning import Task
+from lmexp.execution.tasks import GIVE_WAY, STOP, Emit, Orders, Progress, Task
 from lmexp.inference import sampling
 from lmexp.models import families
-from lmexp.settings.options import Options
-from lmexp.store.folder import WEIGHTS, Store
-from lmexp.training import costs, finder, refinement
+from lmexp.models.family import Weights
+from lmexp.settings.spec import Options
+from lmexp.store.folder import WEIGHTS, Store, pack
+from lmexp.training import costs, finder
 from lmexp.training.dispatch import Setup
+from lmexp.training.engine import under
 from lmexp.training.loop import Checkpoint, Training
 from lmexp.training.results import Result, pooled
 
@@ -27,8 +31,8 @@ SAMPLES = 20
 T = TypeVar("T")
 
 
-class Stopped(Exception):
-    """The sweep was interrupted, or its time is up."""
+class Stopped(BaseException):
+    """The sweep was interrupted, or its time is up. No model's code may catch it."""
 
 
 class NoRate(Exception):
@@ -45,7 +49,7 @@ class Computation:
         self.first, self.engine = task.jobs[0], f"{task.engine} {task.device}"
         self.total, self.taken = costs.total_steps(self.first.spec), 0
 
-        saved = [s for job in task.jobs if (s := checkpoints.load(store, job.id, self.engine))]
+        saved = [s for job in task.jobs if (s := _restore(store, job.id, self.engine))]
         places = {(len(s.folds), s.folds[-1].step) for s in saved}
         if len(saved) < len(task.jobs) or len(places) > 1:
             saved = []  # a stack goes on only as a whole
@@ -78,11 +82,15 @@ class Computation:
         if spec.init_from:
             initial = self.store.tensors(self.store.find(spec.init_from), WEIGHTS)
         specs = [job.spec for job in self.task.jobs]
-        return Setup(self.task.engine, specs, data, self.task.device, initial)
+        return Setup(self.task.engine, specs, data, self.task.device, initial, self._heed)
+
+    def _heed(self) -> None:
+        if self.orders() == STOP:
+            raise Stopped
 
     def _follow(self, work: Generator[int, None, T]) -> T:
         """Run it to its end, with progress for the steps that it yields."""
-        while not self.orders.stopped():
+        while self.orders() > GIVE_WAY:
             try:
                 self.taken += next(work)
             except StopIteration as end:
@@ -94,14 +102,14 @@ class Computation:
         found = self._follow(finder.find(setup)).metrics
         if found.suggested_lr is None:
             raise NoRate(f"lr=auto found no rate. {found.note}")
-        return self._follow(refinement.refine(setup, found.suggested_lr))
+        return self._follow(finder.refine(setup, found.suggested_lr))
 
     def _train(self, setup: Setup, fold: int) -> list[Result]:
         spec, sent = self.first.spec, 0
         before = costs.finder_steps(spec) + fold * spec.steps
         training = Training(setup, self.folds[fold] if fold < len(self.folds) else ())
         flops = families.profile(spec, setup.data.vocab).step_flops
-        cores = Borrower(self.orders.share, costs.most_threads(flops, setup.engine))
+        cores = Borrower(self.orders, costs.most_threads(flops, setup.engine))
         while not training.done:
             training.engine.threads = cores.threads()
             training.advance()
@@ -111,7 +119,7 @@ class Computation:
                     progress.rows[job.id] = history[sent:]
                 sent = max(map(len, training.histories))
             self.emit(progress)
-            stopping = self.orders.stopped()
+            stopping = self.orders() <= GIVE_WAY
             if stopping or time.monotonic() - self.last_saved > self.options.checkpoint_seconds:
                 self._save([*self.folds[:fold], training.checkpoints()])
             if stopping:
@@ -128,5 +136,48 @@ class Computation:
     def _save(self, folds: list[list[Checkpoint]]) -> None:
         self.last_saved = time.monotonic()
         for job, own in zip(self.task.jobs, zip(*folds, strict=True), strict=True):
-            saved = checkpoints.Saved([*own], self.engine, self.last_saved - self.began, self.rate)
-            checkpoints.save(self.store, job.id, saved)
+            saved = Saved([*own], self.engine, self.last_saved - self.began, self.rate)
+            _save(self.store, job.id, saved)
+
+
+@dataclass
+class Saved:
+    folds: list[Checkpoint]  # all but the last are finished
+    engine: str
+    seconds: float
+    rate: float | None  # the one that lr=auto found
+
+
+def _path(store: Store, run_id: str) -> Path:
+    return store.root / "work" / f"{run_id}.checkpoint"
+
+
+def _save(store: Store, run_id: str, saved: Saved) -> None:
+    tensors, folds = Weights(), []
+    for number, fold in enumerate(saved.folds):
+        tensors |= {f"{number} state {name}": value for name, value in fold.state.items()}
+        tensors |= {f"{number} kept {name}": value for name, value in fold.kept.items()}
+        tensors[f"{number} losses"] = fold.losses.copy()
+        folds.append([fold.step, fold.history])
+    notes = json.dumps([folds, saved.engine, saved.seconds, saved.rate]).encode()
+    content = pack(tensors | {"notes": np.frombuffer(notes, np.uint8)})
+    store.write(str(_path(store, run_id)), zlib.crc32(content).to_bytes(4) + content)
+
+
+def _restore(store: Store, run_id: str, engine: str) -> Saved | None:
+    """The checkpoint, if it is whole and this engine's."""
+    path = _path(store, run_id)
+    raw = path.read_bytes() if path.exists() else b""
+    if raw[:4] != zlib.crc32(raw[4:]).to_bytes(4) or not raw[4:]:
+        return None
+    tensors = safetensors.load(raw[4:])
+    folds, *about = json.loads(tensors["notes"].tobytes())
+    saved = Saved([], *about)
+    for number, (step, history) in enumerate(folds):
+        state, kept = under(tensors, f"{number} state "), under(tensors, f"{number} kept ")
+        saved.folds.append(Checkpoint(step, state, kept, history, tensors[f"{number} losses"]))
+    return saved if saved.engine == engine else None
+
+
+def discard_checkpoint(store: Store, run_id: str) -> None:
+    _path(store, run_id).unlink(missing_ok=True)

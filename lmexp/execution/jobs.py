@@ -1,20 +1,34 @@
 """From settings to an identity: what makes two runs the same."""
 
 import json
+from collections.abc import Container
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from lmexp.data.dataset import Dataset
 from lmexp.data.splits import load
 from lmexp.errors import LmexpError
+from lmexp.fingerprints import source_hash
 from lmexp.models import families
+from lmexp.models.family import FileSpec
+from lmexp.parts.source import installed_version
 from lmexp.paths import digest
 from lmexp.settings.fields import Flat
 from lmexp.settings.spec import RunSpec
+from lmexp.store import datasets
 from lmexp.store.folder import WEIGHTS, Store
 from lmexp.store.records import Run
 from lmexp.terminal import label
 from lmexp.training import dispatch
+
+# The code that can change a result. The readers are not in it, since the words themselves count.
+_TRAINER = (
+    *(f"data/{name}.py" for name in ("batches", "dataset", "splits")),
+    *("execution/computing.py", "parts/isolation.py", "training/*.py"),
+)
+PASSAGE = 60  # tokens of a text that do not recur by chance
+MLP_CODE = (*_TRAINER, "models/mlp/*.py", "training/engines/mlp/**/*.py")
+MODULE_CODE = (*_TRAINER, "models/network.py", "parts/loading.py", "training/engines/*.py")
 
 
 @dataclass(frozen=True)
@@ -22,16 +36,30 @@ class Job:
     id: str
     spec: RunSpec
     data: str  # the id that its words had when it was named
+    code: str  # and their fingerprint
 
     @cached_property
     def settings(self) -> Flat:
         return self.spec.flat()
 
 
+def fingerprint(spec: RunSpec) -> str:
+    """A hash of the code that the result depends on: the user's, lmexp's and their packages'."""
+    packages = [installed_version(name) for name in ("numpy", "torch")]
+    code: list[object]
+    if isinstance(spec, FileSpec):
+        code = [source_hash(*MODULE_CODE), spec.source.version, spec.source.surroundings]
+    else:
+        code = [source_hash(*MLP_CODE), installed_version("numba")]
+    return digest(json.dumps([packages, code], sort_keys=True))
+
+
 def identify(spec: RunSpec, store: Store) -> Job:
     """Check that the run can be trained, and name it for all that can change its result."""
     data = load(spec.data)
     dispatch.validate(spec, data.vocab)
+    if spec.data.val_path and spec.data.folds > 1:
+        raise LmexpError("data.folds would pool data.val_path with the training words. Remove one.")
     start = None
     if spec.init_from is not None:
         parent = _parent(spec, data, store)
@@ -42,8 +70,9 @@ def identify(spec: RunSpec, store: Store) -> Job:
     elif spec.lr != "auto":
         unused |= {"finder"}
     used = {k: v for k, v in spec.flat().items() if k.partition(".")[0] not in unused}
-    content = json.dumps([used, data.id, start, dispatch.fingerprint(spec)], sort_keys=True)
-    return Job(digest(content)[:12], spec, data.id)
+    code = fingerprint(spec)
+    content = json.dumps([used, data.id, start, code], sort_keys=True)
+    return Job(digest(content)[:12], spec, data.id, code)
 
 
 def _parent(spec: RunSpec, data: Dataset, store: Store) -> Run:
@@ -67,4 +96,39 @@ def _parent(spec: RunSpec, data: Dataset, store: Store) -> Run:
             f"{ours.get(names[0], 'absent')} here. It was trained with "
             f"{label(fitting) or 'another version of the model'}."
         )
+    _refuse_leak(store, run.id, data)
     return run
+
+
+@lru_cache(maxsize=64)
+def _refuse_leak(store: Store, parent_id: str, data: Dataset) -> None:
+    """The weights know the training words of the parent, and of its parents in turn."""
+    run, start = store.find(parent_id), f"init_from={parent_id} cannot be used"
+    same = run.scored_on == data.scored_on and len(data.folds) == 1
+    if not same:
+        try:
+            theirs = datasets.reload(store, run)
+        except LmexpError as error:
+            raise LmexpError(
+                f"{start}: the list that it trained on has moved or changed, so it may have held "
+                "the words that now validate. `lmexp show` gives its path; put it back there."
+            ) from error
+        if leaked := next(filter(None, (_leaked(theirs, fold) for fold in data.folds)), None):
+            raise LmexpError(
+                f"{start}: it trained on words that now validate or test, such as "
+                f"'{leaked[:40]}', so the scores would flatter. Use its split without folds, or "
+                "keep its training words out of data.val_path and data.test_path."
+            )
+    if (earlier := run.settings["init_from"]) and (not same or store.intact(str(earlier))):
+        _refuse_leak(store, str(earlier), data)
+
+
+def _leaked(theirs: Dataset, ours: Dataset) -> str | None:
+    """A held-out word or passage that they trained on. A copy that we train on too is no news."""
+    held_out = ours.words("val") + ours.words("test")
+    known: list[Container[str]] = [set(data.words("train")) for data in (theirs, ours)]
+    if ours.is_text or theirs.is_text:
+        starts = range(0, max(1, len(held_out) - PASSAGE), max(PASSAGE, len(held_out) // 300))
+        held_out = [ours.vocabulary.join(held_out[i : i + PASSAGE]) for i in starts]
+        known = [data.vocabulary.join(data.words("train")) for data in (theirs, ours)]
+    return next((item for item in held_out if item in known[0] and item not in known[1]), None)

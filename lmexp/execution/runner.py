@@ -2,30 +2,36 @@
 
 from __future__ import annotations
 
+import multiprocessing
+import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import nullcontext, suppress
+from dataclasses import replace
+from multiprocessing.connection import Connection
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import loky
 import psutil
 
 from lmexp.execution import cores
-from lmexp.execution.events import Done, Emit, Event, Orders, Planned
 from lmexp.execution.jobs import Job
-from lmexp.execution.planning import Task, plan
+from lmexp.execution.tasks import GIVE_WAY, STOP, Emit, Event, Orders, Planned, Task, plan
 from lmexp.execution.work import Work
-from lmexp.settings.options import Options
-from lmexp.store.records import Run, Sweep
+from lmexp.settings.spec import Options
+from lmexp.store.records import Sweep
 
-if TYPE_CHECKING:
-    from lmexp.execution.child import Child
-
+Watch = Callable[[Event | None], None]  # None is a moment in which nothing happened
 PROCESS_WORTH_SECONDS = 8.0  # a new process has to import torch
 GRACE_SECONDS = 0.7  # for the runs under way to save their checkpoints
+
+
+def workers(options: Options) -> int:
+    return options.workers if isinstance(options.workers, int) else len(cores.usable())
 
 
 def _needs_process(task: Task) -> bool:
@@ -39,7 +45,7 @@ class Runner:
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.workers = options.workers if isinstance(options.workers, int) else len(cores.usable())
+        self.workers = workers(options)
         self._threads = ThreadPoolExecutor(self.workers)
         self._children: dict[int, Child] = {}
         self._torch_seconds = 0.0
@@ -47,8 +53,9 @@ class Runner:
         self._under_way: set[Future[Any]] = set()
         self._stop, self._gpu = threading.Event(), threading.Lock()
 
-    def run(self, jobs: Sequence[Job], sweep: Sweep, watch: Emit) -> list[Run]:
-        """Train and store the jobs. If `watch` raises, close the runner."""
+    def run(self, jobs: Sequence[Job], sweep: Sweep, watch: Watch, turn: float) -> None:
+        """Train and store the jobs. After `turn` seconds, a run gives way to any that wait.
+        If `watch` raises, close the runner."""
         planning = self._submit(plan, jobs, self.workers)
         self._follow(watch)
         tasks = planning.result()
@@ -58,12 +65,18 @@ class Runner:
         self._torch_seconds += sum(task.seconds for task in tasks if _needs_process(task))
         apart = lanes > 1 and self._torch_seconds > PROCESS_WORTH_SECONDS
         waiting = deque(
-            Work(task, self.options, sweep.id, {job.id: sweep.label(job.id) for job in task.jobs})
+            Work(
+                task,
+                self.options,
+                sweep.id,
+                {job.id: sweep.label(job.id) for job in task.jobs},
+                turn,
+            )
             for task in tasks
         )
         for lane in range(lanes):
             self._submit(self._serve, lane, waiting, apart)
-        return self._follow(watch)
+        self._follow(watch)
 
     def close(self) -> None:
         self._stop.set()
@@ -78,39 +91,93 @@ class Runner:
         future.add_done_callback(self._events.put)
         return future
 
-    def _follow(self, watch: Emit) -> list[Run]:
-        runs = []
+    def _follow(self, watch: Watch) -> None:
         while self._under_way:
+            event = None
             with suppress(Empty):  # Windows cannot interrupt an endless wait
                 event = self._events.get(timeout=0.1)
-                if isinstance(event, Future):
-                    self._under_way.remove(event)
-                    event.result()
-                    continue
+            if isinstance(event, Future):
+                self._under_way.remove(event)
+                event.result()
+            elif event or not all(future.done() for future in self._under_way):
                 watch(event)
-                if isinstance(event, Done):
-                    runs.append(event.run)
-        return runs
 
     def _serve(self, lane: int, waiting: deque[Work], apart: bool) -> None:
-        orders = Orders(self._stop.is_set, lambda: self.workers // max(1, len(self._under_way)))
+        def orders() -> int:
+            if self._stop.is_set():
+                return STOP
+            if waiting and time.monotonic() > began + work.turn:
+                return GIVE_WAY
+            return self.workers // max(1, len(self._under_way))
+
         while not self._stop.is_set():
             try:
-                work = waiting.popleft()
+                work, began = waiting.popleft(), time.monotonic()
             except IndexError:
                 return
             if apart and _needs_process(work.task):
-                busy = self._child(lane).carry_out(work, self._events.put, orders)
+                left = self._child(lane).carry_out(work, self._events.put, orders)
             else:
                 with nullcontext() if work.task.device == "cpu" else self._gpu:
-                    busy = work.carry_out(self._events.put, orders)
-            if busy:  # another sweep is training them: do the rest first
-                waiting.append(work.only(busy))
+                    left = work.carry_out(self._events.put, orders)
+            if left:  # a longer turn next time, since the finder cannot keep its place
+                waiting.append(replace(work.only(left), turn=2 * work.turn))
                 time.sleep(0.05)
 
     def _child(self, lane: int) -> Child:
-        from lmexp.execution.child import Child
 
         if lane not in self._children or self._children[lane].broken:
             self._children[lane] = Child()
         return self._children[lane]
+
+
+IDLE_SECONDS = 10  # then it exits, so that none outlives a parent that was killed
+_parent: Connection
+
+
+class Child:
+    """loky starts it without importing the caller's script, which may have no main guard."""
+
+    def __init__(self) -> None:
+        self.pipe, theirs = multiprocessing.Pipe()
+        self.pool = loky.ProcessPoolExecutor(
+            1, timeout=IDLE_SECONDS, initializer=_adopt, initargs=(theirs,)
+        )
+        self.broken = False
+
+    def carry_out(self, work: Work, emit: Emit, orders: Orders) -> list[Job]:
+        future, told = self.pool.submit(_carry_out, work), None
+        while not future.done() or self.pipe.poll():
+            if (share := orders()) != told:
+                self.pipe.send(told := share)
+            if self.pipe.poll(0.02):
+                emit(self.pipe.recv())
+        if isinstance(future.exception(), loky.BrokenProcessPool):
+            self.broken = True
+            crash = "The worker process died, perhaps for lack of memory. Try fewer workers."
+            return [] if orders() == STOP else replace(work, crash=crash).carry_out(emit, orders)
+        return future.result()
+
+    def close(self) -> None:
+        self.pool.shutdown(kill_workers=True)
+
+
+def _adopt(pipe: Connection) -> None:
+    global _parent
+    _parent = pipe
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C for everyone
+
+
+def _carry_out(work: Work) -> list[Job]:
+    latest = 1
+
+    def share() -> int:
+        nonlocal latest
+        try:
+            while _parent.poll():
+                latest = _parent.recv()
+        except (EOFError, OSError):  # the parent died
+            latest = STOP
+        return latest
+
+    return work.carry_out(_parent.send, share)

@@ -1,30 +1,34 @@
 """Carry out one task: lock its runs, have them trained, and publish them."""
 
+import platform
+import shutil
+import subprocess
 import time
 import traceback
 import uuid
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
 from lmexp.data.splits import load
 from lmexp.errors import LmexpError
-from lmexp.execution import checkpoints
+from lmexp.execution import computing
 from lmexp.execution.computing import Computation, NoRate, Stopped
-from lmexp.execution.events import Done, Emit, Orders, Started
-from lmexp.execution.jobs import Job
-from lmexp.execution.planning import Task
-from lmexp.execution.provenance import provenance
+from lmexp.execution.jobs import Job, fingerprint
+from lmexp.execution.tasks import Done, Emit, Orders, Started, Task
 from lmexp.models import families
-from lmexp.models.loading import ModelError
-from lmexp.settings.options import Options
+from lmexp.parts.loading import PartError
+from lmexp.paths import PACKAGE
+from lmexp.settings.spec import Options
+from lmexp.store import sources
 from lmexp.store.folder import HISTORY, WEIGHTS, WORDS, Damaged, Store, pack
-from lmexp.store.formats import encode
-from lmexp.store.records import Run, Status, Tracking
-from lmexp.training import costs, dispatch
+from lmexp.store.records import SHORT_HASH, Provenance, Run, Status, Tracking, encode
+from lmexp.training import costs
 from lmexp.training.results import Metrics, Result
 
 
@@ -44,12 +48,13 @@ class Work:
     options: Options
     group: str  # the sweep's id
     labels: dict[str, str]
+    turn: float  # seconds
     crash: str | None = None  # if set, only this failure is recorded
 
     def carry_out(self, emit: Emit, orders: Orders) -> list[Job]:
-        """Returns the jobs that another process holds."""
+        """Returns the jobs that are left: another process holds them, or they have given way."""
         store, mine, busy = Store(self.options.store), [], []
-        with ExitStack() as locks, suppress(Stopped):
+        with ExitStack() as locks:
             for job in self.task.jobs:
                 if not locks.enter_context(store.locked(job.id)):
                     busy.append(job)
@@ -57,8 +62,11 @@ class Work:
                     emit(Done(run, trained=False))
                 else:
                     mine.append(job)
-            if mine:
-                self.only(mine)._train(store, emit, orders)
+            try:
+                if mine:
+                    self.only(mine)._train(store, emit, orders)
+            except Stopped:
+                return busy + mine
         return busy
 
     def only(self, jobs: list[Job]) -> "Work":
@@ -76,25 +84,27 @@ class Work:
 
     def _train(self, store: Store, emit: Emit, orders: Orders) -> None:
         tracking = {job.id: self._tracking(store, job) for job in self.task.jobs}
-        store.keep(families.of(self.task.jobs[0].spec).source)
+        sources.keep(store, families.of(self.task.jobs[0].spec).source)
         if self.crash:
             return self._fail(store, emit, tracking, self.crash)
         computation = Computation(self.task, store, self.options, emit, orders)
         emit(Started(self.task.jobs, tracking, computation.resumed_at))
         try:
             results = computation.results()
-        except (NoRate, ModelError) as error:
+        except (NoRate, PartError) as error:
             return self._fail(store, emit, tracking, str(error))
-        except (LmexpError, Stopped):  # the other runs would fare no better
+        except LmexpError:  # the other runs would fare no better
             raise
         except Exception as error:
             return self._fail(store, emit, tracking, f"{type(error).__name__}: {error}")
+        if fingerprint(self.task.jobs[0].spec) != self.task.jobs[0].code:
+            raise LmexpError("lmexp's own code changed during the sweep. Start Python again.")
         seconds = (time.monotonic() - computation.began) / len(results)
         for job, result in zip(self.task.jobs, results, strict=True):
             status: Status = "diverged" if result.diverged else "finished"
             run = self._record(job, tracking[job.id], status, seconds, result.metrics)
             store.publish(run, _files(job, result))
-            checkpoints.discard(store, job.id)
+            computing.discard_checkpoint(store, job.id)
             _attempt(store, job).unlink(missing_ok=True)
             emit(Done(run, samples=computation.samples.get(job.id)))
 
@@ -123,7 +133,8 @@ class Work:
             data=data.id,
             scored_on=data.scored_on,
             alphabet=data.alphabet if isinstance(data.alphabet, str) else list(data.alphabet),
-            source=families.of(job.spec).source.id,
+            sources={"model": sources.names(families.of(job.spec).source)},
+            defaults=families.of(job.spec).defaults(),
             embedding=profile.embedding,
             witnesses=data.witnesses,
             n_params=profile.n_params,
@@ -132,7 +143,7 @@ class Work:
             metrics=metrics,
             tracking=tracking,
             date=datetime.now().astimezone().isoformat(timespec="seconds"),
-            provenance=provenance(dispatch.fingerprint(job.spec)),
+            provenance=provenance(job.code[:SHORT_HASH]),
         )
 
 
@@ -147,3 +158,13 @@ def _files(job: Job, result: Result) -> dict[str, bytes]:
         files[WEIGHTS] = pack(result.weights)
         files[WORDS] = pack({"nll": result.word_nll, "tokens": tokens, "opening": result.opening})
     return files
+
+
+@cache
+def provenance(source: str) -> Provenance:
+    commit = None
+    if (PACKAGE.parent / ".git").exists() and shutil.which("git"):
+        describe = ["git", "-C", str(PACKAGE), "describe", "--always", "--dirty", "--abbrev=12"]
+        commit = subprocess.run(describe, capture_output=True, text=True).stdout.strip() or None
+    versions = {name: version(name) for name in ("lmexp", "torch", "numba", "numpy")}
+    return Provenance(versions, platform.python_version(), platform.machine(), commit, source)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -48,7 +48,7 @@ class Model:
     """`weights` maps names to NumPy arrays; item i of `alphabet` is token i + 1."""
 
     def __init__(
-        self, store: Store, run: Run, data_path: str | None = None, trust_source: bool = False
+        self, store: Store, run: Run, moved: Sequence[str] = (), trust_source: bool = False
     ) -> None:
         if not run.trained:
             what = "is a range test" if run.range_test else run.status
@@ -59,11 +59,11 @@ class Model:
         self._vocabulary = Vocabulary.of(run.alphabet, run.settings)
         self._is_text = bool(self._vocabulary.boundary)
         self.weights = store.tensors(run, WEIGHTS)
-        self._store, self._run, self._data_path, self._trust = store, run, data_path, trust_source
+        self._store, self._run, self._moved, self._trust = store, run, moved, trust_source
 
     @cached_property
     def data(self) -> Dataset:
-        return datasets.reload(self._store, self._run, self._data_path)
+        return datasets.reload(self._store, self._run, self._moved)
 
     @cached_property
     def _network(self) -> Network:
@@ -174,6 +174,6 @@ class Model:
 
     def export(self, folder: Folder) -> None:
         """Write a folder that loads with torch and safetensors alone."""
-        from lmexp.inference.exporting import export
+        from lmexp.inference.restoring import export
 
         export(self._network, self._run, self.weights, folder)

@@ -8,16 +8,16 @@ import torch
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from lmexp.data.batches import IGNORED, Sequences, windows
 from lmexp.data.dataset import Array, Dataset
-from lmexp.data.sequences import IGNORED, Sequences
-from lmexp.data.windows import windows
-from lmexp.errors import LmexpError
-from lmexp.models import families, isolation
+from lmexp.models import families
 from lmexp.models.family import Weights
-from lmexp.models.loading import blamed
 from lmexp.models.network import Network
+from lmexp.parts import isolation
+from lmexp.parts.loading import blamed
 from lmexp.settings.fields import nest
 from lmexp.settings.spec import RunSpec
+from lmexp.store import sources
 from lmexp.store.folder import WEIGHTS, Store
 from lmexp.store.records import Run
 
@@ -48,10 +48,9 @@ class _Taps(TorchFunctionMode):
 
 
 def layers(store: Store, run: Run, data: Dataset) -> dict[str, list[Layer]]:
-    """At the "start", and at the "end" unless the run diverged. No code from the store runs."""
-    family = families.find(str(run.settings["model"]))
-    if family.source.id != run.source and not family.source.bundled:
-        raise LmexpError(f"{family.source.path} has changed since run {run.id}. Train it again.")
+    """At the "start", and at the "end" unless the run diverged."""
+    name = str(run.settings["model"])
+    family = families.stored(name, families.bundled(name) or sources.runnable(store, run, False))
     known = {*RunSpec.model_fields, *family.helps()}
     spec = family.spec({key: value for key, value in nest(run.settings).items() if key in known})
     moments = {"start": family.initial(spec, data)}
@@ -79,6 +78,7 @@ def _probe(network: Network, weights: Weights | None, data: Dataset) -> list[Lay
         inputs, targets = windows(few, "train", network.block_size).examples(spread)
     network.module.train()  # batch norm has no running statistics at the start
     isolation.seed(0)
+    torch.set_default_dtype(network.dtype)
     with _Taps() as taps:
         logits = network.logits(network.indices(inputs)).flatten(0, -2)
     if not taps.found:

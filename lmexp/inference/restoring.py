@@ -1,17 +1,23 @@
-"""Rebuild a stored run's network, from source that is both safe to run and right for it."""
+"""A stored run's network: rebuilt from source that is safe and right for it, or exported."""
 
+import json
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
+from safetensors import numpy as safetensors
 
+from lmexp.data.batches import TEXT_CONTEXT
 from lmexp.data.dataset import Dataset, encode, stream
 from lmexp.data.vocabulary import Vocabulary
 from lmexp.errors import LmexpError
 from lmexp.models import families
-from lmexp.models.family import Source, Weights
+from lmexp.models.family import Weights
 from lmexp.models.network import Network
-from lmexp.store.folder import WORDS, Store
+from lmexp.parts.source import Source
+from lmexp.store import sources
+from lmexp.store.folder import WORDS, Folder, Store, replace_file
 from lmexp.store.records import Run
 
 TOLERANCE = 2e-3  # nats a token; engines and devices differ by far less
@@ -20,46 +26,28 @@ TOLERANCE = 2e-3  # nats a token; engines and devices differ by far less
 def restore(
     store: Store, run: Run, weights: Weights, data: Callable[[], Dataset], trust: bool
 ) -> Network:
-    """Code from the store runs only with `trust`. Otherwise the local file has to be the same, or
-    be one of lmexp's own that still gives the run's scores."""
-    name, kept = str(run.settings["model"]), store.source_text(run.source)
-    local = families.find(name).source if name in ("mlp", *families.files()) else None
+    """One of lmexp's own models that has changed since will do, if it gives the run's scores."""
     words = run.witnesses
     if not words:  # format 1 kept none
         with suppress(LmexpError):
             words = data().witnesses
-
-    if local and local.id == run.source:
-        network = _build(local, run, weights)
-    elif trust and kept:
-        network = _build(Source(f"sources/{run.source}.py", kept), run, weights)
-    elif local and local.bundled:
+    try:
+        source = sources.runnable(store, run, trust)
+    except LmexpError as refusal:
+        name = str(run.settings["model"])
+        if not (local := families.bundled(name)):
+            raise
         with suppress(LmexpError):
-            network = _build(local, run, weights)
-            if _agrees(network, store, run, words):
+            if _agrees(network := _build(local, run, weights), store, run, words):
                 return network
-        raise _refusal(store, run, f"lmexp's {name} has changed since, and scores it differently")
-    else:
-        change = (
-            f"{local.path} has changed since" if local else f"there is no models/{name}.py here"
-        )
-        raise _refusal(store, run, change)
+        raise LmexpError(f"lmexp's {name} now scores it differently. {refusal}") from refusal
+    network = _build(source, run, weights)
     if not _agrees(network, store, run, words):
         raise LmexpError(
             f"Run {run.id} no longer gets the scores that it was stored with, so its model depends "
             "on something besides its source and its state_dict. Mend that, and train it again."
         )
     return network
-
-
-def _refusal(store: Store, run: Run, change: str) -> LmexpError:
-    fix = "Train it again, or use the version that trained it."
-    if store.source_text(run.source):
-        fix = (
-            f"The store has its own source, {store.root / 'sources' / f'{run.source}.py'}. "
-            "To execute that, pass --trust-source (in Python, trust_source=True)."
-        )
-    return LmexpError(f"Run {run.id} needs the model that trained it, and {change}. {fix}")
 
 
 def _build(source: Source, run: Run, weights: Weights) -> Network:
@@ -86,3 +74,36 @@ def _agrees(network: Network, store: Store, run: Run, words: list[str]) -> bool:
     totals = np.bincount(sample.val_word, network.token_nll(sample, "val"))
     found = totals / np.bincount(sample.val_word)
     return bool(np.allclose(found, expected, rtol=TOLERANCE, atol=TOLERANCE))
+
+
+def export(network: Network, run: Run, weights: Weights, folder: Folder) -> None:
+    vocabulary = Vocabulary.of(run.alphabet, run.settings)
+    config = {
+        "run": run.id,
+        "alphabet": run.alphabet,
+        "boundary": vocabulary.boundary,
+        "lowercase": vocabulary.lowercase,
+        "text_context": TEXT_CONTEXT,
+        "arguments": {"vocab": network.vocab} | network.settings,
+        "package": ".".join(Path(network.source.path).parts[:-1]),
+        "seed": run.settings["seed"],
+        "val_nll": run.val_nll,
+    }
+    files = {
+        "model.py": network.source.text.encode(),
+        "load.py": Path(__file__).with_name("standalone.py").read_bytes(),
+        "config.json": json.dumps(config, indent=2).encode(),
+        "weights.safetensors": safetensors.save(weights),
+    }
+    files |= {f"imports/{name}": text.encode() for name, text in network.source.imports}
+    if any(".." in Path(name).parts for name in files):
+        raise LmexpError(f"Run {run.id} names a file outside its folder. Train it again.")
+    paths = {Path(folder, name).expanduser(): content for name, content in files.items()}
+    try:
+        for path, content in paths.items():
+            if path.exists() and path.read_bytes() != content:
+                raise LmexpError(f"{path} exists already. Export to a new folder.")
+        for path, content in paths.items():
+            replace_file(path, content)
+    except OSError as error:
+        raise LmexpError(f"Cannot write to {folder}: {error.strerror}. Choose another.") from error

@@ -6,6 +6,7 @@ alphabet in config.json is token i + 1.
 """
 
 import json
+import random
 import re
 import runpy
 import sys
@@ -23,11 +24,22 @@ def config() -> Any:
     return json.loads((HERE / "config.json").read_text("utf-8"))
 
 
+def _seed(number: int) -> None:
+    """For any random tensor that is not among the weights."""
+    torch.manual_seed(number)
+    random.seed(number)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(number % 2**32)
+
+
 def load() -> torch.nn.Module:
-    kind = runpy.run_path(str(HERE / "model.py"))["Model"]
+    about = config()
+    sys.path.insert(0, str(HERE / "imports"))  # the other files that model.py imports
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(config()["seed"])  # for any random tensor that is not among the weights
-        module = kind(**config()["arguments"])
+        _seed(0)
+        kind = runpy.run_path(str(HERE / "model.py"), run_name=f"{about['package']}.model")["Model"]
+        _seed(about["seed"])
+        module = kind(**about["arguments"])
     module.load_state_dict(load_file(HERE / "weights.safetensors"))
     return module.eval()
 

@@ -18,21 +18,23 @@ from hydra.version import VersionBase
 from omegaconf import OmegaConf
 
 from lmexp.data.splits import load
+from lmexp.fingerprints import source_hash
 from lmexp.launch import configs, manual
-from lmexp.launch.arguments import tidy
-from lmexp.launch.command import Abort, Command
+from lmexp.launch.arguments import explained, tidy
 from lmexp.launch.compose import resolved
-from lmexp.launch.explanations import explained
+from lmexp.launch.plan import Plan
 from lmexp.models.families import Parser
+from lmexp.models.family import Family
 from lmexp.paths import CONF
 from lmexp.settings.spec import RunSpec
+from lmexp.store.records import Kind
 from lmexp.terminal import say_once
 
 _FULL_ERROR = "HYDRA_FULL_ERROR"  # with it, errors are raised instead of being printed by Hydra
 
 
 @contextmanager
-def _own_hydra(arguments: list[str]) -> Iterator[None]:
+def _own_hydra(arguments: list[str]) -> Iterator[dict[str, Family]]:
     """Hydra's state belongs to the process, and lmexp's caller may be a Hydra app itself."""
     if sys.flags.optimize:
         _restore_asserts()
@@ -43,11 +45,11 @@ def _own_hydra(arguments: list[str]) -> Iterator[None]:
     theirs = {kind: singletons.pop(kind) for kind in kinds if kind in singletons}
     store.repo = {k: dict(v) if isinstance(v, dict) else v for k, v in repo.items()}
     sys.argv, os.environ[_FULL_ERROR] = ["lmexp", *arguments], "1"
-    models: list[str] = []
+    models: dict[str, Family] = {}
     try:
         with explained(models):
-            models += configs.register(arguments)
-            yield
+            models |= configs.register(arguments)
+            yield models
     finally:
         sys.argv, store.repo = argv, repo
         del os.environ[_FULL_ERROR]
@@ -67,19 +69,24 @@ def _restore_asserts() -> None:
 def compose_spec(arguments: list[str]) -> RunSpec:
     """The run that these overrides describe."""
     overrides = tidy(arguments)
-    with _own_hydra(overrides), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        return Parser()(resolved(hydra.compose("config", overrides)))[0]
+    with (
+        _own_hydra(overrides) as models,
+        hydra.initialize_config_dir(str(CONF), version_base="1.3"),
+    ):
+        return Parser(models)(resolved(hydra.compose("config", overrides)))[0]
 
 
-def run(arguments: list[str], *, tune: bool = False, quiet: bool = False) -> str | None:
-    """Returns the sweep's id, unless the arguments only ask for something to be printed."""
-    load.cache_clear()  # a word list may have changed since the last command
-    say_once.cache_clear()
-    command = Command(tune, quiet)
-    OmegaConf.register_new_resolver("lmexp_help", manual.resolver(tune), replace=True)
+def run(arguments: list[str], kind: Kind = "grid", *, quiet: bool = False) -> Plan | None:
+    """Returns what was run, unless the arguments only ask for something to be printed."""
+    from lmexp.launch.command import Abort, Command
+
+    for remembered in (load, say_once, source_hash):  # files may have changed since the last one
+        remembered.cache_clear()
+    OmegaConf.register_new_resolver("lmexp_help", manual.resolver(kind), replace=True)
+    words = tidy(arguments if kind == "grid" else ["-m", *arguments])
     try:
-        with command, _own_hydra(tidy(["-m", *arguments] if tune else arguments)):
+        with _own_hydra(words) as models, Command(kind, models, quiet) as command:
             hydra.main(str(CONF), "config", version_base="1.3")(command)()
     except Abort as abort:
         raise abort.error from abort.error.__cause__
-    return command.sweep_id
+    return command.plan

@@ -1,10 +1,19 @@
-"""Smooth over the corners of Hydra's command line."""
+"""Smooth over the corners of Hydra's command line, and put its errors in the user's terms."""
 
 import os
 import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+from omegaconf.errors import OmegaConfBaseException
+
+from lmexp.errors import LmexpError, unknown
+from lmexp.models import families
+from lmexp.models.family import Family
+from lmexp.paths import CONF
 
 # Their values are the user's own text, which may hold anything that Hydra's grammar reserves.
 _TEXT: tuple[str, ...] = (
@@ -15,7 +24,7 @@ _TEXT: tuple[str, ...] = (
     "wandb.project",
     "wandb.entity",
 )
-_TEXT += ("data.val_path", "data.test_path", "data.weight", "init_from", "name")
+_TEXT += ("data.val_path", "data.test_path", "data.weight", "init_from", "name", "data_id")
 _MULTIRUN = ("-m", "--multirun")
 _PRINTING = ("-c", "--cfg", "-i", "--info")
 
@@ -42,3 +51,36 @@ def tidy(arguments: list[str]) -> list[str]:
         if argument not in _MULTIRUN:
             tidied.append(argument)
     return tidied
+
+
+@contextmanager
+def explained(models: Mapping[str, Family]) -> Iterator[None]:
+    """`models` is read only when there is an error."""
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        raise _explain(error, models) from error
+    except ValueError as error:
+        if " --" not in str(error):
+            raise
+        raise LmexpError(f"{error}. --hydra-help lists these flags.") from error
+
+
+def _explain(error: Exception, models: Mapping[str, Family]) -> LmexpError:
+    text = str(error)
+    if match := re.search(r"Could not override '((?!hydra)[^']+)'", text):
+        return families.unknown_setting(match[1], models.values())
+    if match := re.search(r"Could not (?:find|load) '([\w/]+)/([^']*)'", text):
+        if (CONF / match[1]).is_dir() and not match[1].startswith("hydra"):
+            return unknown(
+                match[1], match[2], [file.stem for file in (CONF / match[1]).glob("*.yaml")]
+            )
+        return LmexpError(
+            f"{match[0]}. The launchers are lmexp, basic, joblib (pip install '.[joblib]'), and "
+            "slurm, submitit_slurm and submitit_local (pip install '.[slurm]')."
+        )
+    if match := re.search(r"Ambiguous value for argument '(.*)'", text):
+        return LmexpError(f"{match[1]} gives several values. Add -m to sweep over them.")
+    text = text.partition("\nConfig search path")[0].partition("\nSee http")[0].strip()
+    culprit = f" in '{error.override}'" if getattr(error, "override", None) else ""  # type: ignore[attr-defined]
+    return LmexpError(f"{text}{culprit}\nSettings are given as key=value; --help lists them.")

@@ -1,20 +1,36 @@
-"""Hydra's task function, and what else one command line needs to remember."""
+"""Hydra's task function: one command line, from its first batch to its answer."""
 
-from __future__ import annotations
-
+import math
+import sys
 import time
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
+from typing import Self
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from lmexp.data.splits import load
 from lmexp.errors import LmexpError
+from lmexp.execution.jobs import MLP_CODE, MODULE_CODE, Job, identify
+from lmexp.execution.runner import Runner
+from lmexp.fingerprints import outdated
+from lmexp.launch import batches
+from lmexp.launch.batches import Crew
 from lmexp.launch.compose import resolved, typed
-
-if TYPE_CHECKING:
-    from lmexp.launch.session import Session
+from lmexp.launch.plan import Plan, Request, asking, begin, by_key, saved
+from lmexp.models.families import Parser
+from lmexp.models.family import Family
+from lmexp.reporting.terminal import closing as ending
+from lmexp.settings.fields import Config
+from lmexp.settings.spec import Options, RunSpec
+from lmexp.store import datasets
+from lmexp.store.folder import Store
+from lmexp.store.records import Kind, Stage
+from lmexp.studies.study import Study
+from lmexp.tracking.mirror import Mirror
 
 
 class Abort(BaseException):
@@ -24,54 +40,143 @@ class Abort(BaseException):
         self.error = error
 
 
-@dataclass
+def _on_its_words(spec: RunSpec, wanted: str | None, store: Store) -> RunSpec:
+    """A printed command names its words by their id, since a path may come to hold others."""
+    with suppress(LmexpError):
+        if not wanted or load(spec.data).id == wanted:
+            return spec
+    if found := datasets.locate(store, str(wanted), spec.data):
+        return spec.but(data=found[0])
+    raise LmexpError(
+        f"These settings no longer give the words and split of data_id={wanted}. Set data.path "
+        "to where they are now, or remove data_id to train on other words."
+    )
+
+
+def _crew(plan: Plan, held: ExitStack, quiet: bool, deadline: float = math.inf) -> Crew:
+    mirror = held.enter_context(closing(Mirror(plan.store, plan.options.wandb.mode)))
+    return Crew(held.enter_context(closing(Runner(plan.options))), mirror, quiet, deadline)
+
+
 class Command:
     """As a context, it ends the sweep that a launcher has left open for further batches."""
 
-    tune: bool = False
-    quiet: bool = False
-    session: Session | None = None
-    sweep_id: str | None = None
-    began: float = field(default_factory=time.monotonic)
+    def __init__(self, kind: Kind, families: Mapping[str, Family], quiet: bool) -> None:
+        self.kind, self.parse, self.quiet = kind, Parser(families), quiet
+        self.began, self._held = time.monotonic(), ExitStack()
+        self.plan: Plan | None = None
+        self.crew: Crew  # from the first batch on
+        self._stores: dict[Options, Store] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if self.session:
-            with self.session:
-                if kind is None:
-                    self.sweep_id = self.session.sweep.id
-                    self.session.conclude()
+        with self._held:
+            if self.plan and kind is None:
+                self.print_answer()
+                batches.finish(self.crew)
 
     def __call__(self, config: DictConfig) -> float:
         """Train one run unless the store has it. Returns validation NLL, or infinity."""
-        from lmexp.launch.session import Session
-
         hydra = HydraConfig.get()
         try:
             if hydra.mode == RunMode.RUN and "sweep" in hydra.runtime.choices:
                 raise LmexpError("+sweep describes several runs. Add -m to the command.")
             overrides = typed(hydra.overrides.task)
-            with Session(overrides, quiet=self.quiet) as session:
-                (run,) = session.run(session.admit([resolved(config)], [overrides]))
-                self.sweep_id = session.sweep.id
-                session.conclude()
+            plan, jobs = self.admit(overrides, None, [resolved(config)], [overrides])
+            return batches.train(plan, self.crew, jobs)[0].val_nll
         except LmexpError as error:
             raise Abort(error) from error
-        return run.val_nll
+
+    @property
+    def options(self) -> Options:
+        """Known once a job has been identified."""
+        return next(iter(self._stores))
+
+    def identify(self, config: Config) -> Job:
+        spec, options = self.parse(config)
+        if not self._stores:
+            self._stores[options] = Store(options.store)
+        if options not in self._stores:
+            key = next(key for key, value in options if value != getattr(self.options, key))
+            raise LmexpError(f"{key} applies to a whole sweep, so it takes one value.")
+        store = self._stores[options]
+        return identify(_on_its_words(spec, options.data_id, store), store)
+
+    def admit(
+        self,
+        words: list[str],
+        name: str | None,
+        configs: Iterable[Config],
+        overrides: Sequence[Sequence[str]],
+        stage: Stage = "grid",
+    ) -> tuple[Plan, list[Job]]:
+        """Add a batch to the sweep. Every job is validated before anything is written."""
+        jobs = [self.identify(config) for config in configs]
+        if self.kind != "tune":  # whose first batch may not have each model, and which checks
+            self.parse.refuse_unused()
+        batch = [Request(job, by_key(own), stage) for job, own in zip(jobs, overrides, strict=True)]
+        earlier = self.plan.requests if self.plan else ()
+        if self.plan:
+            self.plan = saved(asking(self.plan, [*earlier, *batch]))
+        else:
+            self.plan = self._open(begin(self.kind, words, name, self.options, batch))
+        known = {request.job.spec.data for request in earlier}
+        new = [data for data in dict.fromkeys(job.spec.data for job in jobs) if data not in known]
+        warnings = dict.fromkeys(
+            w for data in new for w in datasets.remember(self.plan.store, data)
+        )
+        for warning in () if earlier else warnings:
+            if not (self.kind == "tune" and jobs[0].spec.data.folds > 1 and "too small" in warning):
+                self.crew.tell(f"Warning: {warning}")
+        return self.plan, jobs
+
+    def _open(self, plan: Plan) -> Plan:
+        deadline = math.inf if plan.sweep.kind == "grid" else self.began + plan.options.budget
+        self.crew = _crew(plan, self._held, self.quiet, deadline)
+        for file in outdated(*MLP_CODE, *MODULE_CODE):
+            self.crew.tell(f"Warning: the edit to {file} counts only once Python is started again.")
+        self._held.enter_context(plan.store.locked(f"sweep-{plan.sweep.id}"))  # against `rm`
+        if self.kind == "tune" and not plan.options.force:
+            # Its course depends on the clock, so repeating it would give another answer.
+            for old in plan.store.sweeps():
+                if (
+                    old.id == plan.sweep.id
+                    and not old.stopped
+                    and all(map(plan.store.intact, old.runs))
+                ):
+                    self.plan = saved(replace(plan, sweep=replace(old, started=plan.sweep.started)))
+                    raise FinishedBefore
+        return saved(plan)
+
+    def print_answer(self) -> None:
+        self.crew.runner.close()
+        if self.plan and not self.quiet:
+            ending.print_all(Study.of(self.plan.store, self.plan.sweep))
+            sys.stdout.flush()
+
+
+class FinishedBefore(Exception):
+    """The store holds the whole search."""
 
 
 @dataclass
 class Member:
     """The task function under another launcher, which sends it to each job's process."""
 
+    families: Mapping[str, Family]
     sweep_id: str = ""
 
     def __call__(self, config: DictConfig) -> float:
-        from lmexp.launch.session import Session
-
-        with Session([]) as session:
-            (run,) = session.run(session.join(self.sweep_id, resolved(config)))
-            session.finish()
+        command = Command("grid", self.families, quiet=False)
+        job, store = command.identify(resolved(config)), Store(command.options.store)
+        whole = command.options.model_copy(update={"shard": None})
+        plan = Plan(store.sweep(self.sweep_id), whole, store, ())
+        if job.id not in plan.sweep.runs:
+            raise LmexpError("lmexp, a package or the word list is not as where the sweep began.")
+        with ExitStack() as held:
+            crew = _crew(plan, held, quiet=False)
+            (run,) = batches.train(plan, crew, [job])
+            batches.finish(crew)
         return run.val_nll

@@ -13,9 +13,12 @@ from yaml import YAMLError
 from lmexp.errors import LmexpError, unknown
 from lmexp.launch.plugins import PLUGIN
 from lmexp.models import families
+from lmexp.models.family import Family
 from lmexp.paths import SWEEPS
 from lmexp.settings.defaults import defaults
 from lmexp.settings.defaults import presets as all_presets
+from lmexp.store import sources
+from lmexp.store.folder import Store
 from lmexp.terminal import say_once
 
 
@@ -25,8 +28,8 @@ def sweep_files() -> dict[str, Path]:
     return {file.stem: file for file in found}
 
 
-def register(arguments: list[str]) -> list[str]:
-    """Returns the names of the models that the command trains."""
+def register(arguments: list[str]) -> dict[str, Family]:
+    """Returns the models that the command trains."""
     configs = ConfigStore.instance()
     configs.store("lmexp", {"_target_": f"{PLUGIN}.Launcher"}, group="hydra/launcher")
     sweeper = {"_target_": f"{PLUGIN}.Sweeper", "params": None}
@@ -48,10 +51,27 @@ def register(arguments: list[str]) -> list[str]:
         configs.store(given["+sweep"], sweep, group="sweep", package="_global_")
         models = OmegaConf.select(sweep, "hydra.sweeper.params.model", default=models)
     names = _names(given.get("model", models), ["mlp", *families.files()])
-    _register_models(names)
+    found = {name: _family(name, given) for name in names}
+    _register_models(found)
     for name in names:
-        configs.store(name, per_model.get(name, {}), group="per_model", package="_global_")
-    return names
+        own = per_model.get(name.partition("@")[0], {})
+        configs.store(name, own, group="per_model", package="_global_")
+    return found
+
+
+def _family(name: str, given: dict[str, str]) -> Family:
+    """NAME@RUN is the model's files as that run had them."""
+    plain, pinned, prefix = name.partition("@")
+    if not pinned:
+        return families.find(name)
+    store = Store(_names(given.get("store", "runs"), [])[0])
+    run = store.find(prefix)
+    if run.settings["model"] != plain:
+        raise LmexpError(f"Run {run.id} has model={run.settings['model']}. Use that name.")
+    source = sources.runnable(store, run, given.get("trust_source", "").lower() == "true")
+    if plain == "mlp" and source.version != families.MLP.source.version:
+        raise LmexpError(f"lmexp's own MLP has changed since run {run.id}. Use that version of it.")
+    return families.stored(plain, source)
 
 
 def _read_sweep(name: str) -> DictConfig:
@@ -75,15 +95,15 @@ def _names(text: str, known: list[str]) -> list[str]:
     return [str(override.value())]
 
 
-def _register_models(names: list[str]) -> None:
+def _register_models(found: dict[str, Family]) -> None:
     """Only these files are executed, so a broken one elsewhere in ./models does no harm. Each job
     accepts the keys of all of them, and keeps its own model's."""
     configs, keys = ConfigStore.instance(), dict[str, None]()
-    for name in names:
-        family = families.find(name)
+    for name, family in found.items():
         keys |= dict.fromkeys(family.helps())
         if name != "mlp":
-            node = {"model": name} | family.defaults()
+            usual = {key: defaults()[key] for key in family.helps() if family is families.MLP}
+            node = {"model": name} | usual | family.defaults()
             configs.store(name, node, group="model", package="_global_")
         elif (families.OWN / "mlp.py").exists():
             say_once("Warning: model=mlp is lmexp's own. Rename models/mlp.py to train that file.")

@@ -1,7 +1,8 @@
 """Run batches of overrides as one sweep, here or through another launcher."""
 
-import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,18 @@ from omegaconf import DictConfig, OmegaConf
 
 from lmexp.errors import LmexpError
 from lmexp.execution.jobs import Job
-from lmexp.launch.command import Command, Member
+from lmexp.launch import batches
+from lmexp.launch.command import Command, FinishedBefore, Member
 from lmexp.launch.compose import Composer, Jobs, typed, without_hydra
-from lmexp.launch.manifest import by_key
-from lmexp.launch.session import FinishedBefore, Session
-from lmexp.search.batches import Search
+from lmexp.launch.plan import Plan, asking, by_key, saved
+from lmexp.search.settle import Search
+from lmexp.search.settle import settle as settling
 from lmexp.settings.fields import Flat
+from lmexp.stats.candidates import Evidence
+from lmexp.stats.estimator import Band
 from lmexp.store.records import Run, Stage
+from lmexp.studies.decision import evidence, overfitting
+from lmexp.studies.study import Study
 from lmexp.terminal import override, say
 
 
@@ -33,119 +39,169 @@ class Driver:
         self.context, self.master, self.command, self.other = context, master, command, other
         self.compose = Composer(context.config_loader, master)
         self.base: dict[str, str] = {}  # the overrides that a search's settings are added to
-        self._count = 0  # of jobs so far, which Hydra numbers
-        self._latest: list[Job] = []
-        self.session = command.session = command.session or self._session()
-
-    def _session(self) -> Session:
-        hydra, tune = self.master.hydra, self.command.tune
+        self._given = 1  # of the requests, those that the user has spelled out
+        hydra, searching = master.hydra, command.kind != "grid"
         words = [*typed(hydra.overrides.task), *typed(hydra.overrides.hydra)]
         words = [word for word in words if not word.startswith("hydra.mode=")]  # Hydra adds it
-        name = "tune" if tune else hydra.runtime.choices.get("sweep")
-        return Session(words if tune else ["-m", *words], name, tune, self.command.quiet)
+        self.words = words if searching else ["-m", *words]
+        self.name = command.kind if searching else hydra.runtime.choices.get("sweep")
+
+    @property
+    def plan(self) -> Plan:
+        assert self.command.plan
+        return self.command.plan
+
+    def study(self) -> Study:
+        return Study.of(self.plan.store, self.plan.sweep)
 
     def overrides(self, values: Flat) -> list[str]:
         return list((self.base | {key: override(key, v) for key, v in values.items()}).values())
 
     def job(self, values: Flat) -> Job:
-        return self.session.identify(self.compose(self.overrides(values)))
+        return self.command.identify(self.compose(self.overrides(values)))
 
-    def launch(self, jobs: Jobs) -> list[JobReturn]:
-        scores = {run.id: run.val_nll for run in self.run(jobs)}
-        pairs = zip(jobs, self._latest, strict=True)
-        return [_returned(overrides, scores.get(job.id)) for overrides, job in pairs]
+    def launch(self, overrides: Jobs) -> list[JobReturn]:
+        jobs = self._admit(overrides, "grid")
+        self._train(jobs, overrides)
+        return [self._returned(job, own) for job, own in zip(jobs, overrides, strict=True)]
 
-    def run(self, overrides: Jobs, stage: Stage = "grid", why: str = "") -> list[Run]:
-        session, numbered = self.session, list(enumerate(overrides, self._count))
-        self._count += len(overrides)
-        configs = (self.compose(own, number) for number, own in numbered)
-        self._latest = []  # and it stays so if the batch is refused
-        self._latest = jobs = session.admit(configs, overrides, stage)
-        self.base = self.base or by_key(overrides[0])
-        if session.sweep.kind != "grid":
-            session.deadline = self.command.began + session.options.budget
-        with session.store.writing():
+    def _returned(self, job: Job, overrides: Sequence[str]) -> JobReturn:
+        run = self.command.crew.results.get(job.id)
+        return JobReturn(overrides, status=JobStatus.COMPLETED, _return_value=run and run.val_nll)
+
+    def _admit(self, overrides: Jobs, stage: Stage) -> list[Job]:
+        earlier = len(self.plan.requests) if self.command.plan else 0
+        configs = (self.compose(own, number) for number, own in enumerate(overrides, earlier))
+        plan, jobs = self.command.admit(self.words, self.name, configs, overrides, stage)
+        with plan.store.writing():
             Path(self.master.hydra.sweep.dir).mkdir(parents=True, exist_ok=True)
-        if self.other:
-            by_id = {job.id: own for job, own in zip(jobs, overrides, strict=True)}
-            return session.run(jobs, why, lambda todo: self._delegate([by_id[j.id] for j in todo]))
+        return jobs
 
+    def _train(self, jobs: list[Job], overrides: Jobs, why: str = "") -> list[Run]:
+        plan, crew = self.plan, self.command.crew
+        earlier = len(plan.requests) - len(jobs)
+        if self.other:
+            typed_as = {job.id: own for job, own in zip(jobs, overrides, strict=True)}
+
+            def elsewhere(todo: list[Job]) -> None:
+                self._delegate([typed_as[job.id] for job in todo], earlier)
+
+            return batches.train(plan, crew, jobs, why, elsewhere)
         # Composing a whole config is slow, so it is done only for those who listen.
-        listened = numbered if self.master.hydra.callbacks else []
+        listened = enumerate(overrides if self.master.hydra.callbacks else (), earlier)
         whole = [self.compose.whole(own, number) for number, own in listened]
         for config in whole:
             self.context.callbacks.on_job_start(config=config, task_function=self.command)
-        runs = session.run(jobs, why)
-        scores = {run.id: run.val_nll for run in runs}
-        for config, own, job in zip(whole, overrides, jobs, strict=False):
-            returned = _returned(own, scores.get(job.id))
+        runs = batches.train(plan, crew, jobs, why)
+        for config, job, own in zip(whole, jobs, overrides, strict=False):
+            returned = self._returned(job, own)
             returned.cfg = without_hydra(config.copy())
             returned.hydra_cfg = OmegaConf.masked_copy(config, "hydra")
             self.context.callbacks.on_job_end(config=config, job_return=returned)
         return runs
 
-    def _delegate(self, jobs: Jobs) -> None:
-        """The store says which jobs finished, whatever the launcher returns."""
+    def _delegate(self, jobs: Jobs, earlier: int) -> None:
         assert self.other
         launcher, member = self.other
-        member.sweep_id = self.session.sweep.id
-        try:
-            for returned in launcher.launch(jobs, self._count - len(jobs)):
-                if returned.status == JobStatus.FAILED:
-                    say(f"A job failed: {returned._return_value}")
-        except Exception as error:  # such as a cluster that refused or lost a job
-            say(f"The launcher reports: {str(error).strip()}")
-            for job in _submitted(error):
-                job.wait()
+        member.sweep_id = self.plan.sweep.id
+        with _submissions(launcher) as submitted:
+            try:
+                for returned in launcher.launch(jobs, earlier):
+                    if returned.status == JobStatus.FAILED:
+                        say(f"A job failed: {returned._return_value}")
+            except Exception as error:  # such as a cluster that refused or lost a job
+                say(f"The launcher reports: {str(error).strip()}")
+                for job in submitted:
+                    job.wait()
 
     def follow(self, search: Search, first: Jobs = ()) -> None:
         """Run a grid and then each batch that the search asks for, until it ends or is stopped."""
-        session, stopped = self.session, None
         try:
-            if first:
-                self.run(first)
-            batch = None if session.failed else next(search)
-            while batch:
-                runs = self.run([*map(self.overrides, batch.wanted)], batch.stage, batch.why)
-                # To a tuning, a trial that failed is only a poor one.
-                usable = len(runs) == len(batch.wanted) if session.tune else not session.failed
-                batch = search.send(runs) if usable else None
-            stopped = "A run failed"
-        except StopIteration:
-            pass
+            stopped = self._feed(search, first)
         except FinishedBefore:
-            return
+            said = "it has finished before. A larger budget searches anew."
+            return self.command.crew.tell(f"Sweep {self.plan.sweep.id}: {said}")
         except TimeoutError:
-            stopped = f"The budget of {session.options.budget:g} s ran out"
-        except LmexpError as error:
-            if not session.opened or self._latest:
-                raise
-            stopped = f"The next batch cannot be run. {error}".rstrip(".")
+            stopped = f"The budget of {self.plan.options.budget:g} s ran out"
         except KeyboardInterrupt:
-            if session.opened:
+            if self.command.plan:
                 self._stop("It was interrupted")
-                session.print_answer()
+                self.command.print_answer()
             raise
         self._stop(stopped)
 
+    def _feed(self, search: Search, first: Jobs) -> str | None:
+        """Why the search could not reach its end."""
+        runs: Any = None
+        if first:
+            self._given = len(first)
+            self.launch(first)
+        why = ""
+        while True:
+            failures = self.command.crew.failures if self.command.plan else []
+            # To a tuning, a trial that failed is only a poor one.
+            if failures and (
+                self.command.kind != "tune" or None in self.command.crew.results.values()
+            ):
+                return "A run failed"
+            try:
+                batch = search.send(runs)
+            except StopIteration:
+                return None
+            overrides = [self.overrides(values) for values in batch.wanted]
+            try:
+                jobs = self._admit(overrides, batch.stage)
+            except LmexpError as error:
+                if not self.command.plan:
+                    raise
+                return f"The next batch cannot be run. {error}".rstrip(".")
+            runs, why = (
+                self._train(jobs, overrides, batch.why if batch.why != why else ""),
+                batch.why,
+            )
+
     def _stop(self, why: str | None) -> None:
-        """What a search asked for and never got is not missing from its sweep."""
-        session = self.session
-        session.runner.close()
-        if self._count > len(self._latest) and session.sweep.stages.keys() <= {"grid"}:
-            session.manifest.drop({j.id for j in self._latest if not session.store.intact(j.id)})
-        session.sweep.stopped = why
-        session.save()
+        """What a search added to the grid and never got is not missing from its sweep."""
+        self.command.crew.runner.close()
+        plan = self.plan
+        kept = [
+            request
+            for place, request in enumerate(plan.requests)
+            if place < self._given or request.stage != "grid" or plan.store.intact(request.job.id)
+        ]
+        plan = asking(plan, kept) if why else plan
+        self.command.plan = saved(replace(plan, sweep=replace(plan.sweep, stopped=why)))
 
 
-def _submitted(error: Exception) -> list[Any]:
-    """Hydra's submitit launcher raises at the first lost job, while the others still run. Their
-    handles are only in its frame."""
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        if frame.f_globals["__name__"].endswith(".submitit_launcher"):
-            return frame.f_locals.get("jobs", [])
-    return []
+@contextmanager
+def _submissions(launcher: Launcher) -> Iterator[list[Any]]:
+    """Hydra's submitit launcher raises at the first lost job while the others still run, and keeps
+    their handles to itself. So they are noted as submitit hands them out."""
+    submitted: list[Any] = []
+    if "submitit" not in type(launcher).__module__:
+        yield submitted
+        return
+    from unittest.mock import patch
+
+    from submitit import AutoExecutor
+
+    submit = AutoExecutor.map_array
+
+    def noting(*arguments: Any) -> list[Any]:
+        submitted.extend(submit(*arguments))
+        return submitted
+
+    with patch.object(AutoExecutor, "map_array", noting):
+        yield submitted
 
 
-def _returned(overrides: Sequence[str], score: float | None) -> JobReturn:
-    return JobReturn(overrides, status=JobStatus.COMPLETED, _return_value=score)
+def settle(driver: Driver, grid: Jobs) -> None:
+    band = Band(driver.command.options.eps)
+    driver.base = by_key(grid[0])
+
+    def look(stage: Stage) -> Evidence | None:
+        study = driver.study().at(stage)
+        found = evidence(study)
+        return None if overfitting(study, found, band.eps) else found
+
+    driver.follow(settling(look, band, lambda values: driver.job(values).settings), grid)

@@ -34,13 +34,15 @@ Examples:
 _ENDING = "`lmexp --help` shows how to read the results, and --hydra-help lists Hydra's own flags."
 
 
-def resolver(tune: bool) -> Callable[[DictConfig], str]:
+def resolver(kind: str) -> Callable[[DictConfig], str]:
     """Hydra calls it with the composed config, so that it shows the values in force."""
 
     def text(_root_: DictConfig) -> str:
         settings = OmegaConf.to_container(_root_)
         assert isinstance(settings, dict)
-        return _text(_TUNE if tune else _TRAIN, flatten({str(k): v for k, v in settings.items()}))
+        return _text(
+            _TUNE if kind == "tune" else _TRAIN, flatten({str(k): v for k, v in settings.items()})
+        )
 
     return text
 
@@ -51,7 +53,7 @@ def _settings(title: str, helps: Mapping[str, str], values: Flat) -> list[str]:
 
 
 def _text(opening: str, values: Flat) -> str:
-    chosen, files = str(values["model"]), families.files()
+    chosen, files = str(values["model"]).partition("@")[0], families.files()
     lines = [
         opening,
         *_settings(f"Settings of model={chosen}", families.find(chosen).helps(), values),

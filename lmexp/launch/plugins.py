@@ -50,25 +50,22 @@ class Sweeper(sweeper.Sweeper):
         from lmexp.launch.command import Member
         from lmexp.launch.driver import Driver
 
-        member = Member()
+        member = Member(task_function.parse.known)
         chosen = Plugins.instance().instantiate_launcher(hydra_context, member, config)
         other = None if isinstance(chosen, Launcher) else (chosen, member)
         self.driver = Driver(hydra_context, config, task_function, other)
 
     def sweep(self, arguments: list[str]) -> Any:
-        from lmexp.launch import grids
+        from lmexp.launch import compose
+        from lmexp.launch.driver import settle
 
         driver = self.driver
         given = [*(f"{key}={value}" for key, value in self.params.items()), *arguments]
-        axes = grids.parse(given, driver.context.config_loader)
-        if driver.command.tune:
+        axes = compose.parse(given, driver.context.config_loader)
+        if driver.command.kind == "tune":
             from lmexp.launch.tuning import tune
 
             return tune(driver, axes)
-        jobs = grids.expand(axes)
-        _, options = driver.session.parse(driver.compose(jobs[0]))
-        if not options.settle:
-            return [driver.launch(jobs)]
-        from lmexp.launch.settling import settle
-
-        return settle(driver, jobs, options.eps)
+        jobs = compose.expand(axes)
+        driver.command.identify(driver.compose(jobs[0]))
+        return settle(driver, jobs) if driver.command.options.settle else [driver.launch(jobs)]

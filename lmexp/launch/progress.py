@@ -7,7 +7,7 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 
-from lmexp.execution.events import Done, Event, Planned, Progress, Started
+from lmexp.execution.tasks import Done, Event, Planned, Progress, Started
 from lmexp.store.records import Run, Sweep
 from lmexp.terminal import counted, number, printable, say
 
@@ -74,7 +74,7 @@ class Display:
                 }
                 self.total, self.began = sum(self.cost.values()), time.monotonic()
                 self.bars.update(self.overall, description=counted(len(self.cost), "run"))
-            case Started(jobs, _, step):
+            case Started(jobs, _, step) if jobs[0].id not in self.active:
                 name = self._name(jobs[0].id) if len(jobs) == 1 else f"a stack of {len(jobs)}"
                 bar = self.bars.add_task(printable(name), total=1)
                 self.active[jobs[0].id] = bar, sum(self.cost[job.id] for job in jobs), 0.0

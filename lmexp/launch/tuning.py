@@ -13,16 +13,18 @@ from optuna.distributions import (
 
 from lmexp.data.splits import load
 from lmexp.errors import LmexpError
-from lmexp.launch import grids
+from lmexp.execution.runner import workers
+from lmexp.launch import compose
 from lmexp.launch.driver import Driver
 from lmexp.models import families
 from lmexp.paths import CONF
+from lmexp.search.settle import can_fold
 from lmexp.search.tune import Space, Tuning, ends
 from lmexp.settings.defaults import preset_keys
 from lmexp.settings.fields import Flat
+from lmexp.studies.decision import answer
+from lmexp.studies.study import names_data
 from lmexp.training import costs
-from lmexp.verdicts.answers import answer
-from lmexp.verdicts.study import Study, names_data
 
 
 def tune(driver: Driver, given: dict[str, Override]) -> None:
@@ -30,7 +32,7 @@ def tune(driver: Driver, given: dict[str, Override]) -> None:
 
 
 def prepare(driver: Driver, given: dict[str, Override]) -> Tuning:
-    session, conf = driver.session, yaml.safe_load((CONF / "tune.yaml").read_text("utf-8"))
+    command, conf = driver.command, yaml.safe_load((CONF / "tune.yaml").read_text("utf-8"))
     space = _split(driver, given)
     for key in space:
         if key == "seed" or key == "data" or names_data(key):
@@ -41,19 +43,21 @@ def prepare(driver: Driver, given: dict[str, Override]) -> Tuning:
     for key, dimension in space.items():
         for value in getattr(dimension, "choices", ends(dimension)):
             driver.job(first | {key: value})
-    session.parse.refuse_unused()
+    command.parse.refuse_unused()
 
-    tokens = load(start.spec.data).size("train")
-    tier = next(tier for tier in conf["tiers"] if tokens <= tier["tokens"])
+    data = load(start.spec.data)
+    tier = next(tier for tier in conf["tiers"] if data.size("train") <= tier["tokens"])
     usual = conf["always"] | tier["space"]
     held = {key for key in given if key not in space}
     if "experiment" in held:
         held |= preset_keys(str(given["experiment"].value())) - space.keys()
     if "optimizer" in space or ("optimizer" in held and start.spec.optimizer != "adamw"):
         usual |= conf["other_optimizers"]
-    known = {*families.SHARED, *(k for f in session.parse.families.values() for k in f.helps())}
+    known = {*families.SHARED, *(k for f in command.parse.families.values() for k in f.helps())}
     added = [f"{k}={v}" for k, v in usual.items() if k in known and k not in {*held, *space}]
-    space |= _split(driver, grids.parse(added, driver.context.config_loader))
+    space |= _split(driver, compose.parse(added, driver.context.config_loader))
+    if isinstance(context := space.get("block_size"), IntDistribution) and not data.is_text:
+        context.high = max(context.low, min(context.high, int(data.position.max())))
     if not space:
         raise LmexpError("Every setting is held fixed, so there is nothing to tune. Remove some.")
 
@@ -61,18 +65,19 @@ def prepare(driver: Driver, given: dict[str, Override]) -> Tuning:
         spec = driver.job(point).spec
         return costs.step_seconds(spec, load(spec.data).vocab)
 
+    foldable = "data.folds" not in held and can_fold(start.settings)
     fixed = {key: value for key, value in start.settings.items() if key in held}
     if "optimizer" not in space:
         fixed["optimizer"] = driver.job(first).spec.optimizer
     return Tuning(
         space=space,
         held=fixed,
-        folds=(start.spec.data.folds,) * 2 if "data.folds" in held else tuple(tier["folds"]),
-        budget=session.options.budget,
-        workers=session.runner.workers,
+        folds=tuple(tier["folds"]) if foldable else (start.spec.data.folds,) * 2,
+        budget=command.options.budget,
+        workers=workers(command.options),
         seed=start.spec.seed,
         step_seconds=step_seconds,
-        choose=lambda: answer(Study.of(session.store, session.sweep)).advice.choice.values,
+        choose=lambda: answer(driver.study()).ranking.choice.values,
         began=driver.command.began,
     )
 
@@ -98,7 +103,7 @@ def dimension_of(override: Override) -> BaseDistribution:
         if isinstance(span.start, int):
             return IntDistribution(span.start, int(span.end), log="log" in span.tags)
         return FloatDistribution(span.start, span.end, log="log" in span.tags)
-    values = list(islice(override.sweep_iterator(Transformer.encode), grids.MAX_JOBS))
+    values = list(islice(override.sweep_iterator(Transformer.encode), compose.MAX_JOBS))
     if isinstance(span, RangeSweep) and values and isinstance(span.step, int):
         return IntDistribution(min(values), max(values), step=abs(span.step))  # type: ignore[type-var, arg-type]
     return CategoricalDistribution(values)  # type: ignore[arg-type]

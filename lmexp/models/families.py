@@ -1,18 +1,18 @@
 """Find a family by its name, and turn composed settings into a run of that family."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
 from lmexp.errors import LmexpError, unknown
-from lmexp.models.family import Family, Profile, Source
-from lmexp.models.file import FileFamily, FileSpec
-from lmexp.models.mlp.family import MLP
-from lmexp.models.mlp.spec import MlpSpec
+from lmexp.models.family import Family, FileFamily, FileSpec, Profile
+from lmexp.models.mlp.family import MLP as MLP
+from lmexp.models.mlp.family import MlpSpec
+from lmexp.parts.loading import gather, text_of
+from lmexp.parts.source import Source
 from lmexp.paths import PACKAGE
 from lmexp.settings.fields import Config, Flat, described, flatten, former_values, validated
-from lmexp.settings.options import Options
-from lmexp.settings.spec import RunSpec
+from lmexp.settings.spec import Options, RunSpec
 
 BUNDLED, OWN = PACKAGE / "models" / "bundled", Path("models")
 SHARED = described(RunSpec) | described(Options)
@@ -36,11 +36,14 @@ def find(name: str) -> Family:
         return MLP
     if not (path := files().get(name)):
         raise LmexpError(f"{unknown('model', name, ['mlp', *files()])} Or write models/{name}.py.")
-    try:
-        text = path.read_text("utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise LmexpError(f"Cannot read {path}: {error}. Save it as UTF-8 text.") from error
-    return FileFamily(Source(str(path), text, bundled=path.parent == BUNDLED))
+    if path.parent == BUNDLED:
+        return FileFamily(Source(f"lmexp/models/bundled/{path.name}", text_of(path), bundled=True))
+    return FileFamily(gather(Source(path.as_posix(), text_of(path))))
+
+
+def bundled(name: str) -> Source | None:
+    """lmexp's own model of this name, unless a file of the user's hides it."""
+    return find(name).source if name == "mlp" or files().get(name, OWN).parent == BUNDLED else None
 
 
 def of(spec: RunSpec) -> Family:
@@ -78,14 +81,15 @@ class Parser:
     """Validates a sweep's configs. A setting that only some of its models have is left out of
     the others' runs."""
 
-    def __init__(self) -> None:
-        self.families: dict[str, Family] = {}  # each file is read once
+    def __init__(self, known: Mapping[str, Family]) -> None:
+        self.known = known  # each file is read once, so an edit cannot split a sweep
+        self.families: dict[str, Family] = {}  # those in use
         self._spare: set[str] = set()
 
     def __call__(self, config: Config) -> tuple[RunSpec, Options]:
         name = str(config.get("model"))
         if name not in self.families:
-            self.families[name] = find(name)
+            self.families[name] = self.known.get(name) or find(name)
         family = self.families[name]
         own = family.helps()
         for key in flatten(config).keys() - SHARED.keys() - own.keys():
@@ -93,6 +97,7 @@ class Parser:
                 raise unknown_setting(key, [family])
             self._spare.add(key)
         what = {k: v for k, v in config.items() if k in own or k in RunSpec.model_fields}
+        what["model"] = name.partition("@")[0]
         how = {k: v for k, v in config.items() if k in Options.model_fields}
         return family.spec(what), validated(Options, how)
 

@@ -5,8 +5,8 @@ from itertools import count, islice
 
 import numpy as np
 
+from lmexp.data.batches import rank
 from lmexp.data.dataset import Array, Dataset, Split
-from lmexp.data.windows import rank
 
 MAX_ORDERS = {False: 9, True: 5}  # by whether the tokens are words
 

@@ -1,16 +1,20 @@
-"""Any family's `Model`, window or sequence: the NLL of each token, and the next token's odds."""
+"""Any family's `Model`, window or sequence: its scores, and the checks that it does not cheat."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lmexp.data.batches import IGNORED, TEXT_CONTEXT, Sequences, first_seen, windows
 from lmexp.data.dataset import Array, Dataset, Split
-from lmexp.data.sequences import IGNORED, TEXT_CONTEXT, Sequences, first_seen
-from lmexp.data.windows import windows
-from lmexp.models import isolation
-from lmexp.models.family import Source, Weights
-from lmexp.models.loading import ModelError, blamed, model_class
-from lmexp.settings.fields import Flat
+from lmexp.models.family import Profile, Weights
+from lmexp.parts import isolation
+from lmexp.parts.loading import PartError, blamed, execute
+from lmexp.parts.source import Source
+from lmexp.settings.fields import Flat, Value
 
 
 class Network:
@@ -20,16 +24,19 @@ class Network:
         self.source, self.settings, self.vocab, self.device = source, settings, vocab, device
         self.positions = int(np.clip(2**22 // vocab, 16, 2048))  # to score at a time
         self.threads = 1
-        kind = model_class(source)
+        self.heed: Callable[[], None] = lambda: None
         with isolation.isolated(), blamed(source):
+            isolation.seed(0)  # for what the file draws as it is imported
+            kind = execute(source).Model
             isolation.seed(seed)
             self.module: nn.Module = kind(vocab=vocab, **settings).to(device).eval()
+            self.dtype = torch.get_default_dtype()  # which the file may have set
         self.sequence = bool(getattr(self.module, "sequence", False))
         size = settings.get("block_size")
         if self.sequence and size is None:
             size = 0
         elif not isinstance(size, int) or size < 1:
-            raise ModelError(
+            raise PartError(
                 f"{source.path} needs a block_size setting of 1 or more: the tokens of context "
                 "that it reads. A model that reads whole words sets `sequence = True` instead."
             )
@@ -55,7 +62,7 @@ class Network:
                 if self.sequence
                 else " A model that predicts at every position sets `sequence = True`."
             )
-            raise ModelError(
+            raise PartError(
                 f"{self.source.path}: forward gave the wrong shape. For an input of "
                 f"{list(inputs.shape)} it returned {got}, and it must return logits {form}, "
                 f"here {wanted}.{hint}"
@@ -63,7 +70,8 @@ class Network:
         return found
 
     def log_probs(self, inputs: Array) -> Array:
-        with isolation.isolated(self.threads), torch.no_grad():
+        self.heed()
+        with isolation.isolated(self.threads, self.dtype), torch.no_grad():
             return self.logits(self.indices(inputs)).float().log_softmax(-1).cpu().numpy()
 
     def next_log_probs(self, prefixes: Array, text: bool = False) -> Array:
@@ -95,3 +103,89 @@ class Network:
         for contexts, pairs, row in distinct.pieces(self.positions):
             parts.append(-self.log_probs(contexts)[row, distinct.target[pairs]])
         return np.concatenate(parts)[distinct.pair]
+
+
+ROWS, LENGTH = 5, 8  # unlike, so that a transposed output shows
+TOLERANCE = 1e-3  # nats; rounding stays far below
+
+
+@lru_cache(maxsize=4096)
+@isolation.isolated()
+def examine(
+    source: Source, settings: tuple[tuple[str, Value], ...], vocab: int, batch_size: int
+) -> Profile:
+    network = Network(source, dict(settings), vocab, seed=0)
+    _refuse_leaks(network)
+    module = network.module
+    trained = {name: p for name, p in module.named_parameters() if p.requires_grad}
+    if not trained:
+        raise PartError(f"{source.path} has no parameters to train. Assign its layers to self.")
+    layers = dict(module.named_modules())
+    tables = [n for n, m in layers.items() if isinstance(m, nn.Embedding)]
+    embeddings = [f"{name}.weight" for name in tables if layers[name].num_embeddings == vocab]
+    uses = _uses(network)
+    multiplied = sum(
+        p.numel() * uses.get(layer, 1)
+        for name, layer in layers.items()
+        for p in layer.parameters(recurse=False)
+        if name not in tables and p.ndim > 1
+    )
+    size = sum(p.numel() for p in module.parameters())
+    units = sum(len(p) for p in trained.values() if p.ndim > 1)
+    return Profile(
+        shapes={name: tuple(tensor.shape) for name, tensor in module.state_dict().items()},
+        embedding=next(iter(embeddings), None),
+        n_params=size,
+        step_flops=6 * batch_size * (multiplied or size),
+        bytes=4 * (10 * size + 4 * units * max(batch_size, network.positions)),
+    )
+
+
+def _uses(network: Network) -> dict[nn.Module, int]:
+    """How often each layer is applied for one predicted token, as a convolution is many times."""
+    found: dict[nn.Module, int] = {}
+
+    def note(layer: nn.Module, _: object, output: torch.Tensor) -> None:
+        assert isinstance(layer, nn.Linear | nn.Conv1d)
+        found[layer] = found.get(layer, 0) + output.numel() // len(layer.weight)
+
+    for layer in network.module.modules():
+        if isinstance(layer, nn.Linear | nn.Conv1d):
+            layer.register_forward_hook(note)
+    network.log_probs(np.zeros((1, 1 if network.sequence else network.block_size), int))
+    return found
+
+
+def _refuse_leaks(network: Network) -> None:
+    length = network.block_size
+    if network.sequence:
+        length = min(length or LENGTH, LENGTH)
+    inputs = np.random.default_rng(0).integers(network.vocab, size=(ROWS, length))
+    network.log_probs(inputs)  # which checks the shape, and completes any lazy layer
+    with torch.no_grad():
+        for p in network.module.parameters():  # a layer that starts at zero would hide a leak
+            fan_in = math.prod(p.shape[1:])
+            p.add_(torch.randn_like(p) / (2 * math.sqrt(fan_in)))
+    whole, path = network.log_probs(inputs), network.source.path
+
+    def differs(found: np.ndarray, expected: np.ndarray) -> bool:
+        return not np.allclose(found, expected, rtol=1e-4, atol=TOLERANCE, equal_nan=True)
+
+    isolation.seed(1)
+    if differs(network.log_probs(inputs), whole):
+        raise PartError(
+            f"{path} gives other logits each time for the same input, even in evaluation. "
+            "Pass training=self.training to dropout, and keep no state between calls."
+        )
+    if differs(network.log_probs(inputs[-2:]), whole[-2:]):
+        raise PartError(
+            f"{path} mixes the rows of a batch, so a score would depend on the other words. "
+            "Give torch's recurrent and attention layers batch_first=True."
+        )
+    for seen in range(1, length) if network.sequence else ():
+        if differs(network.log_probs(inputs[:, :seen]), whole[:, :seen]):
+            raise PartError(
+                f"{path} can see the token that it predicts: its logits at position {seen - 1} "
+                "or before depend on later input. Make it causal: mask its attention, pad "
+                "convolutions on the left, and read in one direction."
+            )

@@ -7,8 +7,8 @@ from typing import Any, TypedDict
 
 import numpy as np
 
+from lmexp.data.batches import rank
 from lmexp.data.dataset import Array, Dataset, Split
-from lmexp.data.windows import rank
 from lmexp.models import kneser_ney
 
 MAX_CONTEXT = 8

@@ -11,9 +11,9 @@ from lmexp.settings.fields import Flat, flatten
 from lmexp.store import removal
 from lmexp.store.folder import Store
 from lmexp.store.records import Run, Sweep
+from lmexp.studies.decision import deciding
+from lmexp.studies.study import Study
 from lmexp.terminal import label, literal
-from lmexp.verdicts.answers import deciding
-from lmexp.verdicts.study import Study
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 

@@ -1,12 +1,12 @@
 """Command lines that the output suggests."""
 
 import shlex
-from contextlib import suppress
+from pathlib import Path
 
-from lmexp.errors import LmexpError
 from lmexp.models import families
 from lmexp.settings.defaults import shortest
-from lmexp.settings.fields import Flat
+from lmexp.settings.fields import Flat, flatten
+from lmexp.store import datasets, sources
 from lmexp.store.folder import Store
 from lmexp.store.records import Run, Sweep
 from lmexp.terminal import literal, override
@@ -24,13 +24,26 @@ def of_sweep(sweep: Sweep, **replaced: str) -> str:
     return shlex.join(["python", "-m", module, *kept, *added])
 
 
+def _model(store: Store, run: Run) -> tuple[str, Flat]:
+    """What to call it, and its defaults. The user's files may be edited, so they are pinned."""
+    name, kept = str(run.settings["model"]), sources.kept(store, run)
+    own = families.bundled(name)
+    if own and (not kept or kept.version == own.version):
+        return name, run.defaults
+    return f"{name}@{run.id}", run.defaults
+
+
 def of_run(store: Store, run: Run) -> str:
-    """The shortest command that trains this run, or finds it in the store."""
-    own: Flat = {}
-    with suppress(LmexpError):  # without the file, each of its settings is spelled out
-        family = families.find(str(run.settings["model"]))
-        own = family.defaults() if family.source.id == run.source else {}
-    words = [override(key, value) for key, value in shortest(run.settings, own).items()]
+    """The shortest command that trains this run, or finds it in the store, whatever is edited."""
+    spec = datasets.spec_of(run)
+    if own_files := spec.path or spec.val_path or spec.test_path:
+        spec, _ = datasets.locate(store, run.data, spec) or (spec, None)
+    name, defaults = _model(store, run)
+    needed = shortest(run.settings | flatten({"data": spec.model_dump()}), defaults)
+    if "@" in name:
+        needed["model"] = name
+    words = [override(key, value) for key, value in needed.items()]
+    words += [f"data_id={run.data}"] if own_files else []
     words += [override("store", place) for place in _elsewhere(store)]
     return shlex.join(["python", "-m", "lmexp.train", *words])
 
@@ -49,7 +62,4 @@ def reading(store: Store, *words: object) -> str:
 
 def _elsewhere(store: Store) -> list[str]:
     """The store's path, unless it is the usual one."""
-    here = store.root.cwd()
-    if store.root == here / "runs":
-        return []
-    return [str(store.root.relative_to(here) if store.root.is_relative_to(here) else store.root)]
+    return [] if store.shown == Path("runs") else [str(store.shown)]

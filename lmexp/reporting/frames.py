@@ -9,8 +9,8 @@ import pandas as pd
 from lmexp.errors import LmexpError
 from lmexp.store.folder import Store
 from lmexp.store.records import METRICS, Run
+from lmexp.studies.study import Study, trained
 from lmexp.terminal import label
-from lmexp.verdicts.study import Study, trained
 
 
 def runs_frame(runs: Sequence[Run]) -> pd.DataFrame:

@@ -7,11 +7,11 @@ from itertools import count, islice
 from lmexp.errors import LmexpError
 from lmexp.reporting import commands
 from lmexp.settings.fields import Flat, Value
-from lmexp.settings.options import EPS
+from lmexp.stats.estimator import Band
+from lmexp.stats.plateau import MORE_SEEDS, Judgement, Point
+from lmexp.studies.curves import Line, judged_keys, lines, linked
+from lmexp.studies.study import Study, names_data
 from lmexp.terminal import counted, label, listed, literal, number
-from lmexp.verdicts.curves import Line, judged_keys, lines, linked
-from lmexp.verdicts.rules import MORE_SEEDS, Judgement, Point
-from lmexp.verdicts.study import Study, names_data
 
 
 @dataclass
@@ -58,11 +58,12 @@ class Curve:
         ]
 
 
-def every_curve(study: Study, eps: float = EPS) -> dict[str, list[Curve]]:
+def every_curve(study: Study, eps: float) -> dict[str, list[Curve]]:
     return {key: found for key in judged_keys(study) if (found := _curves(study, key, eps))}
 
 
-def curves(study: Study, key: str, eps: float = EPS) -> list[Curve]:
+def curves(study: Study, key: str, eps: float | None) -> list[Curve]:
+    eps = study.sweep.eps if eps is None else eps
     if names_data(key) and key in study.keys:
         raise LmexpError(
             f"Runs on different data or splits cannot be compared, so {key} has no verdict."
@@ -84,14 +85,15 @@ def curves(study: Study, key: str, eps: float = EPS) -> list[Curve]:
 
 def _curves(study: Study, key: str, eps: float) -> list[Curve]:
     followers = linked(study, key)
-    return [_curve(study, line, eps, followers) for line in lines(study, key, eps)]
+    return [_curve(study, line, eps, followers) for line in lines(study, key, Band(eps))]
 
 
 def _curve(study: Study, line: Line, eps: float, followers: list[str]) -> Curve:
     key, judgement = line.key, line.judgement
     seeds = min(point.seeds for point in judgement.points if point.seeds)
     parts = []
-    if single := [point.value for point in judgement.points if point.seeds == 1]:
+    single = [point.value for point in judgement.points if point.seeds == 1]
+    if single and not line.settled:
         everywhere = all(point.seeds < 2 for point in judgement.points)
         parts.append(f"Provisional{'' if everywhere else f' for {listed(single)}'}, on one seed.")
     parts.append(_plateau(key, judgement, eps) if line.ordered else _choice(key, judgement))
@@ -103,7 +105,7 @@ def _curve(study: Study, line: Line, eps: float, followers: list[str]) -> Curve:
     settle, needed = None, MORE_SEEDS[0] if seeds < 2 else judgement.seeds_needed
     if needed == math.inf:
         parts.append("More seeds will not settle the rest: the validation set is the limit.")
-    elif needed:
+    elif needed and not line.settled:
         have = {int(run.number("seed")) for run in study.runs}
         fresh = islice(
             (seed for seed in count() if seed not in have), max(int(needed) - len(have), 0)
@@ -126,7 +128,7 @@ def _curve(study: Study, line: Line, eps: float, followers: list[str]) -> Curve:
         eps=eps,
         plateau=found if line.ordered else None,
         winner=None if line.ordered else found,
-        provisional=seeds < 2,
+        provisional=seeds < 2 and not line.settled,
         values=judgement.points,
         summary=" ".join(parts),
         warnings=warnings,
@@ -138,7 +140,7 @@ def _curve(study: Study, line: Line, eps: float, followers: list[str]) -> Curve:
 def _edge_warning(line: Line) -> list[str]:
     edges = [f"{label(at)} for {label({line.key: value})}" for value, at in line.edges]
     warning = f"The best setting lies at the grid's edge ({'; '.join(edges)}). Widen the grid."
-    return [warning] if edges else []
+    return [warning] if edges and not line.settled else []
 
 
 def _scope(line: Line, seeds: int) -> str:
@@ -147,7 +149,10 @@ def _scope(line: Line, seeds: int) -> str:
         steps = sorted({run.number("steps") for run in line.runs})
         text += f" at {listed(f'{n:,}' for n in steps)} steps"
     text += f", {counted(seeds, 'seed')}"
-    return f"{text}, each at its best {listed(line.tuned)}." if line.tuned else f"{text}."
+    if line.tuned:
+        return f"{text}, each at its best {listed(line.tuned)}."
+    rates = dict.fromkeys(run.settings["lr"] for run in line.runs)
+    return f"{text}." if line.key == "lr" else f"{text}, at lr={listed(rates)}."
 
 
 def _mishaps(key: str, points: list[Point]) -> list[str]:
@@ -193,7 +198,9 @@ def _plateau(key: str, judgement: Judgement, eps: float) -> str:
     if gaining and gaining[-1] is points[-2]:
         largest = f"{key}={points[-1].value}, the largest value tested"
         return f"Still gaining at {largest} (ε = {eps:g}).{last}"
-    unclear = next(point for point in points if point.verdict == "undecided")
+    unclear = next(point for point in points if point.verdict != "gaining")
+    if unclear.verdict == "enough":  # but it gives up too much together with the other keys
+        return f"{key}={unclear.value} would do alone, but the sweep needs the largest.{last}"
     if any(not point.seeds for point in points if point.value >= unclear.value):
         lacking = ", ".join(str(point.value) for point in points if not point.seeds)
         return f"Undecided from {key}={unclear.value}: runs did not finish at {lacking}.{last}"

@@ -1,16 +1,19 @@
 """A sweep's answer in plain words."""
 
+import math
 from dataclasses import asdict, dataclass
 from textwrap import indent
+from typing import Any
 
-from lmexp.reporting import commands, effects, units
+from lmexp.reporting import commands, key_lines, tables
 from lmexp.settings.fields import Flat
+from lmexp.stats.candidates import Candidate, without
+from lmexp.stats.recommendation import Ranking
 from lmexp.store.folder import Store
 from lmexp.store.records import Run
+from lmexp.studies.decision import Answer, answer, holds_longer
+from lmexp.studies.study import Study, names_data
 from lmexp.terminal import counted, label, listed
-from lmexp.verdicts.advice import Advice, Candidate
-from lmexp.verdicts.answers import Answer, answer
-from lmexp.verdicts.study import Study, names_data
 
 
 @dataclass
@@ -26,35 +29,50 @@ class Recommendation:
     loss_high: float
     keys: list[str]  # a line for each
     next_command: str | None  # the one that would help to settle it
+    baseline: str  # how it stands against counting
+    further: str | None  # the largest gain in sight
+    further_command: str | None
 
     def as_dict(self) -> dict[str, object]:
         return asdict(self)
 
     @property
     def lines(self) -> list[str]:
-        advice = [f"  {self.next_command}"] if self.next_command else []
-        return [self.summary, f"  {self.command}", *self.keys, self.reason, *advice]
+        lines = [self.summary, f"  {self.command}", *self.keys, self.reason]
+        return lines + [f"  {self.next_command}"] * bool(self.next_command) + self.outlook
+
+    @property
+    def outlook(self) -> list[str]:
+        further = [self.further, f"  {self.further_command}"] if self.further else []
+        return [self.baseline, *further] if self.baseline else further
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text("\n".join(self.lines))
 
 
 def recommend(study: Study, eps: float | None = None) -> Recommendation:
     """For a study of one word list."""
     found = answer(study, eps)
-    advice, tuned = found.advice, study.sweep.kind == "tune"
+    ranking, tuned = found.ranking, study.sweep.kind == "tune"
     reason, next_command = _standing(found)
+    further, further_command = _further(found) or (None, None)
     return Recommendation(
         run=found.run.id,
         settings=found.run.settings,
         command=commands.of_run(study.store, found.run),
-        val_nll=advice.nll[advice.choice],
+        val_nll=ranking.nll[ranking.choice],
         settled=found.settled,
         reason=reason,
         summary=_tuned(found) if tuned else _summary(found),
-        loss=advice.loss[advice.choice],
-        loss_high=advice.high(advice.choice),
-        keys=effects.what_mattered(study, advice.eps)
+        loss=ranking.loss[ranking.choice],
+        loss_high=ranking.high(ranking.choice),
+        keys=key_lines.what_mattered(study, ranking.band.eps)
         if tuned
-        else effects.key_lines(found.study, advice),
+        else key_lines.key_lines(found.study, ranking),
         next_command=next_command,
+        baseline=_against_counting(found),
+        further=further,
+        further_command=further_command,
     )
 
 
@@ -71,30 +89,32 @@ def _name(candidate: Candidate, beside: Candidate | None = None) -> str:
     """Beside another, only where the two differ."""
     same = beside.values.items() if beside else ()
     own = {k: v for k, v in candidate.values.items() if (k, v) not in same and not names_data(k)}
-    return label(own) or "this model"
+    return label(without(own, "lr") or own) or "this model"
 
 
 def _score(found: Answer) -> str:
     folds = found.runs[0].settings["data.folds"]
     over = f" over {folds} folds" if folds != 1 else ""
-    nll, settings = found.advice.nll[found.advice.choice], found.run.settings
-    if unit := units.customary(settings):
-        over = f" ({unit} {units.converted(nll, settings)}){over}"
+    nll, settings = found.ranking.nll[found.ranking.choice], found.run.settings
+    if unit := tables.customary(settings):
+        over = f" ({unit} {tables.converted(nll, settings)}){over}"
     return f"validation loss {nll:.3f}{over}"
 
 
 def _summary(found: Answer) -> str:
-    advice = found.advice
-    choice, best = advice.choice, advice.best
-    text = f"Use {_name(choice)}: {_score(found)}"
-    if len(advice.field) == 1:
+    ranking = found.ranking
+    choice, best = ranking.choice, ranking.best
+    rated = choice.rate and _name(choice) != label({"lr": choice.rate})
+    text = f"Use {_name(choice)}{f' at lr={choice.rate:g}' if rated else ''}: {_score(found)}"
+    if len(ranking.field) == 1:
         return f"{text}." if choice.values else f"This model reaches {_score(found)}."
     if choice is best:
         text += ", the best tried."
     else:
-        gap = advice.nll[choice] - advice.nll[best]
-        text += f". It gives up {gap:.3f} to {_name(best, choice)}, {_extra_cost(choice, best)}."
-    if other := advice.close_call:
+        gap = ranking.nll[choice] - ranking.nll[best]
+        how = f"gives up {gap:.3f} to" if gap >= 0.0005 else "is as good as"
+        text += f". It {how} {_name(best, choice)}, {_extra_cost(choice, best)}."
+    if other := ranking.close_call:
         text += f" It is a close call between {_name(choice, other)} and {_name(other, choice)}."
     return text
 
@@ -108,7 +128,48 @@ def _extra_cost(choice: Candidate, best: Candidate) -> str:
 
 def _tuned(found: Answer) -> str:
     size = counted(found.run.n_params, "parameter")
-    return f"Use run {found.run.id}, with {size}: {_score(found)}."
+    text = f"Use run {found.run.id}, with {size}: {_score(found)}."
+    audit = found.study.audits.get(found.run.scored_on)
+    if audit and found.run.settings["data.folds"] != 1:
+        part = f"{audit['split_words']['train']:,} of the {audit['words']:,}"
+        text += f" That run keeps one fold's model, which was trained on only {part} words."
+    return text
+
+
+def _counting(found: Answer) -> tuple[str, float] | None:
+    """The better of the count models, and its score."""
+    audit = found.study.audits.get(found.runs[0].scored_on)
+    scores = audit and {
+        "n-gram": audit["baselines"]["ngram"],
+        "bigram": audit["baselines"]["bigram"],
+    }
+    return min(scores.items(), key=lambda item: item[1]) if scores else None
+
+
+def _against_counting(found: Answer) -> str:
+    if not (counting := _counting(found)):
+        return ""
+    (name, score), nll = counting, found.ranking.nll[found.ranking.choice]
+    text = f"It {'beats' if nll <= score else 'trails'} the {name} by {abs(score - nll):.3f}."
+    uniform = math.log(len(found.run.alphabet) + 1)
+    return f"{text} Even uniform guessing does better, at {uniform:.3f}." if nll > uniform else text
+
+
+def _further(found: Answer) -> tuple[str, str] | None:
+    """The largest gain that the runs or the counts show to be there, and the way to it."""
+    store, ranking, ways = found.study.store, found.ranking, []
+    nll, (longer, _) = ranking.nll[ranking.choice], holds_longer(found)
+    if longer and found.longer and found.study.stage == "grid":
+        run = found.study.at("check").runs[0]
+        gain = nll - found.longer.nll[longer]
+        ways.append((gain, f"{gain:.3f}, from training longer", commands.of_run(store, run)))
+    if (counting := _counting(found)) and found.study.sweep.kind != "tune":
+        gain, tuning = nll - counting[1], commands.of_tuning(store, found.run)
+        ways.append((gain, f"the {gain:.3f} to the {counting[0]}, by tuning all settings", tuning))
+    if not ways or max(ways)[0] < ranking.band.eps:
+        return None
+    _, what, command = max(ways)
+    return f"The largest gain in sight is {what}:", command
 
 
 def overfit_warning(study: Study, runs: list[Run]) -> list[str]:
@@ -134,7 +195,7 @@ def overfit_warning(study: Study, runs: list[Run]) -> list[str]:
 
 def _standing(found: Answer) -> tuple[str, str | None]:
     """Why the answer is settled or not, and the command that would help."""
-    advice, sweep = found.advice, found.study.sweep
+    ranking, sweep = found.ranking, found.study.sweep
     if found.settled:
         return _settled(found), None
     if sweep.stopped:
@@ -144,7 +205,7 @@ def _standing(found: Answer) -> tuple[str, str | None]:
     if found.overfitting:
         helped = commands.of_sweep(sweep, early_stop="true")
         return "Not settled: it rests on runs that overfit.", helped
-    if advice.choice.diverged:
+    if ranking.choice.diverged:
         return "Not settled: every configuration diverges on some seeds. Try a lower lr.", None
     if sweep.kind == "tune":
         return "The finalists are too close to rank, so this is the cheapest of the leaders.", None
@@ -155,54 +216,67 @@ def _standing(found: Answer) -> tuple[str, str | None]:
         or len(found.study.sweep.stages["grid"]) > len(found.study.entries)
     ):
         more = None  # it has run, or this is no grid on one word list
-    if advice.gaining:
-        doubt = f"{listed(advice.gaining)} may gain more beyond the largest value tried"
-    elif advice.one_seed:
+    if ranking.unfair:
+        doubt = _unfair(ranking)
+    elif ranking.gaining:
+        doubt = f"{listed(ranking.gaining)} may gain more beyond the largest value tried"
+    elif ranking.one_seed:
         doubt = "one seed cannot show how much of this is chance"
     else:
-        doubt = _doubt(advice, limit=sweep.kind == "settle")
+        doubt = _doubt(ranking, limit=sweep.kind == "settle")
     return f"Not settled: {doubt}." + (" To settle it:" if more else ""), more
 
 
-def _doubt(advice: Advice, limit: bool) -> str:
-    ours, _ = advice.doubts[0].pair
-    if ours is advice.choice:
-        text = f"it may give up as much as {advice.high(ours):.3f}"
+def _unfair(ranking: Ranking) -> str:
+    first = ranking.unfair[0]
+    name = "the best lr" if len(first.values) == 1 and "lr" in first.values else ""
+    name = name or f"the best lr of {_name(first)}"
+    if first.at_edge:
+        return f"{name}, {first.rate:g}, is at the edge of those tried"
+    return f"{name} has not been found, and the rate alone can turn such a comparison round"
+
+
+def _doubt(ranking: Ranking, limit: bool) -> str:
+    ours = ranking.doubts[0].subject
+    if ours is ranking.choice:
+        text = f"it may give up as much as {ranking.high(ours):.3f}"
     else:
-        text = f"the cheaper {_name(ours, advice.choice)} may be as good"
-    return f"{text}, and the list has too few words to tell" if limit else text
+        text = f"the cheaper {_name(ours, ranking.choice)} may be as good"
+    return f"{text}, and there are too few validation words to tell" if limit else text
 
 
 def _settled(found: Answer) -> str:
-    advice = found.advice
-    if len(advice.field) == 1:
+    ranking = found.ranking
+    if len(ranking.field) == 1:
         return "No other configuration trained on all its seeds, so there is none to compare."
-    high = advice.high(advice.choice)
-    text = (
-        f"Settled: nothing tried is better by more than {high:.3f}"
-        if high >= 0.0005
-        else "Settled: nothing tried is better"
-    )
-    text += ", and everything cheaper is worse." if advice.cheaper else "."
-    if found.longer:
-        text += f" {_check(found, found.longer)}"
-    return text
+    rates = {rate for candidate in ranking.field for rate in candidate.rates}
+    text = f"Settled at lr={min(rates):g}" if len(rates) == 1 else "Settled"
+    text += ": nothing tried is better"
+    if (high := ranking.high(ranking.choice)) >= 0.0005:
+        text += f" by more than {high:.3f}"
+    text += ", and everything cheaper is worse." if ranking.cheaper else "."
+    return f"{text} {_check(found, found.longer)}" if found.longer else text
 
 
-def _check(found: Answer, longer: Advice) -> str:
-    check = found.study.at("check")
-    ours = next((c for c in longer.field if c.values == found.advice.choice.values), None)
-    at = f"at {4 * found.run.number('steps'):,} steps"
+def _check(found: Answer, longer: Ranking) -> str:
+    runs, (ours, instead) = found.study.at("check").runs, holds_longer(found)
+    at = f"at {runs[0].number('steps'):,} steps"
     if ours is None:
         return f"It does not hold {at}: there it diverges."
-    if ours is not longer.choice:
-        cheaper_will_do = (
-            longer.choice.cost < ours.cost and longer.loss[longer.choice] < longer.eps / 2
-        )
-        if cheaper_will_do or longer.loss[ours] > 1.5 * longer.eps:
-            gap = longer.nll[ours] - longer.nll[longer.choice]
-            how = f"better by {gap:.3f}" if gap > longer.eps else "as good"
-            return f"It does not hold {at}: there {_name(longer.choice, ours)} is {how}."
-    if any(run.overfit > longer.eps for run in check.trained):
+    if instead:
+        gap = longer.nll[ours] - longer.nll[instead]
+        how = f"better by {gap:.3f}" if gap > longer.band.eps else "as good"
+        return f"It does not hold {at}: there {_name(instead, ours)} is {how}."
+    if any(run.overfit > longer.band.eps for run in runs):
         return f"It holds {at}, though runs that long overfit."
-    return f"It holds {at} too."
+    return f"It holds {at} too, where its loss is {longer.nll[ours]:.3f}."
+
+
+def finder_lines(study: Study, every: bool = False) -> list[str]:
+    lines = []
+    for run in (run for run in study.runs if run.range_test):
+        rate, name = run.metrics.suggested_lr, label(study.sweep.runs[run.id])
+        if rate is None or every or len(study.runs) == 1:
+            answer = run.note or f"Suggested learning rate: lr={rate:g}"
+            lines.append(f"{name}: {answer}" if name else answer)
+    return lines

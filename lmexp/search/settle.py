@@ -2,138 +2,139 @@
 so the same command finds the same batches in the store and goes on after them."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import count, islice
 
-from lmexp.search.batches import Batch, Search
+from lmexp.search import rates
 from lmexp.settings.fields import Flat, Value
-from lmexp.store.records import Stage
+from lmexp.stats.candidates import Candidate, Evidence, without
+from lmexp.stats.estimator import Band
+from lmexp.stats.recommendation import MOST_SEEDS, Ranking
+from lmexp.store.records import Run, Stage
 from lmexp.terminal import label, listed
-from lmexp.verdicts.advice import MOST_SEEDS, Advice, Candidate, Evidence
+
+
+@dataclass
+class Batch:
+    why: str
+    wanted: list[Flat]  # each run's settings, beside those that the command holds fixed
+    stage: Stage = "grid"
+
+
+# Each batch is answered with its runs, in order.
+Search = Generator[Batch, list[Run], None]
+
 
 RUNGS = (2, 3, 5, 8, 12, MOST_SEEDS)  # the numbers of seeds that a configuration passes through
 FOLDS, LONGER, CHECK_SEEDS = 5, 4, 2
 Look = Callable[[Stage], Evidence | None]  # None when more runs could not settle anything
 
 
-def settle(look: Look, eps: float, settings: Callable[[Flat], Flat]) -> Search:
+def settle(look: Look, band: Band, settings: Callable[[Flat], Flat]) -> Search:
     """Goes on from a grid that has been run. `settings` gives all of a configuration's."""
     stage: Stage = "grid"
-    extra: Flat = {}
     while evidence := look(stage):
-        advice = Advice(evidence, eps)
-        own = settings(advice.choice.values)
-        if batch := _wider_rates(advice) or _larger_sizes(advice) or _more_seeds(advice):
+        if stage == "grid" and (wanted := rates.wanted(evidence, band)):
+            yield Batch("Finding each one's best lr", wanted)
+            continue
+        if not any(candidate.losses for candidate in evidence.candidates):
+            return
+        ranking = Ranking(evidence, band)
+        folds: Flat = {"data.folds": FOLDS}
+        if batch := _larger_size(ranking) or _more_seeds(ranking):
+            extra = folds if stage == "folds" else {}
             yield Batch(batch.why, [values | extra for values in batch.wanted], stage)
-        elif advice.doubts and own["data.folds"] == 1 and not extra:
-            stage, extra = "folds", {"data.folds": FOLDS}
-            live = [c for c in advice.field if advice.low(c) < 1.5 * eps]
-            wanted = _seeded(dict.fromkeys([*live, *_neighbours(advice)]), 1, advice)
+        elif ranking.doubts and stage == "grid" and can_fold(settings(ranking.choice.values)):
+            stage = "folds"
+            live = [c for c in ranking.field if ranking.low(c)[0] < band.upper]
+            wanted = _seeded([*live, *_neighbours(ranking)], 1, ranking)
             why = f"The validation words are the limit, so cross-validating over {FOLDS} folds"
-            yield Batch(why, [values | extra for values in wanted], stage)
+            yield Batch(why, [values | folds for values in wanted], stage)
         else:
-            if advice.settled and not {"steps", "data.fraction"} & advice.choice.values.keys():
-                yield _check(advice, settings)
+            if ranking.settled and not {"steps", "data.fraction"} & ranking.choice.values.keys():
+                yield _check(ranking, settings)
             return
 
 
-def _seeds(advice: Advice) -> Iterable[Value]:
+def can_fold(settings: Flat) -> bool:
+    """Folds would pool a user's validation file, and validate on what a parent has trained on."""
+    return settings["data.folds"] == 1 and not (settings["data.val_path"] or settings["init_from"])
+
+
+def _seeds(ranking: Ranking) -> Iterator[Value]:
     """Those in use first, so that configurations share their batches."""
-    used = dict.fromkeys(s for c in advice.evidence.candidates for s in [*c.losses, *c.diverged])
+    used = dict.fromkeys(seed for c in ranking.evidence.candidates for seed in c.seeds)
     yield from used
     yield from (seed for seed in count() if seed not in used)
 
 
-def _seeded(candidates: Iterable[Candidate], seeds: int, advice: Advice) -> list[Flat]:
-    return [c.values | {"seed": s} for c in candidates for s in islice(_seeds(advice), seeds)]
-
-
-def _new(advice: Advice, why: str, wanted: Iterable[Flat]) -> Batch | None:
-    seed, fresh = next(iter(_seeds(advice))), list[Flat]()
-    for values in wanted:
-        if values not in advice.evidence.tried and values not in fresh:
-            fresh.append(values)
-    return Batch(why, [values | {"seed": seed} for values in fresh]) if fresh else None
+def _seeded(candidates: Iterable[Candidate], seeds: int, ranking: Ranking) -> list[Flat]:
+    first = list(islice(_seeds(ranking), seeds))
+    return [c.values | {"seed": seed} for c in dict.fromkeys(candidates) for seed in first]
 
 
 def _numbers(configurations: Iterable[Flat], key: str) -> list[float]:
     return sorted({v for values in configurations if isinstance(v := values.get(key), int | float)})
 
 
-def _without(values: Flat, key: str) -> Flat:
-    return {name: value for name, value in values.items() if name != key}
+def _larger_size(ranking: Ranking) -> Batch | None:
+    if not ranking.gaining:
+        return None
+    key, evidence, model = ranking.gaining[0], ranking.evidence, ranking.choice.values.get("model")
+    *smaller, largest = _numbers((v for v in evidence.tried if v.get("model") == model), key)
+    ratio = largest / smaller[-1] if smaller and smaller[-1] > 0 else 2
+    larger = max(math.ceil(largest * min(max(ratio, 1.5), 2)), int(largest) + 1)
+    larger = min(larger, evidence.limits.get(key, larger))
+    family = [c for c in evidence.candidates if c.values.get("model") == model]
+    wanted = _seeded((c for c in family if c.values[key] == largest), 1, ranking)
+    why = f"{key}={largest} is still gaining, so trying {larger}"
+    return Batch(why, [values | {key: larger} for values in wanted])
 
 
-def _wider_rates(advice: Advice) -> Batch | None:
-    """Each configuration deserves its own best rate, or a cheap one could lose for lack of it."""
-    wanted = []
-    for candidate in advice.field:
-        others, rate = _without(candidate.values, "lr"), candidate.values.get("lr")
-        rates = _numbers((v for v in advice.evidence.tried if _without(v, "lr") == others), "lr")
-        if len(rates) < 2 or rate not in (rates[0], rates[-1]):
-            continue
-        line = [c for c in advice.field if _without(c.values, "lr") == others]
-        if candidate is min(line, key=advice.nll.__getitem__):
-            edge, inner = rates[:2] if rate == rates[0] else (rates[-1], rates[-2])
-            factor = min(max(edge / inner, inner / edge, 1.5), 3)
-            beyond = edge * factor if edge > inner else edge / factor
-            wanted.append(candidate.values | {"lr": float(f"{beyond:.2g}")})
-    rates = _numbers(wanted, "lr")
-    why = f"The best lr is at the grid's edge, so trying {listed(rates or [''])}"
-    return _new(advice, why, wanted)
-
-
-def _larger_sizes(advice: Advice) -> Batch | None:
-    for key in advice.gaining:
-        family = advice.choice.values.get("model")
-        alike = [c.values for c in advice.evidence.candidates if c.values.get("model") == family]
-        *smaller, largest = _numbers(
-            (v for v in advice.evidence.tried if v.get("model") == family), key
-        )
-        ratio = largest / smaller[-1] if smaller and smaller[-1] > 0 else 2
-        larger = max(math.ceil(largest * min(max(ratio, 1.5), 2)), int(largest) + 1)
-        why = f"{key}={largest} is still gaining, so trying {larger}"
-        return _new(advice, why, (v | {key: larger} for v in alike if v[key] == largest))
-    return None
-
-
-def _more_seeds(advice: Advice) -> Batch | None:
-    # With no spread to go by, no other comparison can be called doubtful yet.
-    targets = dict.fromkeys([advice.choice, advice.best], RUNGS[1]) if advice.one_seed else {}
-    for doubt in advice.doubts if not targets else ():
-        fewest = min(len(candidate.losses) for candidate in doubt.pair)
+def _targets(ranking: Ranking) -> dict[Candidate, int]:
+    """How many seeds the configurations in doubt should have next."""
+    if ranking.one_seed:  # with no spread to go by, no other comparison can be called doubtful
+        return dict.fromkeys([ranking.choice, ranking.best], RUNGS[1])
+    targets: dict[Candidate, int] = {}
+    for doubt in ranking.doubts:
+        pair = doubt.subject, doubt.rival
+        fewest = min(len(candidate.losses) for candidate in pair)
         if fewest < RUNGS[1] or (doubt.seeds_would_help and fewest < MOST_SEEDS):
             rung = next(rung for rung in RUNGS if rung > fewest)
-            targets |= {c: max(rung, targets.get(c, 0)) for c in doubt.pair}
+            targets |= {candidate: max(rung, targets.get(candidate, 0)) for candidate in pair}
+    return targets
+
+
+def _more_seeds(ranking: Ranking) -> Batch | None:
     wanted, names = [], []
-    for candidate, target in targets.items():
-        done = [*candidate.losses, *candidate.diverged]
-        unused = (seed for seed in _seeds(advice) if seed not in done)
-        if fresh := list(islice(unused, max(0, target - len(done)))):
+    for candidate, target in _targets(ranking).items():
+        have = candidate.seeds
+        unused = (seed for seed in _seeds(ranking) if seed not in have)
+        if fresh := list(islice(unused, max(0, target - len(have) + len(candidate.spent)))):
             wanted += [candidate.values | {"seed": seed} for seed in fresh]
-            names.append(label(candidate.values))
+            names.append(label(without(candidate.values, "lr") or candidate.values))
     if not wanted:
         return None
     which = listed(names) if len(names) < 3 else f"{len(names)} configurations"
     return Batch(f"Chance could change the answer, so adding seeds to {which}", wanted)
 
 
-def _neighbours(advice: Advice) -> list[Candidate]:
+def _neighbours(ranking: Ranking) -> list[Candidate]:
     """For each key, the next value on either side, or the best other choice."""
-    found = []
-    for key, value in advice.choice.values.items():
-        line = advice.line(key)
+    found, ours = [], ranking.choice.values
+    for key, value in (without(ours, "lr") or ours).items():
+        line = ranking.line(key)
         numbers = _numbers((candidate.values for candidate in line), key)
         if isinstance(value, int | float) and numbers:
             beside = [n for n in numbers if n < value][-1:] + [n for n in numbers if n > value][:1]
             found += [candidate for candidate in line if candidate.values[key] in beside]
         else:
-            found += sorted(line, key=advice.nll.__getitem__)[:1]
+            found += line[:1]
     return found
 
 
-def _check(advice: Advice, settings: Callable[[Flat], Flat]) -> Batch:
-    candidates = dict.fromkeys([advice.choice, advice.best, *_neighbours(advice)])
-    wanted = _seeded(candidates, CHECK_SEEDS, advice)
+def _check(ranking: Ranking, settings: Callable[[Flat], Flat]) -> Batch:
+    wanted = _seeded([ranking.choice, ranking.best, *_neighbours(ranking)], CHECK_SEEDS, ranking)
     longer = [values | {"steps": LONGER * int(settings(values)["steps"] or 0)} for values in wanted]
     return Batch(f"Settled, so checking it at {LONGER} times the steps", longer, "check")

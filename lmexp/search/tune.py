@@ -9,7 +9,7 @@ from typing import Any
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 
-from lmexp.search.batches import Batch, Search
+from lmexp.search.settle import Batch, Search
 from lmexp.settings.defaults import defaults, presets
 from lmexp.settings.fields import Flat, Value
 from lmexp.store.records import Run, Stage

@@ -1,18 +1,22 @@
 """What the store keeps about a word list: where it was, its audit and its baselines."""
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 from lmexp.data.audit import Facts, audit, warnings
 from lmexp.data.dataset import Dataset
 from lmexp.data.splits import load
 from lmexp.errors import LmexpError
+from lmexp.fingerprints import source_hash
 from lmexp.models.ngram import Baselines, baselines
-from lmexp.paths import source_hash
+from lmexp.paths import near
 from lmexp.settings.fields import nest
 from lmexp.settings.spec import DataSpec
 from lmexp.store.folder import Store
-from lmexp.store.formats import audit_from, encode
-from lmexp.store.records import Run
+from lmexp.store.records import Run, audit_from, encode, places_of_words
+from lmexp.terminal import listed
 
 
 class Audit(Facts):
@@ -23,37 +27,66 @@ def describe(data: Dataset) -> Audit:
     return {**audit(data), "baselines": baselines(data)}
 
 
+def _files(spec: DataSpec) -> dict[str, Path]:
+    given = {key: getattr(spec, key) for key in ("path", "val_path", "test_path")}
+    return {key: Path(path).expanduser() for key, path in given.items() if path}
+
+
+def _places(store: Store, data_id: str) -> list[DataSpec]:
+    """Wherever these words have been, the latest first."""
+    return [*map(DataSpec.model_validate, places_of_words(store.read(f"data/{data_id}.json")))]
+
+
 def remember(store: Store, spec: DataSpec) -> list[str]:
     """Returns the audit's warnings."""
     data, source = load(spec), source_hash("data/*.py", "models/ngram.py", "models/kneser_ney.py")
-    given = {key: getattr(spec, key) for key in ("path", "val_path", "test_path")}
-    paths = {key: path and str(Path(path).expanduser().absolute()) for key, path in given.items()}
+    here = spec.model_copy(update={k: str(path.absolute()) for k, path in _files(spec).items()})
+    places = [place.model_dump() for place in dict.fromkeys([here, *_places(store, data.id)])]
     known = store.read(f"data/{data.id}.json") or {}
     current = known["audit"] if known.get("source") == source else describe(data)
-    current = {
-        **current,
-        "warning": "\n".join(warnings(data)) or None,
-    }  # the file's, not the words'
-    note = {"spec": spec.model_dump() | paths, "source": source, "audit": current}
+    found = warnings(data)  # which are the file's, and not the words'
+    current = {**current, "warning": "\n".join(found) or None}
+    note = {"places": places, "source": source, "audit": current}
     if not note.items() <= known.items():
         store.write(f"data/{data.id}.json", encode(note))
-    return (current["warning"] or "").splitlines()
+    return found
 
 
 def stored_audit(store: Store, data_id: str) -> Audit | None:
     return audit_from(store.read(f"data/{data_id}.json"))
 
 
-def reload(store: Store, run: Run, path: str | None = None) -> Dataset:
-    """The words that the run was trained on, from `path` or from where they last were."""
-    note = store.read(f"data/{run.data}.json")
-    spec = DataSpec.model_validate(note["spec"] if note else nest(run.settings)["data"])
-    spec = spec.model_copy(update={"path": path or spec.path})
-    advice = "Sampling works without it; for the rest, pass the original file with --data PATH."
-    if spec.path and not Path(spec.path).exists():
-        raise LmexpError(f"Run {run.id} needs its word list, and {spec.path} has moved. {advice}")
-    data = load.__wrapped__(spec)  # the file may have changed since it was cached
-    if data.id != run.data:
-        source = spec.path or "the bundled list"
-        raise LmexpError(f"{source} has changed since run {run.id} was trained on it. {advice}")
-    return data
+def locate(
+    store: Store,
+    data_id: str,
+    first: DataSpec,
+    moved: Sequence[str] = (),
+    read: Callable[[DataSpec], Dataset] = load,
+) -> tuple[DataSpec, Dataset] | None:
+    """Settings that give these words now. Each of the `moved` paths may be any of their files."""
+    for place in [first, *_places(store, data_id)]:
+        keys = [*_files(place)] or ["path"]
+        for paths in product(*([*moved, getattr(place, key)] for key in keys)):
+            shown = [path and str(near(Path(path))) for path in paths]
+            spec = place.model_copy(update=dict(zip(keys, shown, strict=True)))
+            with suppress(LmexpError):
+                if all(map(Path.exists, _files(spec).values())) and (d := read(spec)).id == data_id:
+                    return spec, d
+    return None
+
+
+def spec_of(run: Run) -> DataSpec:
+    return DataSpec.model_validate(nest(run.settings)["data"])
+
+
+def reload(store: Store, run: Run, moved: Sequence[str] = ()) -> Dataset:
+    """The words that the run was trained on. A file may have changed since it was cached."""
+    if found := locate(store, run.data, spec_of(run), moved, load.__wrapped__):
+        return found[1]
+    paths = [*map(Path, moved)] or [*_files(spec_of(run)).values()]
+    gone = [path for path in paths if not path.exists()]
+    fault = f"{listed(gone)} has moved" if gone else f"{listed(paths or ['it'], 'or')} has changed"
+    raise LmexpError(
+        f"Run {run.id} needs its word list, and {fault}. Sampling works without it; for the rest, "
+        "pass each original file with --data PATH."
+    )

@@ -18,10 +18,8 @@ from safetensors import numpy as safetensors
 
 from lmexp.data.dataset import Array
 from lmexp.errors import LmexpError
-from lmexp.models.family import Source
-from lmexp.paths import digest
-from lmexp.store.formats import FORMAT, Json, encode, run_from, sweep_from
-from lmexp.store.records import Run, Sweep
+from lmexp.paths import near
+from lmexp.store.records import FORMAT, Json, Run, Sweep, encode, run_from, sweep_from
 from lmexp.terminal import say
 from lmexp.training.results import Row
 
@@ -84,6 +82,10 @@ class Store:
     def __init__(self, path: Folder) -> None:
         self.root = Path(path).expanduser().absolute()
         self.read("store.json")
+
+    @property
+    def shown(self) -> Path:
+        return near(self.root)
 
     def _decode(self, raw: bytes) -> Json:
         content = json.loads(raw)
@@ -235,18 +237,6 @@ class Store:
         if not (run := self.run(self.resolve(prefix))):
             raise LmexpError(f"Run {prefix} has just been removed. Name another.")
         return run
-
-    def keep(self, source: Source) -> None:
-        if self.source_text(source.id) is None:
-            self.write(f"sources/{source.id}.py", source.text.encode())
-
-    def source_text(self, source_id: str | None) -> str | None:
-        """None if it is absent, or is not the text that its name is the hash of."""
-        try:
-            text = (self.root / f"sources/{source_id}.py").read_bytes().decode()
-        except _UNREADABLE:
-            return None
-        return text if digest(text) == source_id else None
 
     def history(self, run: Run) -> list[Row]:
         if HISTORY not in run.files:

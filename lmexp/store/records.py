@@ -1,13 +1,22 @@
-"""What the store says about a run and a sweep. docs/store.md describes the files."""
+"""What the store says of a run and a sweep, and the one place where older formats are brought up
+to date. docs/store.md describes the files."""
 
+import json
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
+from pydantic import TypeAdapter
+
+from lmexp.models import families
 from lmexp.settings.fields import Flat
 from lmexp.terminal import label
 from lmexp.training.results import Metrics
 
 METRICS = ("train_nll", "val_nll", "best_val_nll", "best_step", "suggested_lr")
+SHORT_HASH = 8
+Kind = Literal["grid", "settle", "tune", "challenge"]
 Status = Literal["finished", "diverged", "failed"]
 # Why a search ran a run: "grid" is the sweep proper. docs/store.md explains the others.
 Stage = Literal["grid", "folds", "check", "probe", "longer", "final", "model"]
@@ -31,7 +40,7 @@ class Provenance:
     python: str
     machine: str
     commit: str | None
-    source: str  # a hash of the family's and the trainer's code
+    source: str  # the short hash of all the code that the result depends on
 
 
 @dataclass
@@ -44,7 +53,10 @@ class Run:
     data: str  # the id of the words and their split
     scored_on: str  # runs that share it can be compared
     alphabet: str | list[str]  # a list if the tokens are words
-    source: str | None  # the id of the model's file, which the store keeps
+    sources: dict[
+        str, dict[str, str]
+    ]  # for each part, its files' names in the store; its own first
+    defaults: Flat  # of the settings that those files declare
     embedding: str | None  # the tensor that has a row for each token
     witnesses: list[str]  # the first validation words, which show that a model scores as it did
     n_params: int
@@ -112,7 +124,7 @@ class Run:
 class Sweep:
     id: str
     name: str
-    kind: Literal["grid", "settle", "tune"]
+    kind: Kind
     command: list[str]  # the arguments of `python -m lmexp.train` or `lmexp.tune`
     eps: float
     keys: list[str]  # the settings and presets that vary
@@ -123,3 +135,62 @@ class Sweep:
 
     def label(self, run_id: str) -> str:
         return label(self.runs[run_id]) or f"run {run_id}"
+
+
+FORMAT = 3
+Json = dict[str, Any]  # a file's content before it is checked
+_NAME = re.compile(r"[\w.+-]+-\w+|[0-9a-f]{12}")
+_RUN, _SWEEP = TypeAdapter(Run), TypeAdapter(Sweep)
+
+
+def encode(content: Run | Sweep | Mapping[str, object]) -> bytes:
+    if isinstance(content, Run):
+        fields = _RUN.dump_python(content)
+    else:
+        fields = _SWEEP.dump_python(content) if isinstance(content, Sweep) else content
+    return json.dumps({"format": FORMAT, **fields}, allow_nan=False).encode()
+
+
+def run_from(content: Json) -> Run:
+    if content["format"] < 2:  # it knew only the MLP, and kept no source
+        content |= {"source": None, "embedding": "C", "witnesses": [], "scored_on": content["data"]}
+    settings = content["settings"]
+    if content["format"] < 3:  # it kept one file, and not where that was
+        path, kept = f"models/{settings.get('model')}.py", content["source"]
+        content |= {"sources": {"model": {path: kept}} if kept else {}, "defaults": {}}
+    former = families.former_settings(settings.get("model", "mlp"))
+    for key, value in former.items():  # settings that are newer than the run
+        settings.setdefault(key, value)
+    return _RUN.validate_python(content)
+
+
+def sweep_from(content: Json) -> Sweep:
+    if content["format"] < 2:  # every sweep was a fixed grid, with each run's values in a list
+        keys, runs = content["keys"], content["runs"]
+        content |= {"kind": "grid", "eps": 0.01, "stages": {"grid": list(runs)}}
+        content["runs"] = {i: dict(zip(keys, values, strict=True)) for i, values in runs.items()}
+    sweep = _SWEEP.validate_python(content)
+    if not all(_NAME.fullmatch(name) for name in (sweep.id, *sweep.runs)):
+        raise ValueError("ids become file names")
+    return sweep
+
+
+def places_from(content: Json | None, assumed: Sequence[str]) -> list[Any]:
+    """From a file in online/: rows of host, entity, project and state."""
+    if content is None:
+        return []
+    if content["format"] < 2:  # it did not say where the run went
+        return [[*assumed, "delivered" if content["delivered"] else "started"]]
+    return content["places"]
+
+
+def audit_from(content: Json | None) -> Any:
+    """From a file in data/. Format 1 knew only lists."""
+    return content and {"kind": "list", "unit": "char"} | content["audit"]
+
+
+def places_of_words(content: Json | None) -> list[Json]:
+    """From a file in data/. Before format 3 it knew only the last."""
+    if content is None:
+        return []
+    return [content["spec"]] if content["format"] < 3 else content["places"]

@@ -9,23 +9,25 @@ import shutil
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import wandb
+from wandb.sdk.lib import wbauth
 
 from lmexp.errors import LmexpError
+from lmexp.inference.model import Model
 from lmexp.settings.fields import Flat, nest
-from lmexp.store.folder import Store
-from lmexp.store.formats import FORMAT, Json, run_from
-from lmexp.store.records import Tracking
-from lmexp.tracking import ledger, server
-from lmexp.tracking.attachments import attach
-from lmexp.tracking.ledger import Place
-from lmexp.tracking.names import MODES, PROJECT, SERIES, logged, series
+from lmexp.store.folder import WEIGHTS, Store
+from lmexp.store.records import FORMAT, Json, Run, Tracking, run_from
+from lmexp.tracking import layout
+from lmexp.tracking.layout import MODES, PROJECT, SERIES, Place, logged, series
 from lmexp.training.results import Row
 
 MAX_LIVE = 32  # more runs than this at once are logged when they end
@@ -59,8 +61,8 @@ class Client:
     def _place(self, entity: str | None, project: str | None) -> Place:
         return Place(self.usual.host, entity or self.usual.entity, project or self.usual.project)
 
-    def _state(self, tracking: Tracking, place: Place) -> ledger.State | None:
-        return ledger.states(self.store, tracking, self.usual).get(place) if self.online else None
+    def _state(self, tracking: Tracking, place: Place) -> layout.State | None:
+        return layout.states(self.store, tracking, self.usual).get(place) if self.online else None
 
     def _place_of(self, run: Any) -> Place:
         """Under an agent, that is the agent's."""
@@ -98,11 +100,11 @@ class Client:
                 ),
             )
 
-        if not (run := server.unless_deleted(start)):
-            ledger.note(self.store, tracking, self.usual, place, "deleted")
+        if not (run := unless_deleted(start)):
+            layout.note(self.store, tracking, self.usual, place, "deleted")
             return None
         if self.online:
-            ledger.note(self.store, tracking, self.usual, self._place_of(run), "started")
+            layout.note(self.store, tracking, self.usual, self._place_of(run), "started")
         return Live(run, tracking, run.step - 1)  # a resumed run has some rows already
 
     def open(self, tracking: Json, settings: Flat) -> None:
@@ -164,7 +166,7 @@ class Client:
         from lmexp.tracking.dashboard import save
 
         own = Tracking(**tracking)
-        been = [p for p in ledger.states(self.store, own, self.usual) if p.host == self.usual.host]
+        been = [p for p in layout.states(self.store, own, self.usual) if p.host == self.usual.host]
         place = been[-1] if been else self._place(own.entity, own.project)
         place = self._place(entity or place.entity, project or place.project)
         self.answer(closed=True, url=save(self.store, place, notes))
@@ -174,8 +176,8 @@ class Client:
             try:
                 if self.online:
                     place = self._place_of(live.run)
-                    server.finish(self.api, live.run, int(failed), rows)
-                    ledger.note(self.store, live.tracking, self.usual, place, "delivered")
+                    _confirm(self.api, live.run, int(failed), rows)
+                    layout.note(self.store, live.tracking, self.usual, place, "delivered")
                 else:
                     live.run.finish(exit_code=int(failed))
                 self.answer(closed=True)
@@ -202,7 +204,7 @@ def serve(store: str, asked: str) -> None:
     try:
         settings = wandb.setup().settings
         mode = MODES.get(settings.mode, settings.mode)
-        if mode == "online" and (key := server.credentials(settings.base_url)) is None:
+        if mode == "online" and (key := credentials(settings.base_url)) is None:
             if asked == "online":
                 raise LmexpError("you are not logged in; run `wandb login`")
             mode = "offline"
@@ -221,3 +223,78 @@ def serve(store: str, asked: str) -> None:
         wandb.teardown()
     finally:
         os._exit(0)  # wandb's exit hooks would wait for a server that has failed
+
+
+MAX_EMBEDDED = 2000
+
+
+def attach(run: Any, store: Store, stored: Run, samples: list[str] | None) -> None:
+    metrics = asdict(stored.metrics)
+    summary = {
+        k: getattr(stored, k) for k in ("status", "engine", "n_params", "flops", "seconds", "error")
+    }
+    summary |= metrics | logged(metrics) | {"run_id": stored.id}
+    if stored.trained:  # in the history, the tables' sizes would be drawn as charts
+        summary |= _tables(Model(store, stored), stored.embedding, samples)
+    run.summary.update({name: value for name, value in summary.items() if value is not None})
+    if stored.trained and stored.tracking.weights:
+        artifact = wandb.Artifact(f"weights-{stored.id}", "model")
+        artifact.add_file(str(store.folder(stored.id) / WEIGHTS))
+        run.log_artifact(artifact)
+
+
+def _tables(model: Model, embedding: str | None, samples: list[str] | None) -> dict[str, object]:
+    tables: dict[str, object] = {}
+    if embedding:
+        tokens = ["(boundary)", *model.alphabet][:MAX_EMBEDDED]
+        vectors = np.round(model.weights[embedding][:MAX_EMBEDDED].astype(float), 5).tolist()
+        columns: list[str | int] = ["token", *(f"d{i}" for i in range(len(vectors[0])))]
+        rows: list[Any] = [[token, *vector] for token, vector in zip(tokens, vectors, strict=True)]
+        tables["embeddings"] = wandb.Table(columns, rows)
+    try:
+        tables["samples"] = wandb.Table(
+            ["word"], [[word] for word in samples or model.sample(seed=0)]
+        )
+    except LmexpError as error:  # the model's source has changed since
+        tables["samples_error"] = str(error)
+    return tables
+
+
+_COUNT = """query RunResumeStatus($project: String, $entity: String, $name: String!) {
+    model(name: $project, entityName: $entity) {
+        bucket(name: $name, missingOk: true) { historyLineCount }
+    }
+}"""
+PAUSES = (0, 0.5, 1, 2, 4)  # seconds; a server may count rows a moment after it takes them
+
+
+def credentials(host: str) -> str | None:
+    """The user's API key or "", or None when there are no credentials. It never prompts."""
+    auth = wbauth.authenticate_session(host=host, source="lmexp", prompt=False, verify=False)
+    return None if auth is None else getattr(auth, "api_key", "")
+
+
+def unless_deleted(start: Callable[..., Any]) -> Any:
+    """The id of a deleted run can never be used again, and wandb would retry it for minutes. So
+    the first try is short, and only another kind of failure gets wandb's usual patience."""
+    try:
+        return start(x_graphql_retry_max=2, x_graphql_retry_wait_min_seconds=0.5)
+    except wandb.Error as error:
+        deleted = any(sign in str(error) for sign in ("409", "previously created and deleted"))
+        return None if deleted else start()
+
+
+def _confirm(api: wandb.Api, run: Any, exit_code: int, rows: int) -> None:
+    """Raises unless the server has the run: wandb only warns after an upload has failed."""
+    log = Path(run.settings.log_internal)
+    where = {"entity": run.entity, "project": run.project, "name": run.id}
+    run.finish(exit_code=exit_code)
+    if "filestream: fatal error" in log.read_text("utf-8", "replace"):
+        raise wandb.Error("the server refused a run's data")
+    for pause in PAUSES:
+        time.sleep(pause)
+        answer: Any = api._service_api.execute_graphql(_COUNT, where)
+        bucket = answer["model"]["bucket"] or {}
+        if (bucket.get("historyLineCount") or 0) >= rows:
+            return
+    raise wandb.Error("the server lacks some of a run's rows")

@@ -7,9 +7,8 @@ import wandb_workspaces.reports.v2 as wr
 import wandb_workspaces.workspaces as ws
 
 from lmexp.store.folder import Store
-from lmexp.store.formats import encode
-from lmexp.tracking.ledger import Place
-from lmexp.tracking.names import DIAGNOSTICS, SERIES, metric
+from lmexp.store.records import encode
+from lmexp.tracking.layout import DIAGNOSTICS, SERIES, Place, metric
 
 MAX_RUNS = 100  # in a panel; wandb shows ten unless it is told
 

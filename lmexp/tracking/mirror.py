@@ -17,13 +17,13 @@ from typing import Any
 import psutil
 
 from lmexp.errors import LmexpError
-from lmexp.execution.events import Done, Event, Progress, Started
+from lmexp.execution.tasks import Done, Event, Progress, Started
 from lmexp.process import GC_THRESHOLD
 from lmexp.store.folder import Store
 from lmexp.store.records import Run
 from lmexp.terminal import counted
-from lmexp.tracking import ledger
-from lmexp.tracking.names import MODES
+from lmexp.tracking import layout
+from lmexp.tracking.layout import MODES
 
 STARTUP_SECONDS = 60  # for the client's imports, which wait on no server
 SILENCE_SECONDS = 15  # a server that finishes nothing for this long is given up on
@@ -87,7 +87,7 @@ class Mirror:
         when the run may belong somewhere new."""
         own = run.tracking
         moved = (entity or own.entity, project or own.project) != (own.entity, own.project)
-        maybe = self.mode == "auto" and (moved or ledger.knows(self.store, own.id))
+        maybe = self.mode == "auto" and (moved or layout.knows(self.store, own.id))
         if maybe or self.mode == "online" or agents_sweep():
             self.log(run, project, entity)
 
@@ -101,7 +101,7 @@ class Mirror:
             return
         match event:
             case Started(jobs, tracking):
-                for job in jobs:
+                for job in (job for job in jobs if job.id not in self._keys):
                     self._keys[job.id] = tracking[job.id].id
                     self.send("open", tracking=asdict(tracking[job.id]), settings=job.settings)
             case Progress(rows=rows):

@@ -1,8 +1,11 @@
-"""Rough costs, for ordering jobs and showing progress. The constants come from benchmarks."""
+"""Rough costs, for ordering jobs and showing progress, and the device that a run gets."""
 
 import math
 from dataclasses import dataclass
 
+import psutil
+
+from lmexp.errors import LmexpError
 from lmexp.models import families
 from lmexp.settings.spec import RunSpec
 
@@ -46,3 +49,25 @@ def step_seconds(spec: RunSpec, vocab: int, engine: str | None = None) -> float:
 
 def core_seconds(spec: RunSpec, vocab: int, engine: str) -> float:
     return total_steps(spec) * step_seconds(spec, vocab, engine)
+
+
+def resolve(device: str) -> str:
+    """`auto` stays on the CPU, because the GPU's speed has not been measured."""
+    if device in ("auto", "cpu"):
+        return "cpu"
+    import torch
+
+    if int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
+        raise LmexpError(
+            f"device={device} is not available: torch {torch.__version__} sees "
+            f"{torch.cuda.device_count()} GPUs. Use device=auto, or install a CUDA build of torch."
+        )
+    return device
+
+
+def free_memory(device: str) -> int:
+    if device == "cpu":
+        return psutil.virtual_memory().available
+    import torch
+
+    return torch.cuda.mem_get_info(device)[0]

@@ -1,6 +1,6 @@
 """Which engine trains a run: one of the MLP's three, or the one for torch modules."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import psutil
@@ -8,24 +8,14 @@ import psutil
 from lmexp.data.dataset import Dataset
 from lmexp.errors import LmexpError, unknown
 from lmexp.models import families
-from lmexp.models.family import Weights
-from lmexp.models.file import FileSpec
-from lmexp.models.mlp.spec import MlpSpec
-from lmexp.paths import digest, source_hash
+from lmexp.models.family import FileSpec, Weights
+from lmexp.models.mlp.family import MlpSpec
 from lmexp.settings.spec import RunSpec
-from lmexp.training import costs, devices
+from lmexp.training import costs
 from lmexp.training.engine import Engine
-from lmexp.training.engines import base, placement, support
+from lmexp.training.engines.mlp import base, placement
 from lmexp.training.optimizers import OPTIMIZERS
 from lmexp.training.schedules import SCHEDULES
-
-
-def fingerprint(spec: RunSpec) -> str:
-    """A hash of the code that the run's result depends on: its family's and its trainer's."""
-    if isinstance(spec, FileSpec):
-        trainer = source_hash("data/*.py", "training/*.py", "models/*.py")
-        return digest(trainer + spec.source.text)
-    return source_hash(*base.SOURCES)
 
 
 def validate(spec: RunSpec, vocab: int) -> None:
@@ -41,7 +31,7 @@ def validate(spec: RunSpec, vocab: int) -> None:
             f"batch_size={spec.batch_size} need about {profile.bytes / 1e9:,.0f} GB, and there "
             f"are {total / 1e9:.0f} GB. Lower the model's sizes or batch_size."
         )
-    if spec.engine in support.SUPPORTED and (reason := support.lacks(spec.engine, spec)):
+    if spec.engine in placement.SUPPORTED and (reason := placement.lacks(spec.engine, spec)):
         raise LmexpError(f"engine={spec.engine} {reason}. Use engine=auto or engine=reference.")
 
 
@@ -50,7 +40,7 @@ def assign(specs: Sequence[RunSpec], vocab: int, workers: int) -> list[costs.Ass
     found = placement.assign(mlps, vocab, workers)
     for i, spec in enumerate(specs):
         if i not in mlps:
-            device = devices.resolve(spec.device)
+            device = costs.resolve(spec.device)
             seconds = costs.core_seconds(spec, vocab, "reference")
             memory = families.profile(spec, vocab).bytes
             found.append(costs.Assignment([i], "reference", device, seconds, memory))
@@ -66,6 +56,7 @@ class Setup:
     data: Dataset
     device: str = "cpu"
     initial: Weights | None = None  # from init_from
+    heed: Callable[[], None] = lambda: None  # it raises to cut a slow evaluation short
 
     def but(self, **changes: object) -> "Setup":
         return replace(self, specs=[spec.but(**changes) for spec in self.specs])
@@ -74,9 +65,10 @@ class Setup:
         """A fresh engine, or one that goes on from these states."""
         engine: Engine
         if isinstance(self.specs[0], FileSpec):
-            from lmexp.training.module import ModuleEngine
+            from lmexp.training.engines.module import ModuleEngine
 
             engine = ModuleEngine(self.specs[0], self.data, self.device)
+            engine.network.heed = self.heed
             if states:
                 engine.load(states[0])
         else:

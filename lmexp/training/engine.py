@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from lmexp.data.batches import shuffled
 from lmexp.data.dataset import Array, Dataset, Split
-from lmexp.data.passes import shuffled
 from lmexp.models.family import Weights
 from lmexp.settings.spec import RunSpec
 

@@ -1,14 +1,16 @@
-"""The learning-rate range test, repeated until its curve can be trusted."""
+"""The learning-rate range test, and the short trainings that correct its rate for lr=auto."""
 
 import math
 from collections.abc import Generator
+from dataclasses import replace
 
 import numpy as np
 
 from lmexp.data.dataset import Array
+from lmexp.training.costs import TRIAL_RUNS
 from lmexp.training.dispatch import Setup
 from lmexp.training.results import DIVERGED_ABOVE_UNIFORM, Metrics, Result, Row, finite
-from lmexp.training.schedules import spread
+from lmexp.training.schedules import lr_share, spread
 
 POINTS = 50
 PROBE_EXAMPLES = 2048  # scored at every point, so that the luck of a batch is not in the curve
@@ -70,3 +72,45 @@ def suggest(rates: Array, loss: Array, steps: int) -> tuple[float | None, str | 
     if best >= len(loss) - 2:
         return None, f"The loss is still falling at lr={rates[-1]:.2g}. Raise finder.stop."
     return float(f"{rates[best]:.2g}"), None
+
+
+TRIALS = 4
+
+
+def refine(setup: Setup, rate: float) -> Generator[int, None, float]:
+    """Walk downhill in factors of two from `rate`. Yields the steps taken since it last did."""
+    steps = setup.specs[0].steps * TRIAL_RUNS // TRIALS
+    if not steps:
+        return rate
+    # The validation words must not choose the rate that they then score.
+    short = replace(setup, data=setup.data.holding_out).but(steps=steps)
+    scores: dict[int, float] = {}  # by the power of two
+    power = 0
+    while len(scores) < TRIALS:
+        scores[power] = yield from _trial(short, rate * 2.0**power)
+        best = min(sorted(scores), key=scores.__getitem__)
+        if not (untried := [near for near in (best + 1, best - 1) if near not in scores]):
+            break
+        power = untried[0]
+    return float(f"{rate * 2 ** _minimum(scores, best):.2g}")
+
+
+def _minimum(scores: dict[int, float], best: int) -> float:
+    """Of the parabola through the best score and its neighbours."""
+    below, above = (scores.get(best + side, math.inf) - scores[best] for side in (-1, 1))
+    if not 0 < below + above < math.inf:
+        return best
+    return best + (below - above) / (2 * (below + above))
+
+
+def _trial(setup: Setup, rate: float) -> Generator[int, None, float]:
+    engine, (spec,) = setup.start(), setup.specs
+    for start in range(0, spec.steps, engine.chunk):
+        steps = np.arange(start, min(start + engine.chunk, spec.steps))
+        losses = engine.advance(start, rate * lr_share(spec, steps)[None])
+        yield len(steps)
+        if not np.isfinite(losses).all():
+            return math.inf
+    with np.errstate(all="ignore"):
+        (nll,) = engine.mean_nll("stop")
+    return float(nll) if math.isfinite(nll) else math.inf

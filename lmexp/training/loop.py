@@ -1,21 +1,77 @@
 """The training loop around any engine: the schedule, the history and the final figures."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lmexp.data.dataset import WITNESSES, Array, Split
+from lmexp.data.dataset import WITNESSES, Array, Dataset, Split
 from lmexp.models.family import Weights
+from lmexp.settings.spec import RunSpec
 from lmexp.training.dispatch import Setup
-from lmexp.training.engine import weights_of
-from lmexp.training.keeping import Keeper
+from lmexp.training.engine import Engine, under, weights_of
 from lmexp.training.results import DIVERGED_ABOVE_UNIFORM, Result, Row, finite, summarise
 from lmexp.training.schedules import lr_share, spread
 
+LOOKS = 100
+RECENCY = 8  # step t counts as t ** RECENCY, so the average lags by about a tenth of the steps
+
+
+class Keeper:
+    """It works on copies of a lone run's weights, so every engine has it alike."""
+
+    def __init__(self, spec: RunSpec, engine: Engine, saved: Weights, most: int) -> None:
+        self.spec, self.engine = spec, engine
+        self.average, self.best = under(saved, "average/"), under(saved, "best/")
+        notes: list[float] = saved["notes"].tolist() if saved else [0, 0, math.inf]
+        self.looked, self.best_step, self.best_nll = notes
+        looks = set(spread(spec.steps, LOOKS) if spec.average or spec.early_stop else ())
+        if spec.early_stop:  # on a short list, the best may come in the first few steps
+            looks |= set(np.geomspace(1, spec.steps, LOOKS // 2).astype(int).tolist())
+        if spec.early_stop and most < len(looks):  # each look scores the held-out tokens
+            looks = set(spread(spec.steps, max(most, 4)))
+        self.looks = sorted(looks)
+
+    def state(self) -> Weights:
+        tensors = {f"average/{name}": value for name, value in self.average.items()}
+        tensors |= {f"best/{name}": value for name, value in self.best.items()}
+        return tensors | {"notes": np.array([self.looked, self.best_step, self.best_nll], float)}
+
+    def look(self, step: int) -> None:
+        weights = weights_of(self.engine.states()[0])
+        if self.spec.average:
+            share = 1 - (float(self.looked) / step) ** (RECENCY + 1)
+            for name, new in weights.items():
+                old = self.average.get(name, new)
+                if new.dtype.kind == "f":  # a module may also count its batches
+                    weights[name] = np.asarray(old + share * (new - old), new.dtype)
+            self.average, self.looked = weights, step
+        if self.spec.early_stop:
+            with self.averaged():
+                (nll,) = self.engine.mean_nll("stop")
+            if nll < self.best_nll:
+                self.best, self.best_step, self.best_nll = weights, step, nll
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """The engine holds the average meanwhile, if there is one."""
+        if not self.average:
+            yield
+            return
+        own = weights_of(self.engine.states()[0])
+        self.engine.load(self.average)
+        yield
+        self.engine.load(own)
+
+    def finish(self) -> None:
+        if kept := self.best or self.average:
+            self.engine.load(kept)
+
+
 LOSS_POINTS = 100
-SEEN_TOKENS = 50_000  # of a text, for its train NLL
+LOOKS_A_PASS = 30  # over a text, for early stopping
 
 
 @dataclass
@@ -27,36 +83,34 @@ class Checkpoint:
     losses: Array  # the batch losses since the history's last point
 
 
+def _affordable(spec: RunSpec, data: Dataset) -> tuple[int, int]:
+    """The most evaluations and early-stopping looks. On a long text they could cost more than the
+    training does."""
+    if not data.is_text:
+        return spec.evals, spec.steps
+    trained = spec.steps * spec.batch_size
+    evals = max(1, trained // (data.size("val") + data.size("seen")))
+    return min(spec.evals, evals), LOOKS_A_PASS * trained // data.size("train")
+
+
 class Training:
     """Runs that advance together: one, or a stack."""
 
     def __init__(self, setup: Setup, resume: Sequence[Checkpoint] = ()) -> None:
-        specs, self.spec, self.data = setup.specs, setup.specs[0], setup.data
+        self.spec, self.data = setup.specs[0], setup.data
+        self.seen: Split = "seen" if self.data.is_text else "train"  # for the train NLL
+        self.peak_rates = np.array([[spec.lr] for spec in setup.specs])
         if self.spec.early_stop:
-            setup = replace(setup, data=setup.data.holding_out)
-        self.seen: Split = "train"
-        evals = self.spec.evals
-        if self.data.is_text:  # on a long one, exact figures would cost more than the training
-            seen = slice(0, min(setup.data.size("train"), SEEN_TOKENS))
-            setup = replace(
-                setup, data=replace(setup.data, spans=setup.data.spans | {"seen": seen})
-            )
-            affordable = (
-                self.spec.steps * self.spec.batch_size // (self.data.size("val") + seen.stop)
-            )
-            self.seen, evals = "seen", min(evals, max(1, affordable))
+            setup = replace(setup, data=self.data.holding_out)
         self.engine = setup.start([saved.state for saved in resume])
-        looks = (
-            30 * self.spec.steps * self.spec.batch_size // self.data.size("train")
-            if self.data.is_text
-            else self.spec.steps
-        )
-        self.keeper = Keeper(self.spec, self.engine, resume[0].kept if resume else {}, looks)
+
+        saved = resume or [Checkpoint(0, {}, {}, [], np.zeros(0)) for _ in setup.specs]
+        self.step, self.histories = saved[0].step, [run.history for run in saved]
+        self.losses = np.array([run.losses for run in saved], np.float32)
         self._final: list[Array] = []
-        self.step = resume[0].step if resume else 0
-        self.histories = [saved.history for saved in resume] or [[] for _ in specs]
-        self.losses = np.array([s.losses for s in resume], np.float32).reshape(len(specs), -1)
-        self.peak_rates = np.array([[spec.lr] for spec in specs])
+
+        evals, looks = _affordable(self.spec, self.data)
+        self.keeper = Keeper(self.spec, self.engine, saved[0].kept, looks)
         self.evals = spread(self.spec.steps, evals)
         self.points = sorted({*self.evals, *spread(self.spec.steps, LOSS_POINTS)})
         self.pauses = sorted({*self.evals, *self.keeper.looks})

@@ -1,17 +1,94 @@
-"""The MLP behind the family interface. Nothing here imports torch."""
+"""The MLP behind the family interface: its settings and first weights, with no need of torch."""
 
+import math
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
+from pydantic import model_validator
 
 from lmexp.data.dataset import Dataset
 from lmexp.errors import unknown
-from lmexp.models.family import Profile, Source, Weights
-from lmexp.models.mlp.spec import MlpSpec
-from lmexp.models.mlp.weights import GAINS, init, layout, n_params, step_flops
-from lmexp.settings.fields import Config, Flat, described, validated
+from lmexp.models.family import Profile, Weights
+from lmexp.parts.source import Source
+from lmexp.settings.fields import Config, Flat, Float, Int, Positive, described, setting, validated
 from lmexp.settings.spec import RunSpec
+
+
+class MlpSpec(RunSpec):
+    block_size: Int = setting("Characters of context", ge=1, le=256)
+    emb_dim: Int = setting("Size of a character's embedding", ge=1)
+    n_hidden: Int = setting("Units in each hidden layer", ge=1)
+    n_layers: Int = setting("Hidden layers", ge=1, le=64)
+    activation: str = setting("tanh, relu or gelu")
+    batchnorm: bool = setting("Normalise each hidden layer over the batch")
+    dropout: Float = setting("Share of hidden units dropped in training", ge=0, lt=1)
+    emb_dropout: Float = setting("Share of embedding values dropped in training", ge=0, lt=1)
+    direct: bool = setting("Also connect the embeddings straight to the output")
+    init_scale: Positive | None = setting(
+        "Deviation of the initial hidden weights; null is gain / sqrt(fan_in)"
+    )
+
+    @model_validator(mode="after")
+    def _normalisable(self) -> Self:
+        if self.batchnorm and self.batch_size < 2:
+            raise ValueError("batchnorm=true needs a batch_size of 2 or more")
+        return self
+
+
+# Initial hidden weights have deviation gain / sqrt(fan_in). GELU's gain is 1 / sqrt(E[gelu(z)^2]),
+# as sqrt(2) is for ReLU.
+GAINS = {"tanh": 5 / 3, "relu": math.sqrt(2), "gelu": 1.53}
+
+
+class Slot(NamedTuple):
+    shape: tuple[int, ...]
+    mean: float = 0.0
+    deviation: float = 0.0
+
+
+def layout(spec: MlpSpec, vocab: int) -> dict[str, Slot]:
+    inputs, hidden = spec.block_size * spec.emb_dim, spec.n_hidden
+    slots = {"C": Slot((vocab, spec.emb_dim), deviation=1)}
+    for layer in range(1, spec.n_layers + 1):
+        fan_in = inputs if layer == 1 else hidden
+        scale = spec.init_scale or GAINS[spec.activation] / math.sqrt(fan_in)
+        slots[f"W{layer}"] = Slot((fan_in, hidden), deviation=scale)
+        slots[f"b{layer}"] = Slot((hidden,), deviation=0.01)
+        if spec.batchnorm:
+            slots[f"gain{layer}"] = Slot((hidden,), mean=1)
+            slots[f"running_mean{layer}"] = Slot((hidden,))
+            slots[f"running_var{layer}"] = Slot((hidden,), mean=1)
+    # A nearly silent output layer makes the first loss about ln(vocab).
+    slots["W_out"] = Slot((hidden, vocab), deviation=0.01)
+    slots["b_out"] = Slot((vocab,))
+    if spec.direct:
+        slots["W_direct"] = Slot((inputs, vocab))
+    return slots
+
+
+def init(spec: MlpSpec, vocab: int) -> Weights:
+    rng = np.random.default_rng([spec.seed, 0])
+    return {
+        name: mean + deviation * rng.standard_normal(shape, np.float32)
+        for name, (shape, mean, deviation) in layout(spec, vocab).items()
+    }
+
+
+def is_trained(name: str) -> bool:
+    return not name.startswith("running_")
+
+
+def n_params(spec: MlpSpec, vocab: int) -> int:
+    return sum(math.prod(s.shape) for name, s in layout(spec, vocab).items() if is_trained(name))
+
+
+def step_flops(spec: MlpSpec, vocab: int) -> int:
+    """Matrix arithmetic in one step: 2 per weight and example forward, and 4 backward."""
+    weights = sum(math.prod(s.shape) for name, s in layout(spec, vocab).items() if name[0] == "W")
+    return 6 * spec.batch_size * weights
+
 
 _HELPS = {k: text for k, text in described(MlpSpec).items() if k not in described(RunSpec)}
 
@@ -19,8 +96,8 @@ _HELPS = {k: text for k, text in described(MlpSpec).items() if k not in describe
 class Mlp:
     @cached_property
     def source(self) -> Source:
-        path = Path(__file__).with_name("definition.py")
-        return Source(str(path), path.read_text("utf-8"), bundled=True)
+        text = Path(__file__).with_name("definition.py").read_text("utf-8")
+        return Source("lmexp/models/mlp/definition.py", text, bundled=True)
 
     def helps(self) -> dict[str, str]:
         return _HELPS

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from lmexp.models.mlp.definition import Params, logits
+from lmexp.models.mlp.family import MlpSpec
 from lmexp.models.mlp.noise import FIRST_LAYER_GROUP, GROUP, scramble
-from lmexp.models.mlp.spec import MlpSpec
 
 
 def loss(p: Params, context: Tensor, target: Tensor, keys: Tensor, spec: MlpSpec) -> Tensor:

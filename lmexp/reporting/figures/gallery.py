@@ -12,12 +12,12 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from lmexp.errors import LmexpError
-from lmexp.reporting.figures import answers, histories, layers, returns
+from lmexp.reporting.figures import histories, layers, losses, returns
 from lmexp.reporting.figures.embeddings import embeddings
 from lmexp.reporting.figures.style import render
 from lmexp.reporting.plateaus import Curve
-from lmexp.verdicts.answers import answer, deciding
-from lmexp.verdicts.study import Study
+from lmexp.studies.decision import answer, deciding
+from lmexp.studies.study import Study
 
 
 class Picture(NamedTuple):
@@ -81,12 +81,12 @@ def together(studies: Sequence[Study], eps: float) -> Iterator[Exhibit]:
         yield Exhibit("finder", "answer", caption, partial(histories.finder, study))
     if not (studies := [study for study in studies if study.trained]):
         return
-    if answers.keys_of(studies):
+    if losses.keys_of(studies):
         caption = "A point is a configuration's mean over its seeds, and a bar spans them."
-        yield Exhibit("keys", "answer", caption, partial(answers.by_key, studies, eps))
+        yield Exhibit("keys", "answer", caption, partial(losses.by_key, studies, eps))
     if len({run.flops for study in studies for run in study.trained}) > 1:
         caption = "A line against cost joins the configurations that nothing cheaper beats."
-        yield Exhibit("frontier", "answer", caption, partial(answers.frontier, studies, eps))
+        yield Exhibit("frontier", "answer", caption, partial(losses.frontier, studies, eps))
     shown = [_watched(study) for study in studies]
     caption = "Dashes are the loss on training words. A wide gap means that the model memorises."
     yield Exhibit("learning", "training", caption, partial(histories.learning_curves, shown))

@@ -24,8 +24,8 @@ from lmexp.reporting.figures.style import (
     styled,
 )
 from lmexp.store.records import Run
+from lmexp.studies.study import Study, grouped
 from lmexp.terminal import label
-from lmexp.verdicts.study import Study, grouped
 
 _HEALTH = {
     "saturated": ("Saturated tanh units", "share of outputs"),

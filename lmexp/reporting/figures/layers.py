@@ -15,8 +15,8 @@ from lmexp.reporting.figures import style
 from lmexp.reporting.figures.style import COLOURS, INK, legible, styled
 from lmexp.store import datasets
 from lmexp.store.records import Run
+from lmexp.studies.study import Study, grouped, names_data
 from lmexp.terminal import label
-from lmexp.verdicts.study import Study, grouped, names_data
 
 if TYPE_CHECKING:
     from lmexp.inference.probing import Layer

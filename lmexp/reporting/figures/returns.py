@@ -24,8 +24,8 @@ from lmexp.reporting.figures.style import (
     styled,
 )
 from lmexp.reporting.plateaus import Curve
+from lmexp.studies.study import Study
 from lmexp.terminal import label, literal
-from lmexp.verdicts.study import Study
 
 
 @styled

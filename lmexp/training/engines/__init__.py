@@ -1,1 +1,1 @@
-"""Three ways to train the MLP. With models/mlp, the only code that knows its insides."""
+"""What takes the steps: one engine for any torch module, and the MLP's own."""

@@ -1,0 +1,222 @@
+"""The report: what it says of each sweep and each word list, and the page that holds it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+
+import jinja2
+import numpy as np
+
+from lmexp.errors import LmexpError
+from lmexp.inference import sampling
+from lmexp.inference.model import Model
+from lmexp.reporting import commands, tables
+from lmexp.reporting.figures import gallery, losses
+from lmexp.reporting.figures.gallery import Exhibit, Picture
+from lmexp.reporting.plateaus import every_curve
+from lmexp.reporting.recommendation import finder_lines, overfit_warning, recommend
+from lmexp.reporting.terminal import listing
+from lmexp.settings.fields import Flat
+from lmexp.store.datasets import stored_audit
+from lmexp.store.folder import Store, replace_file
+from lmexp.store.records import Run
+from lmexp.studies.decision import answer, deciding
+from lmexp.studies.study import FRACTION, Study, names_data
+from lmexp.terminal import counted, label, listed, printable
+from lmexp.tracking import uploads
+
+WORDS = 24
+PASSAGE = {"char": 400, "word": 80}  # tokens of a text
+
+
+@dataclass
+class Samples:
+    source: str
+    drawn: list[str]
+    is_text: bool = False
+    copies: set[str] = field(default_factory=set)  # of training words
+
+
+def beside_counting(store: Store, named: dict[str, Run]) -> list[Samples]:
+    """The runs share their validation words."""
+    runs = list(named.values())
+    is_text = runs[0].settings["data.kind"] == "text"
+    count, length = WORDS, sampling.MAX_LENGTH
+    if is_text:
+        count, length = 1, PASSAGE[str(runs[0].settings["data.unit"])]
+    found, models = [], [Model(store, run) for run in runs]
+    for seed, (name, model) in enumerate(zip(named, models, strict=True)):
+        try:
+            drawn = model.sample(count, seed=seed, max_length=length)
+            found.append(Samples(name, drawn, is_text))
+        except LmexpError as error:  # the model's source has changed since
+            found.append(Samples(str(error), []))
+    with suppress(LmexpError):  # the words have moved
+        data = models[0].data
+        if audit := stored_audit(store, data.id):
+            tuned = audit["baselines"]
+            odds = sampling.predictor(data, tuned["ngram_context"], tuned["ngram_backoff"])
+            rng = np.random.default_rng(len(models))
+            drawn = sampling.sample(odds, data.vocabulary, count, rng, max_length=length)
+            found.append(Samples("The n-gram", drawn, is_text))
+        seen = set() if is_text else set(data.words("train"))
+        for samples in found:
+            samples.copies = seen.intersection(samples.drawn)
+    return found
+
+
+class Section:
+    def __init__(self, study: Study, eps: float | None) -> None:
+        self.study, self.eps = study, study.sweep.eps if eps is None else eps
+        self.lists = [part for part in study.by_data() if part.trained]
+        self.recommendations = [recommend(part, self.eps) for part in self.lists]
+        decided = deciding(study)
+        self.verdicts = every_curve(study, self.eps)
+        self.curves = [curve for found in self.verdicts.values() for curve in found]
+        self.exhibits = list(gallery.evidence(study, self.verdicts))
+        self.overviews: dict[str, list[Exhibit]] = {}  # by validation words
+        parts = study.by_data()
+        for number, part in enumerate(parts, 1):
+            scored_on = part.runs[0].scored_on
+            self.overviews[scored_on] = list(gallery.together([part], self.eps))
+            for exhibit in (*self.overviews[scored_on], *gallery.details(part, self.eps)):
+                if len(parts) > 1:
+                    exhibit.name += f"-{number}"
+                    exhibit.caption = f"{study.data_name(scored_on)}: {exhibit.caption}"
+                self.exhibits.append(exhibit)
+        self.findings = finder_lines(study, every=True)
+        self.overfitting = overfit_warning(
+            decided, [run for part in self.lists for run in answer(part, self.eps).overfitting]
+        )
+        self.command = commands.of_sweep(study.sweep)
+        self.table = tables.runs_table(study.every_run) if study.every_run else None
+
+    def at(self, place: str) -> list[Exhibit]:
+        return [exhibit for exhibit in self.exhibits if exhibit.place == place]
+
+    def log(self) -> None:
+        """Send the table, the figures and the verdicts to wandb as one analysis run."""
+        study = self.study
+        lines = [line for found in self.recommendations for line in found.lines]
+        lines += [*(curve.sentence for curve in self.curves), *self.findings, *study.troubles()]
+        summary: Flat = {"verdict": "\n".join(lines)}
+        for curve in (curve for curve in self.curves if curve.ordered):
+            summary[f"plateau/{curve.key} {label(curve.fixed)}".strip()] = curve.plateau
+        figures = {exhibit.name: exhibit.file("png") for exhibit in self.exhibits}
+        uploads.analysis(study.store, study.sweep, study.every_run, figures, summary)
+
+
+def question(studies: Sequence[Study]) -> str:
+    study, *others = studies
+    if others:
+        names = [one.sweep.name for one in studies]
+        distinct = len(set(names)) == len(names) <= 3
+        return f"How do {listed(names) if distinct else f'these {len(names)} sweeps'} compare?"
+    keys = [key for key in study.keys if not names_data(key) and key != "task"]
+    if study.sweep.kind == "tune":
+        path = next((run.settings["data.path"] for run in study.runs), None)
+        return f"What is a good model for {Path(str(path)).name if path else 'these words'}?"
+    if study.runs and all(run.range_test for run in study.runs):
+        return "Which learning rate should I start from?"
+    if keys == [FRACTION]:
+        return "Would more words help?"
+    if "model" in keys or len(keys) > 4:
+        return f"Which {'model' if 'model' in keys else 'settings'} should I use?"
+    return f"Which {listed(keys)} should I use?" if keys else "How good is this model?"
+
+
+class Overview:
+    """The parts of one or more sweeps that share their validation words."""
+
+    def __init__(self, parts: list[tuple[Section, Study]]) -> None:
+        (section, first), self.studies = parts[0], [study for _, study in parts]
+        self.name = first.data_name(first.runs[0].scored_on) or first.sweep.name
+        self.trained = [(study, section.eps) for section, study in parts if study.trained]
+        self.exhibits = [e for s, _ in parts for e in s.overviews[first.runs[0].scored_on]]
+        self.overlaid: list[Exhibit] = []
+        if len(self.trained) > 1:
+            self.overlaid = list(gallery.together([s for s, _ in self.trained], section.eps))
+            self.exhibits = self.overlaid + [
+                e for e in self.exhibits if e.name.startswith("finder")
+            ]
+        self.shown = [e for e in self.exhibits if e.place == "answer"] or self.exhibits
+        self.folded = [e for e in self.exhibits if e not in self.shown]
+
+    @cached_property
+    def pictures(self) -> list[Picture]:
+        """The one that shows the answer comes first."""
+        found = [picture for exhibit in self.shown for picture in exhibit.pictures]
+        keys = losses.keys_of(self.studies)
+        costs = next((e for e in self.shown if e.name.startswith("frontier")), None)
+        if costs and len(keys) != 1:
+            by_size, by_compute = costs.pictures
+            lead = by_compute if {"model", "steps", "batch_size"} & set(keys) else by_size
+            found.insert(0, found.pop(found.index(lead)))
+        return found
+
+    @cached_property
+    def ranking(self) -> str:
+        """Of the sweeps' recommendations, if there are several."""
+        scores = sorted(
+            (point.nll, losses.name_among(study, self.studies))
+            for study, eps in self.trained
+            for point in losses.points(study, eps)
+            if point.recommended
+        )
+        if len(scores) < 2:
+            return ""
+        (best, name), *rest = scores
+        behind = listed(f"{nll:.3f} for {other}" for nll, other in rest[:3])
+        return f"Sweep {name} reaches the lowest validation loss: {best:.3f}, against {behind}."
+
+    @cached_property
+    def samples(self) -> list[Samples]:
+        named = {}
+        for study, eps in self.trained:
+            run = answer(study, eps).run
+            source = losses.name_among(study, self.studies) if self.overlaid else "The model"
+            named[f"{source} (run {run.id})"] = run
+        return beside_counting(self.studies[0].store, named) if named else []
+
+
+def overviews(sections: Sequence[Section]) -> list[Overview]:
+    by_words: dict[str, list[tuple[Section, Study]]] = {}
+    for section in sections:
+        for part in section.study.by_data():
+            by_words.setdefault(part.runs[0].scored_on, []).append((section, part))
+    return [Overview(parts) for parts in by_words.values()]
+
+
+def write(sections: Sequence[Section], out: Path, figures: Path | None, form: str) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    views = overviews(sections)
+    page = environment.get_template("report.html").render(
+        sections=sections,
+        views=views,
+        question=question([section.study for section in sections]),
+        date=datetime.fromtimestamp,
+        audit_facts=listing.audit_facts,
+        counted=counted,
+    )
+    files = {out: page.encode(errors="backslashreplace")}
+    named = [(section.study.sweep.id, section.exhibits) for section in sections]
+    named += [(f"together{i}", view.overlaid) for i, view in enumerate(views, 1)]
+    for name, exhibits in named if figures else ():
+        files |= {Path(figures or "", f"{name}-{e.name}.{form}"): e.file(form) for e in exhibits}
+    for path, content in files.items():
+        try:
+            replace_file(path, content)
+        except OSError as error:
+            raise LmexpError(
+                f"Cannot write {path}: {error.strerror}. Choose another place for it."
+            ) from error

@@ -1,0 +1,1 @@
+"""Gains, their bounds and the rules that read them. Numbers in, numbers out."""

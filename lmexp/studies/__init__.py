@@ -1,0 +1,1 @@
+"""A stored sweep as evidence for stats/. Nothing here trains or words an answer."""

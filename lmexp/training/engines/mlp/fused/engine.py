@@ -1,0 +1,149 @@
+"""Lays a run's tensors out for the kernels in passes.py, and reads them back."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from lmexp.data.batches import windows
+from lmexp.data.dataset import Array, Dataset
+from lmexp.models.family import Weights
+from lmexp.models.mlp.family import MlpSpec, step_flops
+from lmexp.models.mlp.noise import FIRST_LAYER_GROUP, GROUP
+from lmexp.training.costs import most_threads
+from lmexp.training.engine import draws
+from lmexp.training.engines.mlp.base import MlpEngine
+from lmexp.training.engines.mlp.fused import passes
+from lmexp.training.engines.mlp.fused.matmul import LANES, padded
+from lmexp.training.engines.mlp.fused.pointwise import ACTIVATION_CODES
+from lmexp.training.engines.mlp.fused.teams import together
+from lmexp.training.optimizers import ADAM_EPS, OPTIMIZERS
+
+# As in the definition, which cannot be imported without torch. The parity check compares them.
+BATCHNORM_EPS, BATCHNORM_MOMENTUM = 1e-5, 0.01
+
+
+def _zeros(*shape: int) -> Array:
+    """Zeros that start on a cache line, so no vector straddles two."""
+    size = math.prod(shape)
+    spare = np.zeros(size + 16, np.float32)
+    return spare[-spare.ctypes.data % 64 // 4 :][:size].reshape(shape)
+
+
+class Fused(MlpEngine):
+    def __init__(
+        self, specs: Sequence[MlpSpec], data: Dataset, device: str, states: list[Weights]
+    ) -> None:
+        (spec,), (state,) = specs, states
+        self.specs, self.data = specs, data
+        self.spec, self.train = spec, windows(data, "train", spec.block_size)
+        self.chunk = int(np.clip(10**10 // step_flops(spec, data.vocab), 1, 5000))
+        self.shareable = most_threads(step_flops(spec, data.vocab), "fused") > 1
+        self.eval_rows = int(np.clip(self.chunk * spec.batch_size, 256, 16_384))
+        self.slot_names = OPTIMIZERS[spec.optimizer].slots
+        sizes = [spec.block_size * spec.emb_dim, *[spec.n_hidden] * spec.n_layers, data.vocab]
+        normalised = spec.n_layers * spec.n_hidden * spec.batchnorm
+        blocks, size = [], 0
+        for rows, columns in [
+            (data.vocab, spec.emb_dim),
+            *((units, padded(inputs + 1)) for inputs, units in pairwise(sizes)),
+            (data.vocab * spec.direct, padded(sizes[0])),
+            (normalised, 2),
+        ]:
+            blocks.append((size, rows, columns))
+            size += -(-rows * columns // 16) * 16
+        batch = -(-spec.batch_size // LANES) * LANES
+        levels = (len(sizes), max(sizes) + 1, padded(batch))
+        groups = [*range(spec.block_size, 0, -1)]
+        groups += [FIRST_LAYER_GROUP + layer for layer in range(1, spec.n_layers + 1)]
+        self.net = passes.Net(
+            weights=_zeros(size),
+            grads=_zeros(size),
+            slots=_zeros(len(self.slot_names), size),
+            blocks=np.array(blocks),
+            sizes=np.array(sizes),
+            outputs=_zeros(*levels),
+            slopes=_zeros(*levels),
+            deltas=_zeros(*levels),
+            normed=_zeros(*levels),
+            stats=_zeros(normalised, 3),
+            flipped=_zeros(batch, padded(max(sizes) + 1)),
+            peak=_zeros(batch),
+            total=_zeros(batch),
+            first_unit=np.array(groups) * GROUP,
+            band=1 if self.shareable else max(sizes),
+            activation=ACTIVATION_CODES[spec.activation],
+            batchnorm=spec.batchnorm,
+            direct=spec.direct,
+            dropout=float(spec.dropout),
+            emb_dropout=float(spec.emb_dropout),
+            weight_decay=float(spec.weight_decay),
+            grad_clip=float(spec.grad_clip or 0),
+            adam=(spec.beta1, spec.beta2, ADAM_EPS),
+            norm=(BATCHNORM_EPS, BATCHNORM_MOMENTUM),
+        )
+        for level, units in enumerate(sizes[:-1]):
+            # Under batch norm a hidden layer's bias comes after the normalisation instead.
+            self.net.outputs[level, units] = not spec.batchnorm or level == spec.n_layers
+        self.grads = self._named(self.net.grads)
+        self.state = self._named(self.net.weights)
+        for slot, flat in zip(self.slot_names, self.net.slots, strict=True):
+            self.state |= {f"{slot}/{name}": view for name, view in self._named(flat).items()}
+        for layer, stats in enumerate(self.net.stats.reshape(-1, spec.n_hidden, 3), 1):
+            self.state[f"running_mean{layer}"], self.state[f"running_var{layer}"], _ = stats.T
+        self.load(state)
+
+    def load(self, state: Weights) -> None:
+        for name, value in state.items():
+            self.state[name][...] = value
+
+    def _named(self, flat: Array) -> Weights:
+        """Views of a flat buffer with the reference model's names and shapes."""
+        table, *matrices, direct, affine = (
+            flat[offset : offset + rows * columns].reshape(rows, columns)
+            for offset, rows, columns in self.net.blocks
+        )
+        views = {"C": table}
+        suffixes = [*range(1, len(matrices)), "_out"]
+        for suffix, matrix, inputs in zip(suffixes, matrices, self.net.sizes[:-1], strict=True):
+            views[f"W{suffix}"], views[f"b{suffix}"] = matrix[:, :inputs].T, matrix[:, inputs]
+        for layer, pairs in enumerate(affine.reshape(-1, self.spec.n_hidden, 2), 1):
+            views[f"gain{layer}"], views[f"b{layer}"] = pairs.T
+        if self.spec.direct:
+            views["W_direct"] = direct[:, : self.net.sizes[0]].T
+        return views
+
+    def advance(self, start: int, rates: Array) -> Array:
+        index, keys = draws(self.spec, self.data, start, rates.shape[1])
+        losses = np.empty(index.shape, np.float32)
+        batches = *self.train.examples(index), keys, rates[0].copy()
+        together(self.threads, passes.train, self.net, *batches, start, losses)
+        return losses.mean(1)[None]
+
+    def _score(
+        self, contexts: Array, row: Array, target: Array, layers: int
+    ) -> tuple[Array, Array]:
+        nll = np.empty(len(row), np.float32)
+        hidden = np.empty((layers, self.spec.n_hidden, len(contexts)), np.float32)
+        pairs = row.astype(np.int32), target.astype(np.uint16)
+        no_keys = np.empty(0, np.int64)
+        inputs = contexts.astype(np.uint16, "C"), *pairs, no_keys
+        together(1 if layers else self.threads, passes.score, self.net, *inputs, nll, hidden)
+        return nll, hidden
+
+    def nll(self, runs: list[int], contexts: Array, row: Array, target: Array) -> Array:
+        return self._score(contexts, row, target, 0)[0][None]
+
+    def hidden(self, contexts: Array) -> list[Array]:
+        no_pairs = np.empty(0)
+        return [h.T[None] for h in self._score(contexts, no_pairs, no_pairs, self.spec.n_layers)[1]]
+
+    def weight(self, name: str) -> Array:
+        return self.state[name].copy("K")[None]
+
+    def gradient(self, name: str) -> Array:
+        return self.grads[name][None]
+
+    def states(self) -> list[Weights]:
+        return [{name: view.copy() for name, view in self.state.items()}]

@@ -1,0 +1,109 @@
+"""Element-wise mathematics in float32, as loops that LLVM vectorises."""
+
+import math
+
+import numpy as np
+
+from lmexp.data.dataset import Array
+from lmexp.models.mlp import noise
+from lmexp.training.engines.mlp.fused.compiler import helper, inlined, summing, widest_vectors
+from lmexp.training.optimizers import CLIP_EPS
+
+f32 = np.float32
+ZERO, HALF, ONE, TWO = f32(0), f32(0.5), f32(1), f32(2)
+ACTIVATION_CODES = {"tanh": 0, "relu": 1, "gelu": 2}
+_ROUNDER = f32(1.5 * 2**23)  # adding it leaves the nearest integer in the low bits
+_scramble = inlined(noise.scramble)
+
+
+@inlined
+def exp(x: np.float32) -> np.float32:
+    """e^x = 2^n e^r, to a relative 3e-7. libm's version would stop the loop from vectorising."""
+    x = f32(-40) if x < f32(-40) else x  # keeps later products clear of slow denormals
+    x = f32(40) if x > f32(40) else x
+    rounded = f32(x * f32(math.log2(math.e)) + _ROUNDER)
+    r = x - (rounded - _ROUNDER) * f32(math.log(2))
+    series = f32(1 / 24) + r * (f32(1 / 120) + r * f32(1 / 720))
+    series = ONE + r * (ONE + r * (HALF + r * (f32(1 / 6) + r * series)))
+    return series * np.int32((rounded.view(np.int32) + 127) << 23).view(np.float32)
+
+
+@helper
+def activate(code: int, z: Array, slope: Array) -> None:
+    """Replace z by its activation, and note the derivative for the backward pass."""
+    widest_vectors()
+    if code == 0:
+        for i in range(len(z)):
+            h = ONE - TWO / (exp(TWO * z[i]) + ONE)
+            z[i], slope[i] = h, ONE - h * h
+    elif code == 1:
+        for i in range(len(z)):
+            x = z[i]
+            z[i], slope[i] = ZERO if x <= ZERO else x, ONE if x > ZERO else ZERO
+    else:
+        for i in range(len(z)):
+            x = z[i]
+            bell = exp(-HALF * x * x)
+            # The normal distribution's tail, by Abramowitz and Stegun's formula 7.1.26.
+            t = ONE / (ONE + f32(0.3275911 / math.sqrt(2)) * abs(x))
+            tail = f32(1.421413741) + t * (f32(-1.453152027) + t * f32(1.061405429))
+            tail = HALF * bell * t * (f32(0.254829592) + t * (f32(-0.284496736) + t * tail))
+            below = ONE - tail if x > ZERO else tail
+            z[i], slope[i] = x * below, below + x * bell * f32(1 / math.sqrt(2 * math.pi))
+
+
+@helper
+def drop(x: Array, slope: Array, rate: float, keys: Array, unit: int) -> None:
+    """Dropout on one unit across the batch."""
+    threshold, scale = int(rate * 2**32), f32(1 / (1 - rate))
+    for b in range(len(keys)):
+        kept = scale if _scramble(keys[b], unit) >= threshold else ZERO
+        x[b] *= kept
+        slope[b] *= kept
+
+
+@helper
+def multiply(x: Array, by: Array) -> None:
+    widest_vectors()
+    for i in range(len(x)):
+        x[i] *= by[i]
+
+
+@summing
+def clip(grad: Array, most: float) -> None:
+    squares = 0.0
+    for i in range(len(grad)):
+        squares += grad[i] * grad[i]
+    scale = f32(most / (np.sqrt(squares) + CLIP_EPS))
+    for i in range(len(grad) if scale < ONE else 0):
+        grad[i] *= scale
+
+
+@helper
+def sgd(p: Array, grad: Array, lr: np.float32, shrink: np.float32) -> None:
+    for i in range(len(p)):
+        p[i] = p[i] * shrink - lr * grad[i]
+
+
+@helper
+def adamw(
+    p: Array,
+    grad: Array,
+    mean: Array,
+    square: Array,
+    lr: np.float32,
+    shrink: np.float32,
+    step: int,
+    adam: tuple[float, float, float],
+) -> None:
+    widest_vectors()
+    beta1, beta2, eps = adam
+    rate, unbias = f32(lr / (1 - beta1**step)), f32(1 / (1 - beta2**step))
+    for i in range(len(p)):
+        g = grad[i]
+        m = mean[i] + f32(1 - beta1) * (g - mean[i])
+        v = f32(beta2) * square[i] + f32(1 - beta2) * g * g
+        p[i] = p[i] * shrink - rate * m / (np.sqrt(v * unbias) + f32(eps))
+        # A dead unit's moments would decay into denormals, which are a hundred times slower.
+        mean[i] = ZERO if abs(m) < f32(1e-30) else m
+        square[i] = ZERO if v < f32(1e-30) else v

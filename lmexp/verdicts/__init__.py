@@ -1,1 +1,0 @@
-"""Gains, their bounds and the recommendation. Nothing here trains or prints."""
