@@ -30,7 +30,7 @@ class World:
 
     def train(self, values, stage="grid"):
         own, folds = {key: values[key] for key in self.keys}, values.get("data.folds", 1)
-        name = [self.trial, folds, *(int(1e6 * value) for value in own.values())]
+        name = [self.trial, folds, *(int((1e6 if k == "lr" else 1000) * v) for k, v in own.items())]
         kind = name[: -1 if "lr" in own else None]  # the rate does not change which words suit it
         suits = np.random.default_rng(kind).normal(size=WORDS) * self.by_words / np.sqrt(2 * folds)
         rng = np.random.default_rng([*name, 1 + values["seed"]])

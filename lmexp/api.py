@@ -86,10 +86,13 @@ def recommend(
     return recommendation.recommend(lookup.first_list(lookup.open_study(store, sweep)), eps)
 
 
-def compare(a: str, b: str, *, store: Folder = "runs") -> comparison.Comparison:
+def compare(
+    a: str, b: str, *, split: Literal["val", "test"] = "val", store: Folder = "runs"
+) -> comparison.Comparison:
     """Two runs, or the recommendations of two sweeps, on the same validation words."""
     opened = Store(store)
-    return comparison.compare(opened, *(lookup.configuration(opened, name) for name in (a, b)))
+    ours, theirs = (lookup.configuration(opened, name) for name in (a, b))
+    return comparison.compare(opened, ours, theirs, split)
 
 
 def evaluate(
@@ -112,5 +115,5 @@ def run_sweep(*overrides: str, store: Folder = "runs") -> str:
         raise LmexpError(f"run_sweep takes settings as key=value, and {flags[0]} is a flag.")
     if not any(word.startswith("store=") for word in overrides):
         overrides += (f"store={os.fspath(store)}",)
-    plan = app.run(["-m", *overrides], quiet=True)
+    plan = app.run(["-m", *overrides], quiet=True).plan
     return plan.sweep.id if plan else ""

@@ -15,6 +15,7 @@ from lmexp.studies.lookup import find_run, open_study
 __all__ = [
     "activations",
     "by_key",
+    "challenges",
     "diagnostics",
     "embeddings",
     "finder",
@@ -95,3 +96,8 @@ def embeddings(run: str | None = None, *, store: Folder = "runs") -> Figure:
     """The character embeddings of a run; by default the best of the latest sweep."""
     opened = Store(store)
     return characters.embeddings(opened, find_run(opened, run))
+
+
+def challenges(name: str | None = None, *, store: Folder = "runs") -> Figure:
+    """A series as a staircase of champions, with every challenger's interval."""
+    return losses.staircase(Store(store).series(name))

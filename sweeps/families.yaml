@@ -15,4 +15,4 @@ hydra:
       schedule: linear
       model: mlp,wavenet,gru,lstm,transformer
       steps: 250,1000,4000
-      lr: 0.006,0.012,0.024
+      lr: 0.0015,0.003,0.006,0.012,0.024,0.048

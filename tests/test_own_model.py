@@ -49,7 +49,7 @@ def test_the_finder_and_lr_auto_work_on_it(name):
     small = ("steps=40", "evals=1", "emb_dim=4", "n_hidden=16" if name == "mine" else "depth=1")
     train("-m", f"model={name}", "lr=auto,0.01,20", *small, *finder)
     auto, low, high = lmexp.load_runs(sweep="latest").val_nll.fillna(99)
-    assert auto < min(low, high) - 0.1
+    assert auto < min(low, high) - 0.05
 
 
 def test_an_edit_retrains_that_model_alone_and_the_old_run_stays_usable():

@@ -62,7 +62,7 @@ def test_the_page_reads_and_sorts_on_a_desktop_and_a_phone(swept, page, here):
     rendered("--store", swept[0])
     page.goto((here / "report.html").as_uri())
     headings = [text.strip() for text in page.locator("h2").all_inner_texts()]
-    assert headings == ["Figures", "Samples", "Details"]
+    assert headings == ["Samples", "Details"]
     assert page.locator("h1").inner_text() == "Which block_size should I use?"
     verdict = lmexp.recommend(store=swept[0]).summary
     assert page.locator(".verdict").inner_text().startswith(verdict)

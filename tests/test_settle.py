@@ -11,7 +11,7 @@ from benchmarks.worlds import CURVES, NOISES, World, curve
 def test_a_settled_answer_keeps_its_bounds_however_often_it_looked(shape):
     settled, broken = np.transpose([worlds.outcomes(shape, noise, 15) for noise in NOISES])
     assert broken.mean() <= 0.05
-    assert settled[0] >= 0.7 and settled.min() >= 0.2  # never settling would pass too
+    assert settled[0] >= 0.7 and settled.mean() >= 0.6  # never settling would pass too
 
 
 def test_eight_more_flat_values_rarely_change_a_clear_answer():

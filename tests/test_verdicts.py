@@ -116,7 +116,7 @@ def test_tuning_among_equals_buys_nothing():
 
 def test_one_near_tie_does_not_hide_what_more_seeds_would_settle():
     losses, tokens = one([2.1, 2.1, 2.12], seed_noise=0, word_noise=0.005)
-    losses[3] = {seed: row + 0.011 * (seed - 1) * tokens for seed, row in losses[3].items()}
+    losses[3] = {seed: row + 0.013 * (seed - 1) * tokens for seed, row in losses[3].items()}
     found = judge(losses, tokens, ordered=False)
     assert [point.verdict for point in found.points] == ["undecided"] * 3
     assert found.seeds_needed == 5

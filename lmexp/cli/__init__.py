@@ -18,6 +18,7 @@ for name, function in {
     "report": sweeps.report,
     "plateau": sweeps.plateau,
     "compare": sweeps.compare,
+    "challenges": stores.challenges,
     "runs": stores.runs,
     "sweeps": stores.sweeps,
     "show": stores.details,

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
-from lmexp.cli.options import DataPath, RunId, StoreDir, TableOrJson, Trust
+from lmexp.cli.options import DataPath, RunId, SplitName, StoreDir, TableOrJson, Trust
 from lmexp.errors import LmexpError
 from lmexp.terminal import counted, say, show
 
@@ -88,9 +88,7 @@ def evaluate(
         list[str] | None,
         Argument(metavar="[RUN]...", help="Several are an ensemble; by default the best run."),
     ] = None,
-    split: Annotated[
-        Literal["val", "test"], Option(help="Keep test for the final report.")
-    ] = "val",
+    split: SplitName = "val",
     mix_ngram: Annotated[bool, Option("--mix-ngram", help="Also mix with the n-gram.")] = False,
     form: TableOrJson = "table",
     data: DataPath = None,

@@ -7,7 +7,7 @@ from typer import Argument, Option
 StoreDir = Annotated[str, Option("--store", metavar="DIR", help="The store's folder.")]
 SweepName = Annotated[str, Option("--sweep", metavar="S", help="A sweep's name or id prefix.")]
 RunId = Annotated[
-    str | None, Argument(help="An id prefix; by default the latest sweep's best run.")
+    str | None, Argument(help="An id prefix, or champion; by default the latest sweep's best run.")
 ]
 DataPath = Annotated[
     list[str] | None, Option("--data", metavar="PATH", help="A file of its words that has moved.")
@@ -20,3 +20,4 @@ Trust = Annotated[
     bool,
     Option("--trust-source", help="Execute the store's copy of the model, which was never yours."),
 ]
+SplitName = Annotated[Literal["val", "test"], Option(help="Keep test for the final report.")]

@@ -75,6 +75,23 @@ def sweeps(form: TableOrJson = "table", store: StoreDir = "runs") -> None:
     )
 
 
+def challenges(
+    name: Annotated[str | None, Option(help="The series; by default the latest.")] = None,
+    form: TableOrJson = "table",
+    store: StoreDir = "runs",
+) -> None:
+    """List a series of challenges, the oldest first."""
+    from lmexp.reporting import challenges as words
+    from lmexp.reporting.terminal import listing
+    from lmexp.store.folder import Store
+
+    series = Store(store).series(name)
+    if form == "json":
+        return listing.print_json([found.as_dict() for found in series.challenges])
+    terminal.table(*words.table(series))
+    show(f"\n{words.progress(Store(store), series)}")
+
+
 def details(run: RunId = None, form: TableOrJson = "table", store: StoreDir = "runs") -> None:
     """Give a run's scores, settings and origin, and the command that trains it."""
     from lmexp.reporting import catalogue
@@ -95,7 +112,7 @@ def rm(
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
     store: StoreDir = "runs",
 ) -> None:
-    """Remove runs or a sweep. Runs that another sweep uses are kept."""
+    """Remove runs or a sweep. A champion's runs are kept, as are those of another sweep."""
     from lmexp.store import removal
     from lmexp.store.folder import Store
 
@@ -106,7 +123,7 @@ def rm(
     named = list(whole.runs) if whole else [opened.resolve(prefix) for prefix in ids or []]
     plan = removal.Removal.plan(opened, named, whole)
     if plan.kept:
-        say(f"Keeping {counted(len(plan.kept), 'run')} that another sweep uses.")
+        say(f"Keeping {counted(len(plan.kept), 'run')} that another sweep or a champion needs.")
     if not (whole or plan.runs):
         return
     what = f"{counted(len(plan.runs), 'run')} ({removal.size(opened, plan.runs) / 1e6:.1f} MB)"

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from lmexp.cli.options import Eps, StoreDir, SweepName, TableOrJson
+from lmexp.cli.options import Eps, SplitName, StoreDir, SweepName, TableOrJson, Trust
 from lmexp.terminal import say, show
 
 
@@ -28,6 +28,7 @@ def recommend(
 def compare(
     a: Annotated[str, Argument(help="A run, or a sweep, which stands for its recommendation.")],
     b: Annotated[str, Argument(help="Another.")],
+    split: SplitName = "val",
     form: TableOrJson = "table",
     store: StoreDir = "runs",
 ) -> None:
@@ -35,7 +36,7 @@ def compare(
     from lmexp import api
     from lmexp.reporting.terminal import listing
 
-    found = api.compare(a, b, store=store)
+    found = api.compare(a, b, split=split, store=store)
     if form == "json":
         return listing.print_json(found.as_dict())
     listing.print_comparison(found)
@@ -75,13 +76,14 @@ def report(
     ] = None,
     figure_format: Annotated[Literal["png", "svg", "pdf"], Option(help="For --figures.")] = "png",
     wandb: Annotated[bool, Option("--wandb", help="Also log it as a wandb analysis run.")] = False,
+    trust_source: Trust = False,
     store: StoreDir = "runs",
 ) -> None:
     """Write one self-contained HTML page: the answer, figures, runs and samples."""
     from lmexp.reporting.html.page import Section, write
     from lmexp.studies.lookup import open_study
 
-    sections = [Section(open_study(store, name), eps) for name in sweep or ["latest"]]
+    sections = [Section(open_study(store, name), eps, trust_source) for name in sweep or ["latest"]]
     write(sections, out, figures, figure_format)
     say(f"Wrote {out}")
     for section in sections if wandb else ():

@@ -47,10 +47,10 @@ class _Taps(TorchFunctionMode):
         return result
 
 
-def layers(store: Store, run: Run, data: Dataset) -> dict[str, list[Layer]]:
+def layers(store: Store, run: Run, data: Dataset, trust: bool) -> dict[str, list[Layer]]:
     """At the "start", and at the "end" unless the run diverged."""
     name = str(run.settings["model"])
-    family = families.stored(name, families.bundled(name) or sources.runnable(store, run, False))
+    family = families.stored(name, families.bundled(name) or sources.runnable(store, run, trust))
     known = {*RunSpec.model_fields, *family.helps()}
     spec = family.spec({key: value for key, value in nest(run.settings).items() if key in known})
     moments = {"start": family.initial(spec, data)}

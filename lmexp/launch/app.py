@@ -21,8 +21,8 @@ from lmexp.data.splits import load
 from lmexp.fingerprints import source_hash
 from lmexp.launch import configs, manual
 from lmexp.launch.arguments import explained, tidy
+from lmexp.launch.command import Abort, Command
 from lmexp.launch.compose import resolved
-from lmexp.launch.plan import Plan
 from lmexp.models.families import Parser
 from lmexp.models.family import Family
 from lmexp.paths import CONF
@@ -48,7 +48,7 @@ def _own_hydra(arguments: list[str]) -> Iterator[dict[str, Family]]:
     models: dict[str, Family] = {}
     try:
         with explained(models):
-            models |= configs.register(arguments)
+            configs.register(arguments, models)
             yield models
     finally:
         sys.argv, store.repo = argv, repo
@@ -76,10 +76,7 @@ def compose_spec(arguments: list[str]) -> RunSpec:
         return Parser(models)(resolved(hydra.compose("config", overrides)))[0]
 
 
-def run(arguments: list[str], kind: Kind = "grid", *, quiet: bool = False) -> Plan | None:
-    """Returns what was run, unless the arguments only ask for something to be printed."""
-    from lmexp.launch.command import Abort, Command
-
+def run(arguments: list[str], kind: Kind = "grid", *, quiet: bool = False) -> Command:
     for remembered in (load, say_once, source_hash):  # files may have changed since the last one
         remembered.cache_clear()
     OmegaConf.register_new_resolver("lmexp_help", manual.resolver(kind), replace=True)
@@ -89,4 +86,4 @@ def run(arguments: list[str], kind: Kind = "grid", *, quiet: bool = False) -> Pl
             hydra.main(str(CONF), "config", version_base="1.3")(command)()
     except Abort as abort:
         raise abort.error from abort.error.__cause__
-    return command.plan
+    return command

@@ -3,7 +3,7 @@
 import math
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from typing import Self
@@ -28,8 +28,9 @@ from lmexp.settings.fields import Config
 from lmexp.settings.spec import Options, RunSpec
 from lmexp.store import datasets
 from lmexp.store.folder import Store
-from lmexp.store.records import Kind, Stage
+from lmexp.store.records import Challenge, Kind, Stage
 from lmexp.studies.study import Study
+from lmexp.terminal import show
 from lmexp.tracking.mirror import Mirror
 
 
@@ -61,10 +62,12 @@ def _crew(plan: Plan, held: ExitStack, quiet: bool, deadline: float = math.inf) 
 class Command:
     """As a context, it ends the sweep that a launcher has left open for further batches."""
 
-    def __init__(self, kind: Kind, families: Mapping[str, Family], quiet: bool) -> None:
+    def __init__(self, kind: Kind, families: dict[str, Family], quiet: bool) -> None:
         self.kind, self.parse, self.quiet = kind, Parser(families), quiet
         self.began, self._held = time.monotonic(), ExitStack()
         self.plan: Plan | None = None
+        self.salt = ""  # what else sets its sweep apart
+        self.challenge: Challenge | None = None
         self.crew: Crew  # from the first batch on
         self._stores: dict[Options, Store] = {}
 
@@ -75,6 +78,12 @@ class Command:
         with self._held:
             if self.plan and kind is None:
                 self.print_answer()
+                if found := self.challenge:
+                    runs = [run for run in self.crew.results.values() if run]
+                    summary = {
+                        k: getattr(found, k) for k in ("outcome", "gain", "gain_low", "gain_high")
+                    }
+                    self.crew.mirror.analysis(found.sweep, runs, {}, summary)
                 batches.finish(self.crew)
 
     def __call__(self, config: DictConfig) -> float:
@@ -110,18 +119,18 @@ class Command:
         name: str | None,
         configs: Iterable[Config],
         overrides: Sequence[Sequence[str]],
-        stage: Stage = "grid",
+        stages: Sequence[Stage] = ("grid",),
     ) -> tuple[Plan, list[Job]]:
         """Add a batch to the sweep. Every job is validated before anything is written."""
         jobs = [self.identify(config) for config in configs]
         if self.kind != "tune":  # whose first batch may not have each model, and which checks
             self.parse.refuse_unused()
-        batch = [Request(job, by_key(own), stage) for job, own in zip(jobs, overrides, strict=True)]
+        batch = [*map(Request, jobs, map(by_key, overrides), stages)]
         earlier = self.plan.requests if self.plan else ()
         if self.plan:
             self.plan = saved(asking(self.plan, [*earlier, *batch]))
         else:
-            self.plan = self._open(begin(self.kind, words, name, self.options, batch))
+            self.plan = self._open(begin(self.kind, words, name, self.options, batch, self.salt))
         known = {request.job.spec.data for request in earlier}
         new = [data for data in dict.fromkeys(job.spec.data for job in jobs) if data not in known]
         warnings = dict.fromkeys(
@@ -152,9 +161,11 @@ class Command:
 
     def print_answer(self) -> None:
         self.crew.runner.close()
-        if self.plan and not self.quiet:
+        if self.challenge and not self.quiet:
+            show("\n".join(["", *self.challenge.lines]))
+        elif self.plan and self.kind != "challenge" and not self.quiet:
             ending.print_all(Study.of(self.plan.store, self.plan.sweep))
-            sys.stdout.flush()
+        sys.stdout.flush()
 
 
 class FinishedBefore(Exception):
@@ -165,7 +176,7 @@ class FinishedBefore(Exception):
 class Member:
     """The task function under another launcher, which sends it to each job's process."""
 
-    families: Mapping[str, Family]
+    families: dict[str, Family]
     sweep_id: str = ""
 
     def __call__(self, config: DictConfig) -> float:

@@ -28,8 +28,8 @@ def sweep_files() -> dict[str, Path]:
     return {file.stem: file for file in found}
 
 
-def register(arguments: list[str]) -> dict[str, Family]:
-    """Returns the models that the command trains."""
+def register(arguments: list[str], found: dict[str, Family]) -> None:
+    """Adds the models that these arguments name to those `found`."""
     configs = ConfigStore.instance()
     configs.store("lmexp", {"_target_": f"{PLUGIN}.Launcher"}, group="hydra/launcher")
     sweeper = {"_target_": f"{PLUGIN}.Sweeper", "params": None}
@@ -51,12 +51,11 @@ def register(arguments: list[str]) -> dict[str, Family]:
         configs.store(given["+sweep"], sweep, group="sweep", package="_global_")
         models = OmegaConf.select(sweep, "hydra.sweeper.params.model", default=models)
     names = _names(given.get("model", models), ["mlp", *families.files()])
-    found = {name: _family(name, given) for name in names}
+    found |= {name: _family(name, given) for name in names if name not in found}
     _register_models(found)
     for name in names:
         own = per_model.get(name.partition("@")[0], {})
         configs.store(name, own, group="per_model", package="_global_")
-    return found
 
 
 def _family(name: str, given: dict[str, str]) -> Family:

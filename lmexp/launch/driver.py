@@ -39,6 +39,7 @@ class Driver:
         self.context, self.master, self.command, self.other = context, master, command, other
         self.compose = Composer(context.config_loader, master)
         self.base: dict[str, str] = {}  # the overrides that a search's settings are added to
+        self.champion: dict[str, str] = {}  # and those of a challenge's other side
         self._given = 1  # of the requests, those that the user has spelled out
         hydra, searching = master.hydra, command.kind != "grid"
         words = [*typed(hydra.overrides.task), *typed(hydra.overrides.hydra)]
@@ -55,13 +56,15 @@ class Driver:
         return Study.of(self.plan.store, self.plan.sweep)
 
     def overrides(self, values: Flat) -> list[str]:
-        return list((self.base | {key: override(key, v) for key, v in values.items()}).values())
+        base = self.champion if "side" in values else self.base
+        own = {key: override(key, value) for key, value in values.items() if key != "side"}
+        return list((base | own).values())
 
     def job(self, values: Flat) -> Job:
         return self.command.identify(self.compose(self.overrides(values)))
 
     def launch(self, overrides: Jobs) -> list[JobReturn]:
-        jobs = self._admit(overrides, "grid")
+        jobs = self._admit(overrides, ["grid"] * len(overrides))
         self._train(jobs, overrides)
         return [self._returned(job, own) for job, own in zip(jobs, overrides, strict=True)]
 
@@ -69,10 +72,10 @@ class Driver:
         run = self.command.crew.results.get(job.id)
         return JobReturn(overrides, status=JobStatus.COMPLETED, _return_value=run and run.val_nll)
 
-    def _admit(self, overrides: Jobs, stage: Stage) -> list[Job]:
+    def _admit(self, overrides: Jobs, stages: list[Stage]) -> list[Job]:
         earlier = len(self.plan.requests) if self.command.plan else 0
         configs = (self.compose(own, number) for number, own in enumerate(overrides, earlier))
-        plan, jobs = self.command.admit(self.words, self.name, configs, overrides, stage)
+        plan, jobs = self.command.admit(self.words, self.name, configs, overrides, stages)
         with plan.store.writing():
             Path(self.master.hydra.sweep.dir).mkdir(parents=True, exist_ok=True)
         return jobs
@@ -149,8 +152,9 @@ class Driver:
             except StopIteration:
                 return None
             overrides = [self.overrides(values) for values in batch.wanted]
+            stages: list[Stage] = ["champion" if "side" in v else batch.stage for v in batch.wanted]
             try:
-                jobs = self._admit(overrides, batch.stage)
+                jobs = self._admit(overrides, stages)
             except LmexpError as error:
                 if not self.command.plan:
                     raise
@@ -167,7 +171,9 @@ class Driver:
         kept = [
             request
             for place, request in enumerate(plan.requests)
-            if place < self._given or request.stage != "grid" or plan.store.intact(request.job.id)
+            if place < self._given
+            or request.stage not in ("grid", "champion")
+            or plan.store.intact(request.job.id)
         ]
         plan = asking(plan, kept) if why else plan
         self.command.plan = saved(replace(plan, sweep=replace(plan.sweep, stopped=why)))

@@ -20,6 +20,7 @@ Examples:
   python -m lmexp.train -m +sweep=context                    a sweep from a file
   python -m lmexp.train -m model=mlp,lstm optimizer=adamw    compare families, or ./models/NAME.py
   python -m lmexp.train task=lr_find                         find a learning rate
+  python -m lmexp.challenge model=mine                       is it better than the best so far?
   python -m lmexp.tune data.path=towns.txt                   a good model for your own words
 """
 _TUNE = """\
@@ -31,6 +32,14 @@ Examples:
   python -m lmexp.tune n_layers=1 activation=relu,gelu 'n_hidden=range(32,257)'
   python -m lmexp.tune model=lstm 'lr=tag(log,interval(0.001,0.03))'
 """
+_CHALLENGE = """\
+Set the settings and files, as they are now, against the champion of the series `name`, each at its
+own best rate. The exit code is 0 if they become the champion, and 3 if not.
+
+Examples:
+  python -m lmexp.challenge steps=2000                    the first becomes the champion
+  python -m lmexp.challenge steps=2000 model=residual     run it again after each edit
+"""
 _ENDING = "`lmexp --help` shows how to read the results, and --hydra-help lists Hydra's own flags."
 
 
@@ -41,7 +50,8 @@ def resolver(kind: str) -> Callable[[DictConfig], str]:
         settings = OmegaConf.to_container(_root_)
         assert isinstance(settings, dict)
         return _text(
-            _TUNE if kind == "tune" else _TRAIN, flatten({str(k): v for k, v in settings.items()})
+            {"tune": _TUNE, "challenge": _CHALLENGE}.get(kind, _TRAIN),
+            flatten({str(k): v for k, v in settings.items()}),
         )
 
     return text

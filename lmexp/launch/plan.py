@@ -62,7 +62,12 @@ def _refuse_search(kind: Kind, jobs: list[Job], options: Options) -> None:
 
 
 def begin(
-    kind: Kind, command: list[str], name: str | None, options: Options, first: Sequence[Request]
+    kind: Kind,
+    command: list[str],
+    name: str | None,
+    options: Options,
+    first: Sequence[Request],
+    salt: str,
 ) -> Plan:
     """Each shard of a sweep, and each rerun, gets the same id."""
     kind = "settle" if kind == "grid" and options.settle else kind
@@ -74,7 +79,7 @@ def begin(
     sweep = plan.sweep
     asked = [key for key in sweep.keys if key != "seed"][:3] or sweep.keys
     name = options.name or name or "+".join(asked) or "run"
-    search = [] if kind == "grid" else [kind, str(options.eps)]
+    search = [] if kind == "grid" else [kind, str(options.eps), salt]
     if kind == "tune":  # its first batch does not say what else it will try
         search += sorted(t for t in command if not re.match(r"(store|force|wandb\.\w+)=", t))
     elif search:

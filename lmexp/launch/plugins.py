@@ -66,6 +66,10 @@ class Sweeper(sweeper.Sweeper):
             from lmexp.launch.tuning import tune
 
             return tune(driver, axes)
+        if driver.command.kind == "challenge":
+            from lmexp.launch import challenging
+
+            return challenging.run(driver, axes)
         jobs = compose.expand(axes)
         driver.command.identify(driver.compose(jobs[0]))
         return settle(driver, jobs) if driver.command.options.settle else [driver.launch(jobs)]

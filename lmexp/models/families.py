@@ -1,6 +1,6 @@
 """Find a family by its name, and turn composed settings into a run of that family."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
@@ -81,7 +81,7 @@ class Parser:
     """Validates a sweep's configs. A setting that only some of its models have is left out of
     the others' runs."""
 
-    def __init__(self, known: Mapping[str, Family]) -> None:
+    def __init__(self, known: dict[str, Family]) -> None:
         self.known = known  # each file is read once, so an edit cannot split a sweep
         self.families: dict[str, Family] = {}  # those in use
         self._spare: set[str] = set()

@@ -6,6 +6,7 @@ from pathlib import Path
 from lmexp.models import families
 from lmexp.settings.defaults import shortest
 from lmexp.settings.fields import Flat, flatten
+from lmexp.settings.spec import DataSpec
 from lmexp.store import datasets, sources
 from lmexp.store.folder import Store
 from lmexp.store.records import Run, Sweep
@@ -20,17 +21,20 @@ def of_sweep(sweep: Sweep, **replaced: str) -> str:
     """The sweep's command, for all of its shards, with these overrides in place of its own."""
     kept = [word for word in sweep.command if _key(word) not in ("shard", "force", *replaced)]
     added = [f"{key}={value}" for key, value in replaced.items()]
-    module = "lmexp.tune" if sweep.kind == "tune" else "lmexp.train"
+    module = f"lmexp.{sweep.kind}" if sweep.kind in ("tune", "challenge") else "lmexp.train"
     return shlex.join(["python", "-m", module, *kept, *added])
 
 
-def _model(store: Store, run: Run) -> tuple[str, Flat]:
-    """What to call it, and its defaults. The user's files may be edited, so they are pinned."""
-    name, kept = str(run.settings["model"]), sources.kept(store, run)
-    own = families.bundled(name)
-    if own and (not kept or kept.version == own.version):
-        return name, run.defaults
-    return f"{name}@{run.id}", run.defaults
+def overrides_of(store: Store, run: Run, data: DataSpec) -> Flat:
+    """The fewest that train the run, on words read so. The user's files may be edited, so they
+    are named as the run had them."""
+    needed = shortest(run.settings | flatten({"data": data.model_dump()}), run.defaults)
+    for kind in run.sources:
+        name, kept = str(run.settings[kind]), sources.kept(store, run, kind)
+        own = families.bundled(name)
+        if not own or (kept and kept.version != own.version):
+            needed[kind] = f"{name}@{run.id}"
+    return needed
 
 
 def of_run(store: Store, run: Run) -> str:
@@ -38,11 +42,7 @@ def of_run(store: Store, run: Run) -> str:
     spec = datasets.spec_of(run)
     if own_files := spec.path or spec.val_path or spec.test_path:
         spec, _ = datasets.locate(store, run.data, spec) or (spec, None)
-    name, defaults = _model(store, run)
-    needed = shortest(run.settings | flatten({"data": spec.model_dump()}), defaults)
-    if "@" in name:
-        needed["model"] = name
-    words = [override(key, value) for key, value in needed.items()]
+    words = [override(key, value) for key, value in overrides_of(store, run, spec).items()]
     words += [f"data_id={run.data}"] if own_files else []
     words += [override("store", place) for place in _elsewhere(store)]
     return shlex.join(["python", "-m", "lmexp.train", *words])

@@ -129,9 +129,9 @@ class WandbOptions(Settings):
 
 
 class Options(Settings):
-    name: str | None = setting("A name for the sweep, in the store and in wandb", max_length=80)
+    name: str | None = setting("A name for the sweep, or for a series of challenges", max_length=80)
     settle: bool = setting("Go on training until the sweep's answer is settled")
-    budget: Positive = setting("Seconds that settle=true or lmexp.tune may take")
+    budget: Positive = setting("Seconds that settle=true, lmexp.tune or lmexp.challenge may take")
     eps: Positive = setting("The smallest gain that is worth a larger model, in nats")
     workers: Annotated[Int, Field(ge=1)] | Literal["auto"] | None = setting(
         "Runs at a time; null is all usable cores"

@@ -27,12 +27,12 @@ def describe(data: Dataset) -> Audit:
     return {**audit(data), "baselines": baselines(data)}
 
 
-def _files(spec: DataSpec) -> dict[str, Path]:
+def files(spec: DataSpec) -> dict[str, Path]:
     given = {key: getattr(spec, key) for key in ("path", "val_path", "test_path")}
     return {key: Path(path).expanduser() for key, path in given.items() if path}
 
 
-def _places(store: Store, data_id: str) -> list[DataSpec]:
+def places(store: Store, data_id: str) -> list[DataSpec]:
     """Wherever these words have been, the latest first."""
     return [*map(DataSpec.model_validate, places_of_words(store.read(f"data/{data_id}.json")))]
 
@@ -40,13 +40,13 @@ def _places(store: Store, data_id: str) -> list[DataSpec]:
 def remember(store: Store, spec: DataSpec) -> list[str]:
     """Returns the audit's warnings."""
     data, source = load(spec), source_hash("data/*.py", "models/ngram.py", "models/kneser_ney.py")
-    here = spec.model_copy(update={k: str(path.absolute()) for k, path in _files(spec).items()})
-    places = [place.model_dump() for place in dict.fromkeys([here, *_places(store, data.id)])]
+    here = spec.model_copy(update={k: str(path.absolute()) for k, path in files(spec).items()})
+    every = [place.model_dump() for place in dict.fromkeys([here, *places(store, data.id)])]
     known = store.read(f"data/{data.id}.json") or {}
     current = known["audit"] if known.get("source") == source else describe(data)
     found = warnings(data)  # which are the file's, and not the words'
     current = {**current, "warning": "\n".join(found) or None}
-    note = {"places": places, "source": source, "audit": current}
+    note = {"places": every, "source": source, "audit": current}
     if not note.items() <= known.items():
         store.write(f"data/{data.id}.json", encode(note))
     return found
@@ -64,13 +64,13 @@ def locate(
     read: Callable[[DataSpec], Dataset] = load,
 ) -> tuple[DataSpec, Dataset] | None:
     """Settings that give these words now. Each of the `moved` paths may be any of their files."""
-    for place in [first, *_places(store, data_id)]:
-        keys = [*_files(place)] or ["path"]
+    for place in [first, *places(store, data_id)]:
+        keys = [*files(place)] or ["path"]
         for paths in product(*([*moved, getattr(place, key)] for key in keys)):
             shown = [path and str(near(Path(path))) for path in paths]
             spec = place.model_copy(update=dict(zip(keys, shown, strict=True)))
             with suppress(LmexpError):
-                if all(map(Path.exists, _files(spec).values())) and (d := read(spec)).id == data_id:
+                if all(map(Path.exists, files(spec).values())) and (d := read(spec)).id == data_id:
                     return spec, d
     return None
 
@@ -83,7 +83,7 @@ def reload(store: Store, run: Run, moved: Sequence[str] = ()) -> Dataset:
     """The words that the run was trained on. A file may have changed since it was cached."""
     if found := locate(store, run.data, spec_of(run), moved, load.__wrapped__):
         return found[1]
-    paths = [*map(Path, moved)] or [*_files(spec_of(run)).values()]
+    paths = [*map(Path, moved)] or [*files(spec_of(run)).values()]
     gone = [path for path in paths if not path.exists()]
     fault = f"{listed(gone)} has moved" if gone else f"{listed(paths or ['it'], 'or')} has changed"
     raise LmexpError(

@@ -10,6 +10,7 @@ import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from io import FileIO
 from pathlib import Path
 
@@ -18,9 +19,19 @@ from safetensors import numpy as safetensors
 
 from lmexp.data.dataset import Array
 from lmexp.errors import LmexpError
-from lmexp.paths import near
-from lmexp.store.records import FORMAT, Json, Run, Sweep, encode, run_from, sweep_from
-from lmexp.terminal import say
+from lmexp.paths import digest, near
+from lmexp.store.records import (
+    FORMAT,
+    Json,
+    Run,
+    Series,
+    Sweep,
+    encode,
+    run_from,
+    series_from,
+    sweep_from,
+)
+from lmexp.terminal import listed, say
 from lmexp.training.results import Row
 
 Folder = str | os.PathLike[str]
@@ -189,6 +200,32 @@ class Store:
         latest = ", ".join(sweep.id for sweep in sweeps[:-11:-1])
         raise LmexpError(f"No sweep '{name}' in {self.root}. The latest are: {latest}.")
 
+    def all_series(self) -> list[Series]:
+        """The latest last. To pass over a damaged one would be to forget its champion."""
+        found = []
+        for name in self._names("series"):
+            try:
+                found.append(series_from(self.read(f"series/{name}") or {}))
+            except _UNREADABLE as error:
+                path = self.shown / "series" / name
+                raise LmexpError(f"{path} is damaged. Restore it, or delete it.") from error
+        return sorted(found, key=lambda series: series.updated)
+
+    def series(self, name: str | None = None) -> Series:
+        """By default the latest."""
+        every = self.all_series()
+        if not (found := [series for series in every if name in (None, series.name)]):
+            known = f" There are: {listed(series.name for series in every)}." if every else ""
+            raise LmexpError(
+                f"No series{f' named {name}' if name else ''} in {self.root}.{known} "
+                "`python -m lmexp.challenge` starts one."
+            )
+        return found[-1]
+
+    def save_series(self, series: Series) -> None:
+        content = asdict(series) | {"updated": time.time()}
+        self.write(f"series/{digest(series.name)}.json", encode(content))
+
     def run_ids(self) -> list[str]:
         return sorted({name.removesuffix(".old") for name in self._names("results")})
 
@@ -224,6 +261,11 @@ class Store:
             return None
 
     def resolve(self, prefix: str) -> str:
+        """An id prefix, `champion`, or `champion:SERIES`."""
+        if prefix.partition(":")[0] == "champion":
+            if not (champion := self.series(prefix.partition(":")[2] or None).champion):
+                raise LmexpError("That series has no champion yet. Run its challenge again.")
+            prefix = champion.run
         matches = [run_id for run_id in self.run_ids() if run_id.startswith(prefix)]
         if len(matches) > 1:
             raise LmexpError(

@@ -4,13 +4,13 @@ to date. docs/store.md describes the files."""
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
 from lmexp.models import families
-from lmexp.settings.fields import Flat
+from lmexp.settings.fields import Flat, Value
 from lmexp.terminal import label
 from lmexp.training.results import Metrics
 
@@ -19,7 +19,8 @@ SHORT_HASH = 8
 Kind = Literal["grid", "settle", "tune", "challenge"]
 Status = Literal["finished", "diverged", "failed"]
 # Why a search ran a run: "grid" is the sweep proper. docs/store.md explains the others.
-Stage = Literal["grid", "folds", "check", "probe", "longer", "final", "model"]
+Stage = Literal["grid", "folds", "check", "probe", "longer", "final", "model", "champion"]
+Outcome = Literal["first", "better", "worse", "same", "undecided"]
 
 
 @dataclass
@@ -137,6 +138,47 @@ class Sweep:
         return label(self.runs[run_id]) or f"run {run_id}"
 
 
+@dataclass
+class Challenge:
+    """`gain` is the champion's NLL minus the challenger's."""
+
+    outcome: Outcome
+    gain: float | None
+    gain_low: float | None
+    gain_high: float | None
+    val_nll: float | None
+    run: str  # the challenger's, at its best rate
+    champion: str | None  # the run that it was set against
+    differences: dict[str, tuple[Value, Value]]
+    sweep: str
+    held: bool  # whether the user gave its rate
+    scored: list[str]  # the runs that the verdict rests on
+    champion_scored: list[str]
+    fresh: int  # the first seed that has had no part in choosing the champion after it
+    lines: list[str] = field(default_factory=list)  # the verdict in words
+
+    @property
+    def crowned(self) -> bool:
+        return self.outcome in ("first", "better")
+
+    def as_dict(self) -> dict[str, object]:
+        return asdict(self)
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text("\n".join(self.lines))
+
+
+@dataclass
+class Series:
+    name: str
+    challenges: list[Challenge]
+    updated: float = 0.0
+
+    @property
+    def champion(self) -> Challenge | None:
+        return next((found for found in reversed(self.challenges) if found.crowned), None)
+
+
 FORMAT = 3
 Json = dict[str, Any]  # a file's content before it is checked
 _NAME = re.compile(r"[\w.+-]+-\w+|[0-9a-f]{12}")
@@ -194,3 +236,7 @@ def places_of_words(content: Json | None) -> list[Json]:
     if content is None:
         return []
     return [content["spec"]] if content["format"] < 3 else content["places"]
+
+
+def series_from(content: Json) -> Series:
+    return TypeAdapter(Series).validate_python(content)

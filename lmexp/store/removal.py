@@ -21,12 +21,17 @@ def size(store: Store, run_ids: list[str]) -> int:
     return sum(f.stat().st_size for i in run_ids for f in store.folder(i).glob("*"))
 
 
+def _of_champions(store: Store) -> set[str]:
+    crowned = [c for series in store.all_series() for c in series.challenges if c.crowned]
+    return {run_id for challenge in crowned for run_id in (challenge.run, *challenge.scored)}
+
+
 @dataclass
 class Removal:
     store: Store
     sweep: Sweep | None  # it goes too
     runs: list[str]
-    kept: list[str]  # another sweep uses them
+    kept: list[str]  # another sweep uses them, or they are a champion's
 
     @classmethod
     def plan(cls, store: Store, run_ids: list[str], sweep: Sweep | None = None) -> "Removal":
@@ -35,6 +40,7 @@ class Removal:
             for run_id in users.keys() & other.runs.keys():
                 users[run_id].add(other.id)
         kept = [i for i, ids in users.items() if (ids - {sweep.id} if sweep else len(ids) > 1)]
+        kept += [run_id for run_id in _of_champions(store) & users.keys() if run_id not in kept]
         return cls(store, sweep, [run_id for run_id in users if run_id not in kept], kept)
 
     def carry_out(self) -> list[str]:

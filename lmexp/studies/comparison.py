@@ -1,19 +1,22 @@
 """Two configurations on the same validation words."""
 
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from difflib import unified_diff
-from statistics import fmean
+from typing import Any
 
 import numpy as np
 
+from lmexp.data.dataset import Split
 from lmexp.errors import LmexpError
+from lmexp.inference.model import Model
 from lmexp.settings.fields import Value
-from lmexp.stats.estimator import gain
+from lmexp.stats.candidates import best_of
+from lmexp.stats.estimator import Gain, gain
 from lmexp.store import datasets, sources
 from lmexp.store.folder import WORDS, Store
-from lmexp.store.records import Run
-from lmexp.studies.study import candidate, names_data
+from lmexp.store.records import Run, Series
+from lmexp.studies.study import Study, candidate, names_data, trained
 from lmexp.terminal import listed, literal
 
 SHOWN_WORDS = 8
@@ -34,43 +37,106 @@ class Comparison:
     a_better: dict[str, float]  # words, and by how much over the whole word
     b_better: dict[str, float]
     source_diff: str  # from A's files to B's
+    split: Split
+    rates_found: tuple[bool, bool]  # whether a lower and a higher lr did worse
 
     def as_dict(self) -> dict[str, object]:
         return asdict(self)
 
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text("\n".join(self.lines))
 
-def compare(store: Store, a: list[Run], b: list[Run]) -> Comparison:
-    differences = _differences(a, b)
-    _refuse_other_data(a[0], b[0], differences)
-    tokens = store.tensors(a[0], WORDS)["tokens"]
+    @property
+    def lines(self) -> list[str]:
+        verdict = "Neither is surely better"
+        if self.gain_low > 0 or self.gain_high < 0:
+            verdict = f"{'B' if self.gain > 0 else 'A'} is better"
+        words = " on the test words" if self.split == "test" else ""
+        lines = [
+            f"{verdict}{words}: A's loss minus B's is {self.gain:.3f} nats "
+            f"(96% interval {self.gain_low:.3f} to {self.gain_high:.3f})."
+        ]
+        unfound = [side for side, found in zip("AB", self.rates_found, strict=True) if not found]
+        if unfound and self.differences.keys() - {"lr", "seed"}:
+            lines.append(
+                f"The best lr of {listed(unfound)} has not been found, and the rate alone can turn "
+                "this round. settle=true or lmexp.challenge finds it."
+            )
+        if len(self.a) == len(self.b) == 1:
+            lines.append(
+                "That is for these two models. To count a seed's luck, compare two sweeps."
+            )
+        for side, leads in (("A", self.a_better), ("B", self.b_better)):
+            ahead = [f"{word} ({lead:.1f})" for word, lead in leads.items()]
+            lines += [f"{side} is ahead most on {listed(ahead)}."] if ahead else []
+        return lines
+
+
+def compare(store: Store, a: list[Run], b: list[Run], split: Split = "val") -> Comparison:
+    changed = differences(a[0], b[0])
+    if len(a) + len(b) > 2:
+        changed.pop("seed", None)
+    refuse_other_data(a[0], b[0].scored_on, changed)
+    data = None
+    with suppress(*[LmexpError] * (split == "val")):  # which needs the list only to name words
+        data = datasets.reload(store, a[0])
+    folds = data.folds if data else ()
+    if data and split == "test":
+        folds = (replace(data, spans={"val": data.spans["test"]}),)
+        before, after = (
+            {
+                r.settings["seed"]: folds[0].by_word(Model(store, r).example_nll("test"))
+                for r in runs
+            }
+            for runs in (a, b)
+        )
+        tokens = folds[0].word_tokens
+    else:
+        before, after = (dict(candidate(store, {}, runs).losses) for runs in (a, b))
+        tokens = store.tensors(a[0], WORDS)["tokens"]
     if len(tokens) < 2:
-        raise LmexpError("One validation word is too few to compare on. Use a longer list.")
-    before, after = (candidate(store, {}, runs).losses for runs in (a, b))
-    found = gain(before, after, tokens)
-
-    by_word: dict[str, float] = {}
-    with suppress(LmexpError):  # the list has moved, and only the words themselves need it
-        folds = datasets.reload(store, a[0]).folds
-        if folds[0].is_text:
-            raise LmexpError("A text's losses are kept by block.")
+        raise LmexpError("One word is too few to compare on. Use a longer list.")
+    means = [np.mean([*side.values()], 0, float) for side in (before, after)]
+    a_nll, b_nll = (float(mean.sum() / tokens.sum()) for mean in means)
+    ranked = []
+    if data and not data.is_text:
         words = [word for fold in folds for word in dict.fromkeys(fold.words("val"))]
-        copies = tokens / [len(word) + 1 for word in words]
-        totals = np.mean([*before.values()], 0) - np.mean([*after.values()], 0)
-        by_word = dict(zip(words, (totals / copies).tolist(), strict=True))
-    ranked = sorted(by_word.items(), key=lambda item: item[1])
+        leads = (means[0] - means[1]) / tokens * [len(word) + 1 for word in words]
+        ranked = sorted(zip(leads.tolist(), words, strict=True))
     return Comparison(
-        a=[run.id for run in a],
-        b=[run.id for run in b],
-        differences=differences,
-        a_nll=fmean(run.val_nll for run in a),
-        b_nll=fmean(run.val_nll for run in b),
-        gain=found.value,
-        gain_low=found.low,
-        gain_high=found.high,
-        a_better={word: -by for word, by in ranked[:SHOWN_WORDS] if by < 0},
-        b_better={word: by for word, by in ranked[::-1][:SHOWN_WORDS] if by > 0},
+        [run.id for run in a],
+        [run.id for run in b],
+        changed,
+        a_nll,
+        b_nll,
+        *gain(before, after, tokens),
+        a_better={word: -lead for lead, word in ranked[:SHOWN_WORDS] if lead < 0},
+        b_better={word: lead for lead, word in ranked[::-1][:SHOWN_WORDS] if lead > 0},
         source_diff=source_diff(store, a[0], b[0]),
+        split=split,
+        rates_found=(_rate_found(store, a[0]), _rate_found(store, b[0])),
     )
+
+
+def _rate_found(store: Store, run: Run) -> bool:
+    """Whether some sweep shows its rate to be its best."""
+    for study in (Study.of(store, sweep) for sweep in store.sweeps() if run.id in sweep.runs):
+        alike = [e for e in study.entries if e.run and not differences(e.run, run, "lr", "seed")]
+        best = best_of(study.candidates(alike)) if trained(alike) else None
+        if best and best.rate == run.settings["lr"] and best.rate_found:
+            return True
+    return run.settings["lr"] == "auto"
+
+
+def since_the_first(store: Store, series: Series) -> Gain:
+    """The last champion's gain. Each is scored as it has defended its title, if it has."""
+    first, *_, last = (found for found in series.challenges if found.crowned)
+    losses = []
+    for side in (first, last):
+        defences = [c.champion_scored for c in series.challenges if c.champion == side.run]
+        runs = [*filter(None, map(store.intact, max([[], *defences], key=len) or side.scored))]
+        losses.append(candidate(store, {}, runs or [store.find(side.run)]).losses)
+    return gain(losses[0], losses[1], store.tensors(store.find(last.run), WORDS)["tokens"])
 
 
 def source_diff(store: Store, a: Run, b: Run) -> str:
@@ -91,24 +157,24 @@ def source_diff(store: Store, a: Run, b: Run) -> str:
     return "\n".join(lines)
 
 
-def _differences(a: list[Run], b: list[Run]) -> dict[str, tuple[Value, Value]]:
-    ours, theirs = (s[0].settings | {"source": s[0].provenance.source} for s in (a, b))
-    pairs = {key: (ours.get(key), theirs.get(key)) for key in ours | theirs}
-    if len(a) + len(b) > 2:
-        del pairs["seed"]
-    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+def differences(a: Run, b: Run, *ignored: str) -> dict[str, tuple[Value, Value]]:
+    """Where the same words are kept is no difference."""
+    ours, theirs = (run.settings | {"source": run.provenance.source} for run in (a, b))
+    keys = [
+        k for k in ours | theirs if k not in ignored and not (a.data == b.data and names_data(k))
+    ]
+    return {k: (ours.get(k), theirs.get(k)) for k in keys if ours.get(k) != theirs.get(k)}
 
 
-def _refuse_other_data(a: Run, b: Run, differences: dict[str, tuple[Value, Value]]) -> None:
-    if a.scored_on == b.scored_on:
-        return
+def refuse_other_data(a: Run, scored_on: str, changed: dict[str, tuple[Value, Value]]) -> None:
     causes = [
         f"{key} is {literal(ours)} in one and {literal(theirs)} in the other"
-        for key, (ours, theirs) in differences.items()
-        if names_data(key)
+        for key, (ours, theirs) in changed.items()
+        if names_data(key) and ours != theirs
     ]
-    raise LmexpError(
-        f"Runs {a.id} and {b.id} were scored on different data: "
-        f"{listed(causes or ['the word list changed between them'])}. "
-        "Train both on the same words and split."
-    )
+    if a.scored_on != scored_on:
+        raise LmexpError(
+            f"Run {a.id} and its rival are scored on different data: "
+            f"{listed(causes or ['the word list changed between them'])}. "
+            "Train both on the same words and split."
+        )

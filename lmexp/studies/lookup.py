@@ -3,6 +3,7 @@
 from lmexp.errors import LmexpError
 from lmexp.store.folder import Folder, Store
 from lmexp.store.records import Run
+from lmexp.studies.comparison import differences
 from lmexp.studies.decision import answer
 from lmexp.studies.study import Study
 from lmexp.terminal import say
@@ -50,6 +51,9 @@ def stored_runs(store: Store, sweep: str | None) -> list[Run]:
 
 def configuration(store: Store, name: str) -> list[Run]:
     """One run, or every seed of a sweep's recommendation."""
+    for found in (c for series in store.all_series() for c in series.challenges if c.scored):
+        if name.startswith("champion") and found.run == store.resolve(name):
+            return [store.find(run_id) for run_id in found.scored]
     named = name == "latest" or any(sweep.name == name for sweep in store.sweeps())
     if not named and any(run_id.startswith(name) for run_id in store.run_ids()):
         run = store.find(name)
@@ -61,12 +65,12 @@ def configuration(store: Store, name: str) -> list[Run]:
             f"No run or sweep '{name}' in {store.root}. `lmexp runs --all` and `lmexp sweeps` "
             "list them."
         )
-    found = answer(first_list(open_study(store, name)))
-    if found.run in found.runs:
-        return found.runs
-    usual = [run for run in found.study.at("grid").trained if _same(run, found.run)]
-    return usual or [found.run]  # not the folds, which no other sweep is likely to share
-
-
-def _same(a: Run, b: Run) -> bool:
-    return a.settings | {"seed": 0} == b.settings | {"seed": 0}
+    chosen = answer(first_list(open_study(store, name)))
+    runs = chosen.runs
+    if chosen.run not in runs:  # not the folds, which no other sweep is likely to share
+        runs = [
+            r for r in chosen.study.at("grid").trained if not differences(r, chosen.run, "seed")
+        ]
+    spent = chosen.ranking.choice.spent
+    fresh = [run for run in runs if run.settings["seed"] not in spent]
+    return fresh if len(fresh) > 1 else runs or [chosen.run]

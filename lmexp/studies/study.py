@@ -12,7 +12,7 @@ from lmexp.settings.fields import Flat, Value
 from lmexp.stats.candidates import Candidate
 from lmexp.store import datasets
 from lmexp.store.folder import WORDS, Damaged, Store
-from lmexp.store.records import Run, Stage, Sweep
+from lmexp.store.records import Run, Series, Stage, Sweep
 from lmexp.terminal import label, say
 
 SIZES = ("block_size", "emb_dim", "n_hidden", "n_layers", "steps", "batch_size")
@@ -129,6 +129,12 @@ class Study:
         ids = {run.scored_on: run.data for run in fullest}
         found = {key: datasets.stored_audit(self.store, data) for key, data in ids.items()}
         return {key: audit for key, audit in found.items() if audit}
+
+    @cached_property
+    def series(self) -> Series | None:
+        """The one that a challenge is part of."""
+        every = self.store.all_series() if self.sweep.kind == "challenge" else []
+        return next((s for s in every if any(c.sweep == self.sweep.id for c in s.challenges)), None)
 
     def data_name(self, scored_on: str) -> str:
         """The varied settings that set this word list or split apart from the sweep's others."""

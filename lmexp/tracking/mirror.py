@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 import time
+import uuid
 from contextlib import suppress
 from dataclasses import asdict
 from queue import SimpleQueue
@@ -19,6 +20,7 @@ import psutil
 from lmexp.errors import LmexpError
 from lmexp.execution.tasks import Done, Event, Progress, Started
 from lmexp.process import GC_THRESHOLD
+from lmexp.settings.fields import Flat
 from lmexp.store.folder import Store
 from lmexp.store.records import Run
 from lmexp.terminal import counted
@@ -81,6 +83,15 @@ class Mirror:
     def log(self, run: Run, project: str | None, entity: str | None) -> None:
         """Deliver a stored run, unless it is there already. By default, to its own project."""
         self.send("close", record=asdict(run), entity=entity, project=project)
+
+    def analysis(self, group: str, runs: list[Run], figures: dict[str, str], summary: Flat) -> None:
+        """One more run in the group, with the table of these, PNG files and a verdict."""
+        rows = [run.row() for run in runs]
+        columns = list(dict.fromkeys(key for row in rows for key in row))
+        table = {"columns": columns, "data": [list(map(row.get, columns)) for row in rows]}
+        names = {"id": f"analysis-{uuid.uuid4().hex[:12]}", "name": f"analysis of {group}"}
+        tracking = asdict(runs[-1].tracking) | names | {"group": group}
+        self.send("analysis", tracking=tracking, table=table, figures=figures, summary=summary)
 
     def reused(self, run: Run, project: str | None, entity: str | None) -> None:
         """A sweep found this run in the store. The client is slow to start, so it is asked only

@@ -2,7 +2,6 @@
 
 import shlex
 import tempfile
-import uuid
 from contextlib import closing
 from dataclasses import asdict
 from importlib.util import find_spec
@@ -57,24 +56,11 @@ def analysis(
     """Log a sweep's table, PNG figures and verdicts as one run."""
     if not runs:
         raise LmexpError(f"Sweep {sweep.id} has no runs to log. Run its command again.")
-    rows, mirror = [run.row() for run in runs], Mirror(store, "auto")
-    columns = list(dict.fromkeys(key for row in rows for key in row))
-    own = {
-        "id": f"analysis-{uuid.uuid4().hex[:12]}",
-        "name": f"analysis of {sweep.id}",
-        "group": sweep.id,
-    }
-    with tempfile.TemporaryDirectory() as folder, closing(mirror):
-        paths = {name: Path(folder, f"{name}.png") for name in figures}
+    with tempfile.TemporaryDirectory() as folder, closing(Mirror(store, "auto")) as mirror:
+        paths = {name: f"{folder}/{name}.png" for name in figures}
         for name, path in paths.items():
-            path.write_bytes(figures[name])
-        mirror.send(
-            "analysis",
-            tracking=asdict(runs[0].tracking) | own,
-            table={"columns": columns, "data": [list(map(row.get, columns)) for row in rows]},
-            figures={name: str(path) for name, path in paths.items()},
-            summary=summary,
-        )
+            Path(path).write_bytes(figures[name])
+        mirror.analysis(sweep.id, runs, paths, summary)
         mirror.drain()
     if mirror.problem or mirror.mode == "disabled":
         raise LmexpError(

@@ -81,12 +81,21 @@ def together(studies: Sequence[Study], eps: float) -> Iterator[Exhibit]:
         yield Exhibit("finder", "answer", caption, partial(histories.finder, study))
     if not (studies := [study for study in studies if study.trained]):
         return
-    if losses.keys_of(studies):
+    for study in (study for study in studies if study.series):
+        caption = "Each challenger, below or above the champion by its gain, with a 99% interval."
+        yield Exhibit("series", "answer", caption, partial(losses.staircase, study.series))  # type: ignore[arg-type]
+    if keys := losses.keys_of(studies):
         caption = "A point is a configuration's mean over its seeds, and a bar spans them."
         yield Exhibit("keys", "answer", caption, partial(losses.by_key, studies, eps))
     if len({run.flops for study in studies for run in study.trained}) > 1:
         caption = "A line against cost joins the configurations that nothing cheaper beats."
-        yield Exhibit("frontier", "answer", caption, partial(losses.frontier, studies, eps))
+        repeats = len({*keys} - {"lr"}) == len(studies) == 1  # the key's own figure
+        yield Exhibit(
+            "frontier",
+            "training" if repeats else "answer",
+            caption,
+            partial(losses.frontier, studies, eps),
+        )
     shown = [_watched(study) for study in studies]
     caption = "Dashes are the loss on training words. A wide gap means that the model memorises."
     yield Exhibit("learning", "training", caption, partial(histories.learning_curves, shown))
@@ -96,7 +105,7 @@ def _watched(study: Study) -> Study:
     return deciding(study) if study.sweep.kind == "tune" else study  # trials are scored only once
 
 
-def details(study: Study, eps: float) -> Iterator[Exhibit]:
+def details(study: Study, eps: float, trust: bool) -> Iterator[Exhibit]:
     if not study.trained:
         return
     sizes = [k for k in study.sizes if len({r.settings.get(k) for r in study.trained} - {None}) > 1]
@@ -113,7 +122,7 @@ def details(study: Study, eps: float) -> Iterator[Exhibit]:
         yield Exhibit("heatmaps", "evidence", caption, draw)
     shown = _watched(study)
     with suppress(LmexpError):  # the words have moved, or the model's file has changed
-        draw = partial(layers.histograms, layers.probes(shown))
+        draw = partial(layers.histograms, layers.probes(shown, trust))
         caption = (
             "Each layer's outputs. A tanh that piles up at ±1 is saturated, and learns slowly."
         )

@@ -43,13 +43,13 @@ def shown(study: Study) -> dict[str, Run]:
     return found
 
 
-def probes(study: Study) -> Probes:
+def probes(study: Study, trust: bool = False) -> Probes:
     from lmexp.inference.probing import layers  # torch is slow to import
 
     runs = shown(study)
     lists = {run.data: run for run in runs.values()}
     data = {key: datasets.reload(study.store, run) for key, run in lists.items()}
-    found = {name: layers(study.store, run, data[run.data]) for name, run in runs.items()}
+    found = {name: layers(study.store, run, data[run.data], trust) for name, run in runs.items()}
     if not any(moments["start"] for moments in found.values()):
         raise LmexpError(f"No model of sweep {study.sweep.id} calls one of torch's activations.")
     return {name: moments for name, moments in found.items() if moments["start"]}

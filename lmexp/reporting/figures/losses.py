@@ -1,9 +1,11 @@
 """The figures that show an answer: loss against each key, and against cost. Each takes several
 sweeps on the same validation words, and draws them over each other."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,11 +15,11 @@ from lmexp.reporting import frames
 from lmexp.reporting.figures import style
 from lmexp.reporting.figures.style import FAINT, INK, LOSS, colour, legible, styled
 from lmexp.settings.fields import Flat, Value
-from lmexp.store.records import Run, Stage
+from lmexp.store.records import Run, Series, Stage
 from lmexp.studies.curves import TUNED
 from lmexp.studies.decision import answer
 from lmexp.studies.study import Study, names_data, trained
-from lmexp.terminal import literal
+from lmexp.terminal import label, literal
 
 MAX_NAMED = 12  # values of a key; more are placed on a scale
 COSTS = {"n_params": "parameters", "flops": "training compute (FLOP)"}
@@ -102,6 +104,28 @@ def name_among(study: Study, studies: Sequence[Study]) -> str:
     return legible(study.sweep.id if namesakes > 1 else study.sweep.name, 24)
 
 
+def _by_rate(ax: Axes, study: Study, found: list[Point]) -> bool:
+    """A line for each model, or each configuration if they are few, so that a crossing shows."""
+    keys = [key for key in study.keys if key != "lr"]
+    if len({label({k: p.settings.get(k) for k in keys}) for p in found}) > len(style.COLOURS):
+        keys = [key for key in keys if key == "model"]
+    if not keys or study.sweep.kind == "tune":
+        return False
+    lines: dict[str, dict[Value, Point]] = {}
+    for p in sorted(found, key=lambda p: -p.nll):
+        name = label({key: p.settings[key] for key in keys if key in p.settings})
+        lines.setdefault(name, {})[p.settings["lr"]] = p
+    for rank, (name, line) in enumerate(sorted(lines.items())):
+        x, y = np.array(sorted((rate, p.nll) for rate, p in line.items()), float).T
+        ax.plot(x, y, "o-", color=colour(rank), label=legible(name))
+    for p in (p for p in found if p.recommended):
+        _star(ax, p.runs[0].number("lr"), p.nll)
+    style.log_scale(ax.xaxis, *np.quantile([p.runs[0].number("lr") for p in found], [0, 1]))
+    ax.set(title="Loss against lr", xlabel="lr")
+    _finish(ax, [study], found)
+    return True
+
+
 @styled
 def by_key(studies: Sequence[Study], eps: float | None = None) -> Figure:
     keys, found = keys_of(studies), [points(study, eps) for study in studies]
@@ -111,6 +135,8 @@ def by_key(studies: Sequence[Study], eps: float | None = None) -> Figure:
         values = list(dict.fromkeys(p.settings[key] for some in having for p in some))
         numeric = all(type(value) in (int, float) for value in values)
         place: dict[Value, float]
+        if key == "lr" and numeric and len(studies) == 1 and _by_rate(ax, studies[0], having[0]):
+            continue
         if numeric and (len(values) > MAX_NAMED or studies[0].sweep.kind == "tune"):
             place = {value: float(value or 0) for value in values}
             style.log_scale(ax.xaxis, min(place.values()) or np.inf, max(place.values()))
@@ -151,15 +177,35 @@ def frontier(studies: Sequence[Study], eps: float | None = None) -> Figure:
             )
     every = [p for some in series.values() for p in some]
     for ax, (cost, name) in zip(axes, COSTS.items(), strict=True):
-        for rank, (label, some) in enumerate(series.items()):
+        for rank, (title, some) in enumerate(series.items()):
             x, y = np.array(sorted((getattr(p.runs[0], cost), p.nll) for p in some), float).T
             best = y == np.minimum.accumulate(y)
             ax.plot(x, y, ".", color=colour(rank) if len(series) > 1 else FAINT, alpha=0.5)
-            ax.plot(x[best], y[best], "o-", color=colour(rank), markersize=5, label=legible(label))
+            ax.plot(x[best], y[best], "o-", color=colour(rank), markersize=5, label=legible(title))
         for p in (p for p in every if p.recommended):
             _star(ax, getattr(p.runs[0], cost), p.nll)
         amounts = [getattr(p.runs[0], cost) for p in every]
         style.log_scale(ax.xaxis, min(amounts), max(amounts), units=True)
         ax.set(title=f"Loss against {name.partition(' (')[0]}", xlabel=name)
         _finish(ax, studies, every)
+    return figure
+
+
+@styled
+def staircase(series: Series) -> Figure:
+    """The champions as steps, and each challenger where its gain puts it."""
+    figure, (ax,) = style.panels(1)
+    steps, shades = list[float](), {"better": 2, "first": 2, "worse": 1, "same": 0, "undecided": 4}
+    for place, found in enumerate(series.challenges, 1):
+        level = steps[-1] if steps and not math.isnan(steps[-1]) else found.val_nll or math.nan
+        y, margin = level - (found.gain or 0), (found.gain_high or 0) - (found.gain or 0)
+        mark = "x" if found.gain is None and not found.crowned else "o"
+        named = found.outcome not in ax.get_legend_handles_labels()[1]
+        look: Any = {"color": colour(shades[found.outcome]), "label": found.outcome * named or None}
+        ax.errorbar(place, y, margin, fmt=mark, capsize=2, **look)
+        steps.append(y if found.crowned else steps[-1] if steps else math.nan)
+    ax.step(range(1, len(steps) + 1), steps, where="post", color=INK, zorder=1, label="champion")
+    ax.locator_params("x", integer=True)
+    ax.set(title=legible(f"The series {series.name}"), xlabel="challenge", ylabel=LOSS)
+    style.legend_below(ax, 6)
     return figure

@@ -1,5 +1,6 @@
 """The report: what it says of each sweep and each word list, and the page that holds it."""
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,16 +14,18 @@ import numpy as np
 from lmexp.errors import LmexpError
 from lmexp.inference import sampling
 from lmexp.inference.model import Model
-from lmexp.reporting import commands, tables
+from lmexp.reporting import catalogue, challenges, commands, tables
 from lmexp.reporting.figures import gallery, losses
 from lmexp.reporting.figures.gallery import Exhibit, Picture
 from lmexp.reporting.plateaus import every_curve
 from lmexp.reporting.recommendation import finder_lines, overfit_warning, recommend
 from lmexp.reporting.terminal import listing
+from lmexp.settings.defaults import GROUPS
 from lmexp.settings.fields import Flat
+from lmexp.store import datasets, sources
 from lmexp.store.datasets import stored_audit
 from lmexp.store.folder import Store, replace_file
-from lmexp.store.records import Run
+from lmexp.store.records import Challenge, Run
 from lmexp.studies.decision import answer, deciding
 from lmexp.studies.study import FRACTION, Study, names_data
 from lmexp.terminal import counted, label, listed, printable
@@ -40,14 +43,14 @@ class Samples:
     copies: set[str] = field(default_factory=set)  # of training words
 
 
-def beside_counting(store: Store, named: dict[str, Run]) -> list[Samples]:
+def beside_counting(store: Store, named: dict[str, Run], trust: bool) -> list[Samples]:
     """The runs share their validation words."""
     runs = list(named.values())
     is_text = runs[0].settings["data.kind"] == "text"
     count, length = WORDS, sampling.MAX_LENGTH
     if is_text:
         count, length = 1, PASSAGE[str(runs[0].settings["data.unit"])]
-    found, models = [], [Model(store, run) for run in runs]
+    found, models = [], [Model(store, run, (), trust) for run in runs]
     for seed, (name, model) in enumerate(zip(named, models, strict=True)):
         try:
             drawn = model.sample(count, seed=seed, max_length=length)
@@ -69,7 +72,8 @@ def beside_counting(store: Store, named: dict[str, Run]) -> list[Samples]:
 
 
 class Section:
-    def __init__(self, study: Study, eps: float | None) -> None:
+    def __init__(self, study: Study, eps: float | None, trust: bool) -> None:
+        self.trust = trust
         self.study, self.eps = study, study.sweep.eps if eps is None else eps
         self.lists = [part for part in study.by_data() if part.trained]
         self.recommendations = [recommend(part, self.eps) for part in self.lists]
@@ -82,7 +86,7 @@ class Section:
         for number, part in enumerate(parts, 1):
             scored_on = part.runs[0].scored_on
             self.overviews[scored_on] = list(gallery.together([part], self.eps))
-            for exhibit in (*self.overviews[scored_on], *gallery.details(part, self.eps)):
+            for exhibit in (*self.overviews[scored_on], *gallery.details(part, self.eps, trust)):
                 if len(parts) > 1:
                     exhibit.name += f"-{number}"
                     exhibit.caption = f"{study.data_name(scored_on)}: {exhibit.caption}"
@@ -93,6 +97,22 @@ class Section:
         )
         self.command = commands.of_sweep(study.sweep)
         self.table = tables.runs_table(study.every_run) if study.every_run else None
+
+    @property
+    def challenge(self) -> Challenge | None:
+        every = self.study.series.challenges if self.study.series else []
+        return next((found for found in every[::-1] if found.sweep == self.study.sweep.id), None)
+
+    @property
+    def origins(self) -> list[tuple[dict[str, str], dict[str, str]]]:
+        """For a reviewer: the best run of each version of the code, and the files of that."""
+        runs = sorted(self.study.every_run, key=lambda run: -run.val_nll)
+        found, store = [], self.study.store
+        for run in {(r.provenance.source, *map(r.settings.get, GROUPS)): r for r in runs}.values():
+            kept = filter(None, (sources.kept(store, run, kind) for kind in run.sources))
+            files = {name: text for source in kept for name, text in source.files.items()}
+            found.append((catalogue.facts(store, run), files))
+        return found
 
     def at(self, place: str) -> list[Exhibit]:
         return [exhibit for exhibit in self.exhibits if exhibit.place == place]
@@ -116,6 +136,9 @@ def question(studies: Sequence[Study]) -> str:
         distinct = len(set(names)) == len(names) <= 3
         return f"How do {listed(names) if distinct else f'these {len(names)} sweeps'} compare?"
     keys = [key for key in study.keys if not names_data(key) and key != "task"]
+    keys = [key for key in keys if key != "lr"] or keys
+    if study.sweep.kind == "challenge":
+        return "Is my change better?"
     if study.sweep.kind == "tune":
         path = next((run.settings["data.path"] for run in study.runs), None)
         return f"What is a good model for {Path(str(path)).name if path else 'these words'}?"
@@ -137,6 +160,7 @@ class Overview:
         self.trained = [(study, section.eps) for section, study in parts if study.trained]
         self.exhibits = [e for s, _ in parts for e in s.overviews[first.runs[0].scored_on]]
         self.overlaid: list[Exhibit] = []
+        self.trust = section.trust
         if len(self.trained) > 1:
             self.overlaid = list(gallery.together([s for s, _ in self.trained], section.eps))
             self.exhibits = self.overlaid + [
@@ -151,9 +175,11 @@ class Overview:
         found = [picture for exhibit in self.shown for picture in exhibit.pictures]
         keys = losses.keys_of(self.studies)
         costs = next((e for e in self.shown if e.name.startswith("frontier")), None)
+        lead = next((p for p in found if p.title == "Loss against lr" and "model" in keys), None)
         if costs and len(keys) != 1:
             by_size, by_compute = costs.pictures
             lead = by_compute if {"model", "steps", "batch_size"} & set(keys) else by_size
+        if lead and not self.studies[0].series:
             found.insert(0, found.pop(found.index(lead)))
         return found
 
@@ -179,7 +205,7 @@ class Overview:
             run = answer(study, eps).run
             source = losses.name_among(study, self.studies) if self.overlaid else "The model"
             named[f"{source} (run {run.id})"] = run
-        return beside_counting(self.studies[0].store, named) if named else []
+        return beside_counting(self.studies[0].store, named, self.trust) if named else []
 
 
 def overviews(sections: Sequence[Section]) -> list[Overview]:
@@ -190,12 +216,28 @@ def overviews(sections: Sequence[Section]) -> list[Overview]:
     return [Overview(parts) for parts in by_words.values()]
 
 
+def _folders(study: Study) -> set[str]:
+    """Those of this machine that the page could name, and that are no reader's business."""
+    paths = [study.store.root]
+    for run in {run.data: run for run in study.every_run}.values():
+        for spec in [datasets.spec_of(run), *datasets.places(study.store, run.data)]:
+            paths += datasets.files(spec).values()
+    return {f"{path.parent}{os.sep}" for path in paths if path.is_absolute() and path.parent.name}
+
+
 def write(sections: Sequence[Section], out: Path, figures: Path | None, form: str) -> None:
+    folders = sorted({f for section in sections for f in _folders(section.study)}, reverse=True)
+
+    def shown(value: object) -> object:
+        for folder in folders if type(value) is str else ():
+            value = str(value).replace(folder, "")
+        return printable(value) if type(value) is str else value
+
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(value) if type(value) is str else value,
+        finalize=shown,
         trim_blocks=True,
         lstrip_blocks=True,
     )
@@ -207,6 +249,7 @@ def write(sections: Sequence[Section], out: Path, figures: Path | None, form: st
         date=datetime.fromtimestamp,
         audit_facts=listing.audit_facts,
         counted=counted,
+        challenges=challenges,
     )
     files = {out: page.encode(errors="backslashreplace")}
     named = [(section.study.sweep.id, section.exhibits) for section in sections]

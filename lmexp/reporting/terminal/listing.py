@@ -13,7 +13,7 @@ from lmexp.settings.fields import Flat
 from lmexp.store.datasets import Audit
 from lmexp.store.records import Run
 from lmexp.studies.comparison import Comparison
-from lmexp.terminal import counted, listed, literal, number, say, show, table
+from lmexp.terminal import counted, literal, number, say, show, table
 
 
 def print_json(content: object) -> None:
@@ -100,21 +100,10 @@ def print_comparison(found: Comparison) -> None:
 
     rows = [["runs", side(found.a), side(found.b)]]
     rows += [[key, *map(literal, pair)] for key, pair in found.differences.items()]
-    table(["", "A", "B"], [*rows, ["val NLL", number(found.a_nll), number(found.b_nll)]])
+    table(["", "A", "B"], [*rows, [f"{found.split} NLL", number(found.a_nll), number(found.b_nll)]])
     if found.source_diff:
         show(f"\n{found.source_diff}")
-    verdict = "Neither is surely better"
-    if found.gain_low > 0 or found.gain_high < 0:
-        verdict = f"{'B' if found.gain > 0 else 'A'} is better"
-    show(
-        f"\n{verdict}: A's loss minus B's is {found.gain:.3f} nats "
-        f"(96% interval {found.gain_low:.3f} to {found.gain_high:.3f})."
-    )
-    if len(found.a) == len(found.b) == 1:
-        show("That is for these two models. To count the luck of a seed too, compare two sweeps.")
-    for name, words in (("A", found.a_better), ("B", found.b_better)):
-        if words:
-            show(f"{name} is ahead most on {listed(f'{w} ({by:.1f})' for w, by in words.items())}.")
+    show("\n".join(["", *found.lines]))
 
 
 def _one_line(text: str) -> str:
