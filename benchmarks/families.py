@@ -88,9 +88,9 @@ def harness(bench: Bench) -> None:
 
     for model, batch in [("lstm", 32), ("lstm", 512), ("transformer", 256), ("wavenet", 256)]:
         spec = compose_spec([f"model={model}", "optimizer=adamw", f"batch_size={batch}"])
-        ours, other = (Setup("reference", [spec], load(spec.data)).start() for _ in range(2))
+        ours, other = (Setup("reference", spec, load(spec.data)).start() for _ in range(2))
         module, optimizer = other.module.train(), torch.optim.AdamW(other.module.parameters())
-        batches = [[*map(other.network.indices, b[:2])] for b in other._batches(0, 40)]
+        batches = [(inputs, targets) for (inputs,), targets, *_ in other.batches(0, 40)]
 
         def bare(module=module, optimizer=optimizer, batches=batches) -> None:
             for inputs, targets in batches:
@@ -99,7 +99,7 @@ def harness(bench: Bench) -> None:
                 torch.nn.functional.cross_entropy(logits, targets.flatten()).backward()
                 optimizer.step()
 
-        rivals = {"ours": lambda ours=ours: ours.advance(0, np.full((1, 40), 1e-3)), "bare": bare}
+        rivals = {"ours": lambda ours=ours: ours.advance(0, np.full(40, 1e-3)), "bare": bare}
         with one_core():
             seconds = in_turn({name: lambda f=f: timed(f) for name, f in rivals.items()}, 7)
         added = seconds["ours"] / seconds["bare"] - 1

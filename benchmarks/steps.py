@@ -16,7 +16,7 @@ from lmexp.paths import SWEEPS
 from lmexp.settings.spec import RunSpec
 from lmexp.terminal import label
 from lmexp.training.dispatch import Setup
-from lmexp.training.loop import Training
+from lmexp.training.loop import Training, advance
 
 LARGE = [
     {"n_layers": 2, "n_hidden": 512, "batch_size": 256},
@@ -42,10 +42,10 @@ def one_core() -> Iterator[None]:
 
 
 def _timer(name: str, spec: RunSpec, data: Dataset, seconds: float = 0.1):
-    engine = Setup(name, [spec], data).start()
+    engine = Setup(name, spec, data).start()
 
     def step(count: int) -> float:
-        return timed(lambda: engine.advance(0, np.full((1, count), 1e-3))) / count
+        return timed(lambda: engine.advance(0, np.full(count, 1e-3))) / count
 
     step(2)
     count = max(3, int(seconds / step(5)))
@@ -119,9 +119,9 @@ def diagnostics(bench: Bench) -> None:
     runs = []
 
     def train() -> None:
-        runs.append(Training(Setup("fused", [spec], data)))
+        runs.append(Training(Setup("fused", spec, data)))
         while not runs[-1].done:
-            runs[-1].advance()
+            advance(runs[-1:])
 
     def measure() -> None:
         engine = runs[-1].engine

@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 
+from lmexp.search.challenge import FIRST_SEED, Duel, challenge
 from lmexp.search.settle import settle
 from lmexp.stats.candidates import Candidate, Evidence, at_own_rates
 from lmexp.stats.estimator import Band
@@ -133,3 +134,45 @@ def runs_on_three_keys(trials):
         world.settle(everywhere)
         theirs += world.runs
     return ours / trials, theirs / trials
+
+
+def _duel(world, champion, edit, rate, fresh):
+    """Runs one challenge of configuration `edit` against `champion`, a number and a rate."""
+
+    def own(number):
+        return [c for c in world.stages["grid"].values() if c.values["edit"] == number]
+
+    def train(values):
+        if not any(
+            c.rate == values["lr"] and values["seed"] in c.losses for c in own(values["edit"])
+        ):
+            world.train(values)
+
+    def look():
+        theirs = champion and next(c for c in own(champion[0]) if c.rate == champion[1])
+        return Duel(own(edit), theirs, np.ones(WORDS), Band(EPS), False, fresh)
+
+    world.train({"edit": edit, "lr": rate, "seed": 0})
+    for batch in challenge(look):
+        for values in batch.wanted:
+            theirs = {"edit": champion[0], "lr": champion[1]} if "side" in values else {}
+            train(values | theirs)
+    return look()
+
+
+def series(gain, noise, edits, trial):
+    """How many are crowned, of edits that each gain this much over the first champion."""
+
+    def truth(edit, lr):
+        return 2.1 - gain * bool(edit) + 0.012 * np.log2(lr / 0.25) ** 2
+
+    world = World(truth, {"edit": (), "lr": ()}, trial, noise, sizes=[])
+    champion, crowns = (0, _duel(world, None, 0, 0.1, FIRST_SEED).challenger.rate), 0
+    for edit in range(1, edits + 1):
+        crowns += _duel(world, champion, edit, champion[1], FIRST_SEED).outcome() == "better"
+        world.stages["grid"] = {k: c for k, c in world.stages["grid"].items() if not k[0]}
+    return crowns
+
+
+def crowned(gain, noise, trials):
+    return np.mean([series(gain, noise, 1, trial) for trial in range(trials)])

@@ -1,11 +1,12 @@
 # Every default lives in this folder. `python -m lmexp.train --help` explains each setting.
 defaults:
   - _self_
-  - model_keys  # the settings of the models that the command names; see lmexp/launch/configs.py
+  - part_keys  # the settings of the files that the command names; see lmexp/launch/configs.py
   - model: mlp
   - optional per_model: ${model}  # a sweep file's settings for that model alone
   - optimizer: sgd
   - schedule: step
+  - loss: cross_entropy
   - data: names
   - experiment: null
   - override hydra/launcher: lmexp

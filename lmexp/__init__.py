@@ -13,13 +13,16 @@ __all__ = [
     "evaluate",
     "figures",
     "load_audit",
+    "load_challenges",
     "load_history",
     "load_model",
     "load_runs",
     "load_sweeps",
     "plateau",
     "recommend",
+    "run_challenge",
     "run_sweep",
+    "run_tune",
     "show",
 ]
 
@@ -30,13 +33,16 @@ if TYPE_CHECKING:
         compare,
         evaluate,
         load_audit,
+        load_challenges,
         load_history,
         load_model,
         load_runs,
         load_sweeps,
         plateau,
         recommend,
+        run_challenge,
         run_sweep,
+        run_tune,
         show,
     )
 else:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from lmexp.errors import LmexpError
 from lmexp.inference import evaluation
@@ -15,10 +15,13 @@ from lmexp.inference.model import Model as Model
 from lmexp.reporting import catalogue, plateaus, recommendation
 from lmexp.store import datasets
 from lmexp.store.folder import Folder, Store
+from lmexp.store.records import Challenge, Kind
 from lmexp.studies import comparison, lookup
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from lmexp.launch.command import Command
 
 
 def load_runs(store: Folder = "runs", *, sweep: str | None = None) -> pd.DataFrame:
@@ -104,16 +107,41 @@ def evaluate(
     return evaluation.evaluate(models, split, mix_ngram)
 
 
-def run_sweep(*overrides: str, store: Folder = "runs") -> str:
-    """Do what `python -m lmexp.train -m` does with these overrides, and return the sweep's id.
-    Runs that the store has are not trained again."""
-    from lmexp.launch import app
+def load_challenges(name: str | None = None, store: Folder = "runs") -> list[Challenge]:
+    """What `lmexp challenges` lists; by default the latest series."""
+    return Store(store).series(name).challenges
 
-    if flags := [
-        word for word in overrides if word.startswith("-") and word not in ("-m", "--multirun")
-    ]:
-        raise LmexpError(f"run_sweep takes settings as key=value, and {flags[0]} is a flag.")
-    if not any(word.startswith("store=") for word in overrides):
-        overrides += (f"store={os.fspath(store)}",)
-    plan = app.run(["-m", *overrides], quiet=True).plan
+
+def run_sweep(*overrides: str, store: Folder = "runs", **settings: Any) -> str:
+    """Do what `python -m lmexp.train -m` does, and return the sweep's id.
+
+    A setting is a string as typed, or a keyword: a list is swept, and `data={"folds": 5}` is
+    data.folds=5. `words` is a list to train on, and a model, optimizer, schedule or loss may be
+    the class or function itself. Runs that the store has are not trained again."""
+    plan = _run("grid", overrides, store, settings).plan
     return plan.sweep.id if plan else ""
+
+
+def run_tune(*overrides: str, store: Folder = "runs", **settings: Any) -> str:
+    """The same for `python -m lmexp.tune`."""
+    plan = _run("tune", overrides, store, settings).plan
+    return plan.sweep.id if plan else ""
+
+
+def run_challenge(*overrides: str, store: Folder = "runs", **settings: Any) -> Challenge:
+    """The same for `python -m lmexp.challenge`, whose verdict it returns."""
+    found = _run("challenge", overrides, store, settings).challenge
+    assert found
+    return found
+
+
+def _run(kind: Kind, typed: Sequence[str], store: Folder, settings: dict[str, Any]) -> Command:
+    from lmexp.launch import app, arguments
+
+    words = [word for word in typed if word not in ("-m", "--multirun")]
+    if flags := [word for word in words if word.startswith("-")]:
+        raise LmexpError(f"Settings are given as key=value, and {flags[0]} is a flag.")
+    if not (given := [word[6:] for word in words if word.startswith("store=")]):
+        words.append(f"store={os.fspath(store)}")
+    keywords, parts = arguments.from_python(settings, Store(given[-1] if given else store))
+    return app.run(["-m", *keywords, *words], kind, quiet=True, parts=parts)

@@ -8,9 +8,9 @@ class LmexpError(Exception):
     """Bad input or a bad environment. The message names the cause and the fix."""
 
 
-def unknown(kind: str, name: str, known: Iterable[str]) -> LmexpError:
+def unknown(kind: str, name: str, known: Iterable[str], every: bool = False) -> LmexpError:
     options = sorted(known)
     close = get_close_matches(name, options, n=3, cutoff=0.45)
-    if close:
-        return LmexpError(f"Unknown {kind} '{name}'. Did you mean {' or '.join(close)}?")
-    return LmexpError(f"Unknown {kind} '{name}'. Choose from: {', '.join(options)}.")
+    guess = f" Did you mean {' or '.join(close)}?" if close else ""
+    choices = f" Choose from: {', '.join(options)}." if every or not close else ""
+    return LmexpError(f"Unknown {kind} '{name}'.{guess}{choices}")

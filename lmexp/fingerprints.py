@@ -34,6 +34,10 @@ def meaning(text: str) -> str:
     return digest(text)
 
 
+def as_loaded(file: Path) -> str:
+    return _loaded.get(file) or file.read_text("utf-8")
+
+
 def _matching(patterns: tuple[str, ...]) -> list[Path]:
     return [file for pattern in patterns for file in sorted(PACKAGE.glob(pattern))]
 
@@ -41,7 +45,7 @@ def _matching(patterns: tuple[str, ...]) -> list[Path]:
 @cache
 def source_hash(*patterns: str) -> str:
     """Of the package's files that match. Parsing them all is slow, so the answer is kept."""
-    texts = [_loaded.get(file) or file.read_text("utf-8") for file in _matching(patterns)]
+    texts = [*map(as_loaded, _matching(patterns))]
     kept = user_cache() / "hashes" / digest("".join(texts))
     with suppress(OSError):
         if known := kept.read_text():

@@ -25,6 +25,7 @@ from lmexp.process import GC_THRESHOLD
 from lmexp.store.folder import Store
 
 NAMES = BUNDLED.read_text().split()[::13]
+LSTM = PACKAGE / "models/bundled/lstm.py"
 TRAIN = [sys.executable, "-m", "lmexp.train"]
 
 # No test may find the developer's wandb account, or reach wandb's hosts.

@@ -6,7 +6,17 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import TRAIN, cli, edit, editable_copy, latest, lmexp_process, loaded, run, train
+from conftest import (
+    TRAIN,
+    cli,
+    edit,
+    editable_copy,
+    latest,
+    lmexp_process,
+    loaded,
+    run,
+    train,
+)
 
 import lmexp
 from lmexp.paths import PACKAGE

@@ -75,7 +75,7 @@ def test_jobs_are_composed_as_stock_hydra_composes_them():
         ["wandb.project=${oc.env:WANDB_MODE}"],
         ["block_size=2"],
     ]
-    with app._own_hydra([]), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+    with app._own_hydra([], {}), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
         loader = GlobalHydra.instance().config_loader()
         compose = Composer(loader, loader.load_configuration("config", [], RunMode.MULTIRUN))
         for job in jobs:

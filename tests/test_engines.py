@@ -2,7 +2,8 @@
 
 import re
 import runpy
-from itertools import product
+from copy import deepcopy
+from itertools import product, zip_longest
 from types import SimpleNamespace
 
 import numpy as np
@@ -21,9 +22,10 @@ from lmexp.terminal import label
 from lmexp.training import dispatch
 from lmexp.training.dispatch import Setup
 from lmexp.training.engine import draws
-from lmexp.training.engines.mlp import parity, placement
+from lmexp.training.engines.mlp import parity
 from lmexp.training.engines.mlp.fused import compiler
-from lmexp.training.loop import Training
+from lmexp.training.engines.mlp.fused.engine import Fused
+from lmexp.training.loop import Training, advance
 from lmexp.training.schedules import SCHEDULES
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -40,15 +42,21 @@ SHAPES = [
 LISTED = ("activation", "optimizer", "batchnorm", "direct")
 OPTIONS = [
     dict(zip(LISTED, values, strict=True))
-    for values in product(*(placement.SUPPORTED["fused"][key] for key in LISTED))
+    for values in product(*(parity.SUPPORTED[key] for key in LISTED))
 ]
 
 
-def trained(engine, specs, data, device="cpu"):
-    training = Training(Setup(engine, specs, data, device))
-    while not training.done:
-        training.advance()
-    return training.results()
+def trained(engine, specs, data, device="cpu", resume=()):
+    runs = [
+        Training(Setup(engine, spec, data, device), saved)
+        for spec, saved in zip_longest(specs, resume)
+    ]
+    stack = dispatch.stack_of([run.engine for run in runs]) if engine == "stacked" else None
+    while not all(run.done for run in runs):
+        advance(runs, stack)
+        if runs[0].step == 10:
+            trained.at_10 = deepcopy([run.checkpoint() for run in runs])
+    return [run.result() for run in runs]
 
 
 def assert_alike(found, expected, tolerance=2e-3):
@@ -67,34 +75,38 @@ OTHER_VALUES |= {"dropout": 0.3, "emb_dropout": 0.3, "weight_decay": 0.5, "grad_
 @pytest.mark.parametrize("key", OTHER_VALUES)
 def test_parity_notices_a_fast_engine_that_ignores_a_setting(key, data, monkeypatch):
     """The parity tests mean something only if this holds."""
-    usual, create = spec_with(n_hidden=8), parity.create
-
-    def forgetful(name, specs, *rest):
-        return create(name, [usual] if name == "fused" else specs, *rest)
-
+    usual, create = spec_with(n_hidden=8), Fused.__init__
     spec = usual.but(**{key: OTHER_VALUES[key]})
-    assert parity.difference("fused", [spec], data) is None
-    monkeypatch.setattr(parity, "create", forgetful)
-    assert parity.difference("fused", [spec], data) is not None
+    assert parity.difference(spec, data) is None
+    monkeypatch.setattr(Fused, "__init__", lambda self, _, data: create(self, usual, data))
+    assert parity.difference(spec, data) is not None
 
 
-def test_every_setting_is_on_both_allow_lists():
-    for supported in placement.SUPPORTED.values():
-        assert supported.keys() == type(spec_with()).model_fields.keys()
+def test_every_setting_is_on_the_allow_list():
+    assert parity.SUPPORTED.keys() == type(spec_with()).model_fields.keys()
+
+
+def assert_matches(engine, spec, data, device):
+    if engine == "fused":
+        assert parity.difference(spec, data) is None
+    else:
+        spec = spec.but(steps=3, evals=1, lr=0.001)
+        assert_alike(
+            trained(engine, [spec], data, device)[0], trained("reference", [spec], data)[0]
+        )
 
 
 @pytest.mark.parametrize(("engine", "device"), FAST)
 @pytest.mark.parametrize("shape", SHAPES, ids=label)
 def test_loss_gradients_and_updates_match_on_odd_shapes(engine, device, shape, data):
-    assert parity.difference(engine, [spec_with(**shape)], data, device) is None
+    assert_matches(engine, spec_with(**shape), data, device)
 
 
 @pytest.mark.parametrize(("engine", "device"), FAST)
 @pytest.mark.parametrize("option", OPTIONS, ids=label)
 def test_each_combination_of_options_matches(engine, device, option):
     spec = spec_with(**option, n_layers=2, n_hidden=11, emb_dim=3, weight_decay=0.1, dropout=0.1)
-    words = from_words(["abc", "bad", "cafe", "deed", "face"] * 4, 0)
-    assert parity.difference(engine, [spec], words, device) is None
+    assert_matches(engine, spec, from_words(["abc", "bad", "cafe", "deed", "face"] * 4, 0), device)
 
 
 @pytest.mark.parametrize(("engine", "device"), FAST)
@@ -111,6 +123,7 @@ def test_a_trajectory_matches_across_the_schedule(engine, device, schedule, opti
 @pytest.mark.parametrize(
     "shared",
     [
+        {"grad_clip": 0.5, "average": True, "early_stop": True, "schedule": "constant"},
         {},
         {"n_layers": 2, "batchnorm": True, "activation": "gelu", "direct": True},
         {"optimizer": "adamw", "dropout": 0.2, "emb_dropout": 0.1, "activation": "relu"},
@@ -119,11 +132,11 @@ def test_a_trajectory_matches_across_the_schedule(engine, device, schedule, opti
 )
 def test_a_stacked_run_ignores_its_neighbours_even_one_that_turns_nan(device, shared, data):
     own = [
-        {"block_size": 2, "emb_dim": 3, "n_hidden": 7, "lr": 0.01},
-        {"block_size": 5, "emb_dim": 2, "n_hidden": 16, "lr": 0.02, "seed": 1, "weight_decay": 0.1},
-        {"block_size": 1, "emb_dim": 6, "n_hidden": 9, "lr": 1e30, "weight_decay": 1.0},
+        {"lr": 0.01},
+        {"lr": 0.02, "seed": 1, "weight_decay": 0.1},
+        {"lr": 1e30, "weight_decay": 1.0},
     ]
-    specs = [spec_with(steps=40, evals=2, **shared, **each) for each in own]
+    specs = [spec_with(steps=40, evals=2, n_hidden=9, **shared, **each) for each in own]
     *sound, broken = trained("stacked", specs, data, device)
     assert broken.diverged
     for spec, result in zip(specs, sound, strict=False):
@@ -134,12 +147,8 @@ def test_a_stacked_run_ignores_its_neighbours_even_one_that_turns_nan(device, sh
 def test_resuming_gives_the_same_bits(engine, device, data):
     options = {"optimizer": "adamw", "lr": 0.01, "dropout": 0.2, "batchnorm": True}
     specs = [spec_with(steps=30, evals=3, n_hidden=16, **options)]
-    first = Training(Setup(engine, specs, data, device))
-    first.advance()
-    resumed = Training(Setup(engine, specs, data, device), first.checkpoints())
-    while not resumed.done:
-        resumed.advance()
-    found, (whole,) = resumed.results()[0], trained(engine, specs, data, device)
+    (whole,) = trained(engine, specs, data, device)
+    (found,) = trained(engine, specs, data, device, trained.at_10)
     if device != "cpu":  # a GPU may add in any order
         return assert_alike(found, whole)
     assert found.history == whole.history
@@ -148,7 +157,7 @@ def test_resuming_gives_the_same_bits(engine, device, data):
 
 def test_a_vocabulary_of_hundreds_matches():
     words = from_words([chr(0x4E00 + i) + chr(0x4E00 + i // 2) for i in range(300)], 0)
-    assert parity.difference("fused", [spec_with(direct=True)], words) is None
+    assert parity.difference(spec_with(direct=True), words) is None
 
 
 def test_batches_do_not_depend_on_chunking(data):
@@ -175,12 +184,12 @@ def test_diagnostics_see_saturated_and_dead_units(data):
     assert last(**relu, lr=1e-4)["dead_2"] < 0.1 < 0.5 < last(**relu, lr=0.3)["dead_2"]
 
 
-def test_an_option_off_the_allow_list_falls_back_or_is_refused(monkeypatch):
-    monkeypatch.setitem(placement.SUPPORTED["fused"], "activation", ("tanh",))
-    engine, reason = placement.choose(spec_with(activation="relu"), "cpu")
-    assert engine == "reference" and "activation=relu" in reason
+def test_an_option_off_the_allow_list_falls_back_or_is_refused(monkeypatch, data, capsys):
+    monkeypatch.setitem(parity.SUPPORTED, "activation", ("tanh",))
+    assert dispatch.choose(spec_with(activation="relu"), data, "cpu") == "reference"
+    assert "activation=relu" in capsys.readouterr().err
     with pytest.raises(LmexpError, match="engine=fused does not support activation=relu"):
-        dispatch.validate(spec_with(activation="relu", engine="fused"), 27)
+        dispatch.validate(spec_with(activation="relu", engine="fused"), data)
 
 
 @pytest.mark.parametrize(
@@ -195,11 +204,11 @@ def test_the_fused_weights_do_not_depend_on_the_threads(options, data):
     spec = spec_with(**{"n_hidden": 333, "n_layers": 2, "batch_size": 150} | options)
 
     def after(threads):
-        engine = Setup("fused", [spec], data).start()
+        engine = Setup("fused", spec, data).start()
         assert engine.shareable
         engine.threads = threads
-        losses = engine.advance(0, np.full((1, 6), 0.01))
-        return engine.states()[0] | {"losses": losses, "nll": engine.example_nll("val")[0]}
+        losses = engine.advance(0, np.full(6, 0.01))
+        return engine.state() | losses | {"nll": engine.example_nll("val")}
 
     alone = after(1)
     for threads in (2, 3, 7):
@@ -232,13 +241,13 @@ def test_auto_stays_on_the_cpu(monkeypatch):
     assert {(task.engine, task.device) for task in tasks} == {("fused", "cpu")}
 
 
-def test_stacks_split_when_padding_or_memory_would_cost_more():
-    small, large = ([spec_with(n_hidden=n, seed=s) for s in range(100)] for n in (16, 4096))
-    assert placement.pack(small, 27, "cuda", 2**40) == [list(range(100))]
-    assert len(placement.pack(small + large, 27, "cuda", 2**40)) == 2
-    assert len(placement.pack([*small, spec_with(n_layers=2)], 27, "cuda", 2**40)) == 2
-    tight = placement.pack(large, 27, "cuda", 2**30)
-    assert len(tight) > 1 and sorted(i for stack in tight for i in stack) == list(range(100))
+def test_stacks_hold_runs_of_one_shape_within_the_memory(monkeypatch):
+    specs = [spec_with(engine="stacked", n_hidden=n, seed=s) for n in (8, 16) for s in range(50)]
+    jobs = [identify(spec, Store("runs")) for spec in specs]
+    assert [len(task.jobs) for task in plan(jobs, 1)] == [50, 50]
+    monkeypatch.setattr("lmexp.training.costs.free_memory", lambda _: 10**7)
+    tight = plan(jobs, 1)
+    assert max(task.memory for task in tight) <= 5e6 and sum(len(t.jobs) for t in tight) == 100
 
 
 def test_the_kernel_cache_is_named_for_every_file_that_is_inlined(monkeypatch):

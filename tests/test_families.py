@@ -7,16 +7,20 @@ from conftest import train
 
 import lmexp
 from lmexp.data.batches import shuffled
-from lmexp.models import families
 from lmexp.models.network import Network
+from lmexp.parts import part
 
 FAMILIES = ["wavenet", "gru", "lstm", "transformer"]
 
 
 @pytest.mark.parametrize("name", ["gru", "lstm", "transformer"])
 def test_no_position_depends_on_a_later_token(name):
-    family = families.find(name)
-    module = Network(family.source, family.defaults(), vocab=27, seed=0).module
+    module = Network(
+        part.find("model", name),
+        {"block_size": 32} if name == "transformer" else {},
+        vocab=27,
+        seed=0,
+    ).module
     tokens = torch.randint(27, (4, 20), generator=torch.Generator().manual_seed(0))
     for place in (1, 7, 19):
         changed = tokens.clone()
@@ -27,7 +31,7 @@ def test_no_position_depends_on_a_later_token(name):
 
 @pytest.mark.parametrize("size", [1, 3, 5, 8])
 def test_the_wavenet_reads_all_of_its_context(size):
-    module = Network(families.find("wavenet").source, {"block_size": size}, 27, seed=0).module
+    module = Network(part.find("model", "wavenet"), {"block_size": size}, 27, seed=0).module
     logits = module(torch.cat([torch.zeros(1, size), torch.eye(size)]).long())
     assert ((logits[1:] - logits[0]).abs().amax(1) > 1e-4).all()
 

@@ -12,14 +12,12 @@ from pathlib import Path
 
 import psutil
 import pytest
-from conftest import cli, edit, loaded, run, train, training, wait_until
+from conftest import LSTM, cli, edit, loaded, run, train, training, wait_until
 
 import lmexp
 from lmexp.errors import LmexpError
-from lmexp.execution import runner
-from lmexp.models import families
+from lmexp.execution import computing, runner
 from lmexp.store.folder import Store
-from lmexp.training.loop import Training
 
 
 @pytest.fixture
@@ -90,15 +88,15 @@ def test_a_stopped_run_resumes_in_any_fold_with_its_average_and_best(kind, monke
     options = [kind, "n_hidden=8", "steps=60", "evals=3", "data.folds=3", "average=true"]
     options += ["early_stop=true", "dropout=0.1", "finder.repeats=1", "finder.stop=10"]
     train(*options, "store=whole")
-    advance = Training.advance
+    advance = computing.advance
 
-    def fail_in_second_fold(training):
-        if training.data.later_folds == () and training.step >= 30:
+    def fail_in_second_fold(runs, stack):
+        if runs[0].data.later_folds == () and runs[0].step >= 30:
             raise LmexpError("stop")
-        advance(training)
+        advance(runs, stack)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Training, "advance", fail_in_second_fold)
+        patch.setattr(computing, "advance", fail_in_second_fold)
         train(*options, "checkpoint_seconds=1e-9", status=1)
     assert "from its checkpoint at step 90" in train(*options).stderr
     for name in ("weights.safetensors", "words.safetensors", "history.json"):
@@ -118,7 +116,7 @@ def test_ctrl_c_gives_a_settling_sweeps_answer_so_far(start):
 def test_a_worker_that_dies_fails_its_own_run_only(monkeypatch):
     monkeypatch.setattr(runner, "PROCESS_WORTH_SECONDS", 0)
     Path("models").mkdir()
-    shutil.copy(families.BUNDLED / "lstm.py", "models/fatal.py")
+    shutil.copy(LSTM, "models/fatal.py")
     fatal = "if self.training and self.lstm.hidden_size == 5: __import__('os')._exit(9)"
     edit("models/fatal.py", "        x = self.emb", f"        {fatal}\n        x = self.emb")
     done = train("-m", "model=fatal", "n_hidden=4,5", "steps=2", "workers=2", status=1)

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import cli, edit, launch, run, train, training
+from conftest import LSTM, cli, edit, launch, run, train, training
 
 import lmexp
 from lmexp.execution import runner
@@ -137,7 +137,7 @@ def test_the_finder_draws_its_curve_and_auto_trains_at_the_rate_that_it_reports(
 
 
 def test_help_explains_every_setting():
-    text, settings = launch(["--help"]).stdout, families.SHARED | families.find("mlp").helps()
+    text, settings = launch(["--help"]).stdout, families.SHARED | families.MLP_HELPS
     assert all(f"{key}=" in text and line in text for key, line in settings.items())
     assert "conf/tune.yaml" in launch(["--help"], kind="tune").stdout
 
@@ -173,7 +173,7 @@ def test_other_launchers_validate_skip_and_save_alike(launcher, here):
     assert "block_size=0" in train(*chosen, "block_size=2,0", status=1).stderr
     train("block_size=1", "n_hidden=8")
     Path("models").mkdir()
-    shutil.copy(families.BUNDLED / "lstm.py", "models/mine.py")
+    shutil.copy(LSTM, "models/mine.py")
     done = run(training(*chosen, "block_size=1,2", "model=mlp,mine", "n_hidden=8"))
     assert "2 runs to train, 1 already" in done.stderr and "Use " in done.stdout
     assert lmexp.load_runs(sweep="latest").status.tolist() == ["finished"] * 3
@@ -222,7 +222,7 @@ def test_a_store_in_the_home_folder_makes_no_folder_named_tilde(here, monkeypatc
 def test_a_lost_job_fails_alone_while_the_others_finish(monkeypatch):
     monkeypatch.setattr("submitit.Job._results_timeout_s", 1)  # how long it hopes for a lost one
     Path("models").mkdir()
-    shutil.copy(families.BUNDLED / "lstm.py", "models/fatal.py")
+    shutil.copy(LSTM, "models/fatal.py")
     fate = (
         "__import__('os')._exit(9) if self.lstm.hidden_size == 4 else __import__('time').sleep(5)"
     )

@@ -17,13 +17,12 @@ from lmexp.data.vocabulary import Vocabulary
 from lmexp.inference import sampling
 from lmexp.launch.app import compose_spec
 from lmexp.models import ngram
-from lmexp.models.mlp import definition, loss
+from lmexp.models.mlp import trainee
 from lmexp.models.mlp.definition import BATCHNORM_MOMENTUM
 from lmexp.models.mlp.family import init, n_params
 from lmexp.training import finder
 from lmexp.training.dispatch import Setup
 from lmexp.training.engine import draws
-from lmexp.training.engines.mlp.base import create
 from lmexp.training.schedules import lr_share
 
 
@@ -37,7 +36,7 @@ def test_parameter_counts():
 def test_initial_weights(activation, gain, data):
     spec = spec_with(activation=activation)
     assert init(spec, 27)["W1"].std() == pytest.approx(gain / 30**0.5, rel=0.03)
-    first = create("reference", [spec], data, "cpu").mean_nll("val")
+    first = Setup("reference", spec, data).start().mean_nll("val")
     assert first == pytest.approx(math.log(27), abs=0.05)
 
 
@@ -58,18 +57,16 @@ def test_batch_norm_and_adamw_match_torchs_own(data):
         nn.functional.cross_entropy(theirs(context), target).backward()
         optimizer.step()
 
-    engine = create("reference", [spec], data, "cpu")
-    engine.advance(0, np.full((1, 25), 0.01))
-    torch.testing.assert_close(engine.p["running_var1"], norm.running_var)
+    engine = Setup("reference", spec, data).start()
+    engine.advance(0, np.full(25, 0.01))
+    torch.testing.assert_close(engine.module.running_var1, norm.running_var)
     single = contexts[0, :1]  # only running statistics can score one example
-    torch.testing.assert_close(
-        definition.logits(engine.p, single, spec), theirs.eval()(single), atol=1e-4, rtol=1e-4
-    )
+    torch.testing.assert_close(engine.module(single), theirs.eval()(single), atol=1e-4, rtol=1e-4)
 
 
 def test_dropout_drops_its_share_independently_and_keeps_the_mean(data):
     keys = torch.tensor(draws(spec_with(batch_size=4000), data, 0, 1)[1][0])
-    kept = loss.dropout(keys, torch.ones(4000, 50), 0.3, 1)
+    kept = trainee.dropout(keys, torch.ones(4000, 50), 0.3, 1)
     assert (kept == 0).float().mean() == pytest.approx(0.3, abs=0.005)
     assert kept.mean() == pytest.approx(1, abs=0.01)
     assert (torch.corrcoef(kept.T) - torch.eye(50)).abs().max() < 0.08
@@ -139,7 +136,7 @@ def outcome(work):
 def find(data, **changes):
     spec = spec_with(n_hidden=50)
     spec = spec.but(finder=spec.finder.model_copy(update=changes))
-    return outcome(finder.find(Setup("fused", [spec], data)))[0]
+    return outcome(finder.find(Setup("fused", spec, data)))[0]
 
 
 def test_the_finder_stops_at_divergence_and_shows_its_spread(data):
@@ -169,7 +166,7 @@ def test_one_wild_repeat_does_not_decide(data, monkeypatch):
 
     def wild(setup, *rest):
         trace = real(setup, *rest)
-        if setup.specs[0].seed == 0:
+        if setup.spec.seed == 0:
             trace[5], trace[6:] = -100, np.inf
         return trace
 
@@ -181,7 +178,7 @@ def test_short_trainings_move_a_poor_rate_for_two_runs_compute_and_see_no_valida
     blind = replace(data, tokens=data.tokens.copy())
     blind.tokens[data.spans["val"].start :] = 1
     spec = spec_with(n_hidden=50, steps=1000)
-    rate, steps = outcome(finder.refine(Setup("fused", [spec], data), 0.02))
+    rate, steps = outcome(finder.refine(Setup("fused", spec, data), 0.02))
     assert rate >= 0.08 and steps <= 2 * spec.steps
-    assert outcome(finder.refine(Setup("fused", [spec], blind), 0.02))[0] == rate
-    assert outcome(finder.refine(Setup("fused", [spec], data), 2.0))[0] <= 1
+    assert outcome(finder.refine(Setup("fused", spec, blind), 0.02))[0] == rate
+    assert outcome(finder.refine(Setup("fused", spec, data), 2.0))[0] <= 1

@@ -8,13 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import NAMES, cli, edit, follow, latest, launch, loaded, report, run, train
+from conftest import LSTM, NAMES, cli, edit, follow, latest, launch, loaded, report, run, train
 
 import lmexp
 from lmexp.data.batches import IGNORED, Sequences
 from lmexp.data.files import BUNDLED
 from lmexp.data.splits import from_words
-from lmexp.models import families
 from lmexp.paths import PACKAGE
 
 PAGE = (PACKAGE.parent / "docs/models.md").read_text("utf-8")
@@ -26,7 +25,7 @@ RESIDUAL, SEQUENCE = "models/residual.py", "models/mine.py"
 def models(here):
     Path("models").mkdir()
     Path(RESIDUAL).write_text(EXAMPLE)
-    shutil.copy(families.BUNDLED / "lstm.py", SEQUENCE)
+    shutil.copy(LSTM, SEQUENCE)
     Path("models/broken.py").write_text("this is not python")
 
 
@@ -78,7 +77,12 @@ def test_reading_a_strangers_store_executes_none_of_it(here, monkeypatch):
 
 FAULTS = {
     "shape": (RESIDUAL, "self.output(x)", "self.output(x).T", r"wrong shape.*logits \[B, vocab\]"),
-    "tuple": (SEQUENCE, "self.output(self.narrow(self.dropout(h)))", "h, h", "returned a tuple"),
+    "tuple": (
+        SEQUENCE,
+        "self.output(self.narrow(self.dropout(h)))",
+        "None, h",
+        "returned a NoneType",
+    ),
     "no flag": (SEQUENCE, "sequence = True", "", "sets `sequence = True`"),
     "peeks": (SEQUENCE, "embedding(tokens)", "embedding(tokens.roll(-1, 1))", "can see the token"),
     "pools": (SEQUENCE, "dropout(h))", "dropout(h + h.mean(1, True)))", "can see the token"),
@@ -87,7 +91,26 @@ FAULTS = {
     "raises": (RESIDUAL, "block(x))", "block(y))", r"NameError.*line 22, in forward\n.*block\(y\)"),
     "syntax": (RESIDUAL, "class Model", "clas Model", "SyntaxError.*line 5"),
     "no model": (RESIDUAL, "class Model", "class Net", "defines no model"),
-    "taken": (RESIDUAL, "depth", "steps", "lmexp uses the name steps"),
+    "odds": (RESIDUAL, "output(x)", "output(x).softmax(1)", "probabilities, and not logits"),
+    "bfloat16": (RESIDUAL, "vocab)\n", "vocab)\n        self.bfloat16()\n", "torch.bfloat16"),
+    "complex": (
+        RESIDUAL,
+        "vocab)\n",
+        "vocab)\n        self.z = nn.Buffer(torch.ones(1) * 1j)\n",
+        "z as",
+    ),
+    "extra": (
+        RESIDUAL,
+        "    def forward",
+        "    def get_extra_state(self): return 1\n    def forward",
+        "no tensor",
+    ),
+    "config": (
+        RESIDUAL,
+        "class Model(nn.Module):\n    def __init__(\n        self,\n        vocab: int,",
+        "class GPT(nn.Module):\n    def __init__(\n        self,\n        config,",
+        r"defines no model.*GPT's __init__ needs.*self\.inner = GPT\(",
+    ),
     "required": (RESIDUAL, "depth: int = 2", "*, depth: int", "depth has no default"),
     "helper": (RESIDUAL, "import torch\n", "import torch, broken\n", r"broken.py, line 1"),
 }
@@ -181,3 +204,36 @@ def test_grad_clip_saves_a_run_and_the_average_beats_the_last_weights(model):
     last, averaged = loaded("runs")
     assert averaged["val_nll"] < last["val_nll"] - 0.01
     assert lmexp.load_model(averaged["id"]).nll() == pytest.approx(averaged["val_nll"])
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("return self.output(x)", "return self.output(x), None"),
+        ("return self.output(x)", "return type('Out', (), {'logits': self.output(x)})"),
+        ("return self.output(x)", "return self.output(x).log_softmax(1)"),
+        ("nn.Embedding(vocab, emb_dim)", "nn.Embedding(vocab, emb_dim, sparse=True)"),
+        ("    def forward", "    def configure_optimizers(self): pass\n    def forward"),
+    ],
+)
+def test_other_peoples_forms_train_to_the_same_loss(old, new):
+    small = ("model=residual", "steps=20", "evals=1", "optimizer=adamw")
+    train(*small)
+    edit(RESIDUAL, old, new)
+    said = train(*small).stderr
+    first, second = lmexp.load_runs().val_nll
+    assert first == pytest.approx(second, abs=1e-5)
+    assert ("It goes in optimizers/NAME.py" in said) == ("configure" in new)
+
+
+def test_what_a_model_prints_stays_out_of_a_commands_output():
+    edit(RESIDUAL, "        x = self.first", "        print('hi')\n        x = self.first")
+    edit(RESIDUAL, "import torch\n", "import torch\nprint('hi')\n")
+    train("model=residual", "steps=1", "evals=1")
+    assert loaded("score", "emma")[0]["nll"] > 0 and len(cli("sample", "-n", 2).stdout.split()) == 2
+
+
+def test_frozen_parameters_count_towards_size():
+    edit(RESIDUAL, "emb_dim, 64)", "emb_dim, 64).requires_grad_(False)")
+    train("model=residual", "steps=1", "evals=1")
+    assert loaded("runs")[0]["n_params"] == sum(w.size for w in lmexp.load_model().weights.values())

@@ -61,7 +61,7 @@ def warnings(data: Dataset) -> list[str]:
     ) < TRUSTED_VALIDATION_WORDS:
         found.append(
             f"The validation split is too small to trust: {counted(distinct, 'distinct word')}. "
-            f"data.folds=10, or a list of {10 * TRUSTED_VALIDATION_WORDS:,}, is steadier."
+            "More words are steadier, and so is data.folds=10 if you have no data.val_path."
         )
     return found
 

@@ -5,7 +5,7 @@ import time
 import zlib
 from collections.abc import Generator
 from dataclasses import dataclass, replace
-from functools import partial
+from itertools import starmap, zip_longest
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,9 +22,9 @@ from lmexp.models.family import Weights
 from lmexp.settings.spec import Options
 from lmexp.store.folder import WEIGHTS, Store, pack
 from lmexp.training import costs, finder
-from lmexp.training.dispatch import Setup
+from lmexp.training.dispatch import Setup, stack_of
 from lmexp.training.engine import under
-from lmexp.training.loop import Checkpoint, Training
+from lmexp.training.loop import Checkpoint, Training, advance
 from lmexp.training.results import Result, pooled
 
 SAMPLES = 20
@@ -68,8 +68,11 @@ class Computation:
             return [self._follow(finder.find(setup))]
         if spec.lr == "auto":
             self.rate = self.rate or self._find_rate(setup)
-            setup = setup.but(lr=self.rate)
-        folds = [self._train(replace(setup, data=d), i) for i, d in enumerate(setup.data.folds)]
+        specs = [job.spec.but(lr=self.rate or job.spec.lr) for job in self.task.jobs]
+        folds = [
+            self._train([replace(setup, spec=own, data=data) for own in specs], number)
+            for number, data in enumerate(setup.data.folds)
+        ]
         sizes = [fold.mass("val") for fold in setup.data.folds]
         results = [pooled(parts, sizes) for parts in zip(*folds, strict=True)]
         results[0].metrics.suggested_lr = self.rate
@@ -81,8 +84,7 @@ class Computation:
             raise LmexpError(f"{spec.data.path} changed during the sweep. Run the command again.")
         if spec.init_from:
             initial = self.store.tensors(self.store.find(spec.init_from), WEIGHTS)
-        specs = [job.spec for job in self.task.jobs]
-        return Setup(self.task.engine, specs, data, self.task.device, initial, self._heed)
+        return Setup(self.task.engine, spec, data, self.task.device, initial, self._heed)
 
     def _heed(self) -> None:
         if self.orders() == STOP:
@@ -104,33 +106,35 @@ class Computation:
             raise NoRate(f"lr=auto found no rate. {found.note}")
         return self._follow(finder.refine(setup, found.suggested_lr))
 
-    def _train(self, setup: Setup, fold: int) -> list[Result]:
-        spec, sent = self.first.spec, 0
+    def _train(self, setups: list[Setup], fold: int) -> list[Result]:
+        spec, data, sent = self.first.spec, setups[0].data, 0
         before = costs.finder_steps(spec) + fold * spec.steps
-        training = Training(setup, self.folds[fold] if fold < len(self.folds) else ())
-        flops = families.profile(spec, setup.data.vocab).step_flops
-        cores = Borrower(self.orders, costs.most_threads(flops, setup.engine))
-        while not training.done:
-            training.engine.threads = cores.threads()
-            training.advance()
-            progress = Progress(self.first.id, (before + training.step) / self.total)
+        saved = self.folds[fold] if fold < len(self.folds) else []
+        runs = list(starmap(Training, zip_longest(setups, saved)))
+        stack = stack_of([run.engine for run in runs]) if self.task.engine == "stacked" else None
+        flops = families.profile(spec, data.vocab).step_flops
+        cores = Borrower(self.orders, costs.most_threads(flops, self.task.engine))
+        named = dict(zip((job.id for job in self.task.jobs), runs, strict=True))
+        while not all(run.done for run in runs):
+            runs[0].engine.threads = cores.threads()
+            advance(runs, stack)
+            progress = Progress(self.first.id, (before + runs[0].step) / self.total)
             if spec.data.folds == 1:  # otherwise the history is pooled at the end
-                for job, history in zip(self.task.jobs, training.histories, strict=True):
-                    progress.rows[job.id] = history[sent:]
-                sent = max(map(len, training.histories))
+                progress.rows = {run_id: run.history[sent:] for run_id, run in named.items()}
+                sent = max(len(run.history) for run in runs)
             self.emit(progress)
             stopping = self.orders() <= GIVE_WAY
             if stopping or time.monotonic() - self.last_saved > self.options.checkpoint_seconds:
-                self._save([*self.folds[:fold], training.checkpoints()])
+                self._save([*self.folds[:fold], [run.checkpoint() for run in runs]])
             if stopping:
                 raise Stopped
         if len(self.folds) <= fold + 1 < spec.data.folds:
-            self.folds[fold : fold + 1] = [training.checkpoints()]
-        results = training.results()
-        for run, (job, result) in enumerate(zip(self.task.jobs, results, strict=True)):
+            self.folds[fold : fold + 1] = [[run.checkpoint() for run in runs]]
+        results = [run.result() for run in runs]
+        for (run_id, run), result in zip(named.items(), results, strict=True):
             if self.options.wandb.wanted and not fold and not result.diverged:
-                model, rng = partial(training.engine.next_log_probs, run), np.random.default_rng(0)
-                self.samples[job.id] = sampling.sample(model, setup.data.vocabulary, SAMPLES, rng)
+                model, rng = run.engine.next_log_probs, np.random.default_rng(0)
+                self.samples[run_id] = sampling.sample(model, data.vocabulary, SAMPLES, rng)
         return results
 
     def _save(self, folds: list[list[Checkpoint]]) -> None:
@@ -157,7 +161,7 @@ def _save(store: Store, run_id: str, saved: Saved) -> None:
     for number, fold in enumerate(saved.folds):
         tensors |= {f"{number} state {name}": value for name, value in fold.state.items()}
         tensors |= {f"{number} kept {name}": value for name, value in fold.kept.items()}
-        tensors[f"{number} losses"] = fold.losses.copy()
+        tensors |= {f"{number} pending {k}": value.copy() for k, value in fold.pending.items()}
         folds.append([fold.step, fold.history])
     notes = json.dumps([folds, saved.engine, saved.seconds, saved.rate]).encode()
     content = pack(tensors | {"notes": np.frombuffer(notes, np.uint8)})
@@ -174,8 +178,10 @@ def _restore(store: Store, run_id: str, engine: str) -> Saved | None:
     folds, *about = json.loads(tensors["notes"].tobytes())
     saved = Saved([], *about)
     for number, (step, history) in enumerate(folds):
-        state, kept = under(tensors, f"{number} state "), under(tensors, f"{number} kept ")
-        saved.folds.append(Checkpoint(step, state, kept, history, tensors[f"{number} losses"]))
+        state, kept, pending = (
+            under(tensors, f"{number} {s} ") for s in ("state", "kept", "pending")
+        )
+        saved.folds.append(Checkpoint(step, state, kept, history, pending))
     return saved if saved.engine == engine else None
 
 

@@ -10,7 +10,6 @@ from lmexp.data.splits import load
 from lmexp.errors import LmexpError
 from lmexp.fingerprints import source_hash
 from lmexp.models import families
-from lmexp.models.family import FileSpec
 from lmexp.parts.source import installed_version
 from lmexp.paths import digest
 from lmexp.settings.fields import Flat
@@ -22,13 +21,13 @@ from lmexp.terminal import label
 from lmexp.training import dispatch
 
 # The code that can change a result. The readers are not in it, since the words themselves count.
-_TRAINER = (
-    *(f"data/{name}.py" for name in ("batches", "dataset", "splits")),
-    *("execution/computing.py", "parts/isolation.py", "training/*.py"),
+MODULE_CODE = (
+    *("data/batches.py", "data/dataset.py", "data/splits.py", "execution/computing.py"),
+    *("parts/isolation.py", "parts/loading.py", "models/network.py"),
+    *("training/*.py", "training/engines/*.py"),
 )
+MLP_CODE = (*MODULE_CODE, "models/mlp/*.py", "training/engines/mlp/**/*.py")
 PASSAGE = 60  # tokens of a text that do not recur by chance
-MLP_CODE = (*_TRAINER, "models/mlp/*.py", "training/engines/mlp/**/*.py")
-MODULE_CODE = (*_TRAINER, "models/network.py", "parts/loading.py", "training/engines/*.py")
 
 
 @dataclass(frozen=True)
@@ -45,19 +44,16 @@ class Job:
 
 def fingerprint(spec: RunSpec) -> str:
     """A hash of the code that the result depends on: the user's, lmexp's and their packages'."""
-    packages = [installed_version(name) for name in ("numpy", "torch")]
-    code: list[object]
-    if isinstance(spec, FileSpec):
-        code = [source_hash(*MODULE_CODE), spec.source.version, spec.source.surroundings]
-    else:
-        code = [source_hash(*MLP_CODE), installed_version("numba")]
-    return digest(json.dumps([packages, code], sort_keys=True))
+    own = source_hash(*MLP_CODE if spec.model == "mlp" else MODULE_CODE)
+    packages = [installed_version(name) for name in ("numba", "numpy", "torch")]
+    parts = [(part.source.version, part.source.surroundings) for part in spec.parts]
+    return digest(json.dumps([own, packages, parts], sort_keys=True))
 
 
 def identify(spec: RunSpec, store: Store) -> Job:
     """Check that the run can be trained, and name it for all that can change its result."""
     data = load(spec.data)
-    dispatch.validate(spec, data.vocab)
+    dispatch.validate(spec, data)
     if spec.data.val_path and spec.data.folds > 1:
         raise LmexpError("data.folds would pool data.val_path with the training words. Remove one.")
     start = None
@@ -69,7 +65,9 @@ def identify(spec: RunSpec, store: Store) -> Job:
         unused |= {"lr", "steps", "schedule", "warmup", "evals", "average", "early_stop"}
     elif spec.lr != "auto":
         unused |= {"finder"}
-    used = {k: v for k, v in spec.flat().items() if k.partition(".")[0] not in unused}
+    # A part's settings count under their own names, whatever other parts a command has.
+    values = spec.but(parts=()).flat() | {f"{part.kind}.": part.values for part in spec.parts}
+    used = {k: v for k, v in values.items() if k.partition(".")[0] not in unused}
     code = fingerprint(spec)
     content = json.dumps([used, data.id, start, code], sort_keys=True)
     return Job(digest(content)[:12], spec, data.id, code)

@@ -1,13 +1,15 @@
 """Runs that train together, and what their workers tell whoever is watching."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from lmexp.data.splits import load
 from lmexp.execution.jobs import Job
+from lmexp.models import families
 from lmexp.store.records import Run, Tracking
-from lmexp.training import dispatch
+from lmexp.training import costs, dispatch
 from lmexp.training.results import Row
 
 
@@ -22,14 +24,27 @@ class Task:
 
 def plan(jobs: Sequence[Job], workers: int) -> list[Task]:
     """Longest first, so that no core is left with a long run at the end."""
-    by_vocab: dict[int, list[Job]] = defaultdict(list)
+    groups: dict[tuple[str, str, object], list[Job]] = defaultdict(list)
     for job in jobs:
-        by_vocab[load(job.spec.data).vocab].append(job)
+        device = costs.resolve(job.spec.device)
+        engine = dispatch.choose(job.spec, load(job.spec.data), device)
+        alike = job.spec.but(seed=0, lr=0, weight_decay=0) if engine == "stacked" else job.id
+        groups[engine, device, alike].append(job)
     tasks = []
-    for vocab, some in by_vocab.items():
-        for a in dispatch.assign([job.spec for job in some], vocab, workers):
-            together = [some[i] for i in a.indices]
-            tasks.append(Task(together, a.engine, a.device, a.seconds, a.memory))
+    for (engine, device, _), group in groups.items():
+        spec, vocab, count = group[0].spec, load(group[0].spec.data).vocab, 1
+        memory = families.profile(spec, vocab).bytes
+        if engine == "stacked":
+            lanes = workers if device == "cpu" else 1
+            most = min(
+                dispatch.largest_stack(lanes), costs.free_memory(device) // (2 * lanes * memory)
+            )
+            count = math.ceil(len(group) / max(most, 1))
+        for some in (group[start::count] for start in range(count)):
+            seconds = costs.total_steps(spec) * costs.step_seconds(spec, vocab, engine, len(some))
+            tasks.append(
+                Task(some, engine, device, seconds, len(some) * memory * (device == "cpu"))
+            )
     return sorted(tasks, key=lambda task: -task.seconds)
 
 

@@ -84,7 +84,6 @@ class Work:
 
     def _train(self, store: Store, emit: Emit, orders: Orders) -> None:
         tracking = {job.id: self._tracking(store, job) for job in self.task.jobs}
-        sources.keep(store, families.of(self.task.jobs[0].spec).source)
         if self.crash:
             return self._fail(store, emit, tracking, self.crash)
         computation = Computation(self.task, store, self.options, emit, orders)
@@ -133,8 +132,8 @@ class Work:
             data=data.id,
             scored_on=data.scored_on,
             alphabet=data.alphabet if isinstance(data.alphabet, str) else list(data.alphabet),
-            sources={"model": sources.names(families.of(job.spec).source)},
-            defaults=families.of(job.spec).defaults(),
+            sources=sources.keep(Store(self.options.store), job.spec),
+            defaults={k: v for part in job.spec.parts for k, v in part.defaults().items()},
             embedding=profile.embedding,
             witnesses=data.witnesses,
             n_params=profile.n_params,

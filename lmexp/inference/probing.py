@@ -15,8 +15,6 @@ from lmexp.models.family import Weights
 from lmexp.models.network import Network
 from lmexp.parts import isolation
 from lmexp.parts.loading import blamed
-from lmexp.settings.fields import nest
-from lmexp.settings.spec import RunSpec
 from lmexp.store import sources
 from lmexp.store.folder import WEIGHTS, Store
 from lmexp.store.records import Run
@@ -49,10 +47,9 @@ class _Taps(TorchFunctionMode):
 
 def layers(store: Store, run: Run, data: Dataset, trust: bool) -> dict[str, list[Layer]]:
     """At the "start", and at the "end" unless the run diverged."""
-    name = str(run.settings["model"])
-    family = families.stored(name, families.bundled(name) or sources.runnable(store, run, trust))
-    known = {*RunSpec.model_fields, *family.helps()}
-    spec = family.spec({key: value for key, value in nest(run.settings).items() if key in known})
+    bundled = families.bundled("model", str(run.settings["model"]))
+    spec = families.stored(run.settings, bundled or sources.runnable(store, run, trust))
+    family = families.of(spec)
     moments = {"start": family.initial(spec, data)}
     if spec.init_from:
         moments["start"] = store.tensors(store.find(spec.init_from), WEIGHTS)

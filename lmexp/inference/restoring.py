@@ -35,7 +35,7 @@ def restore(
         source = sources.runnable(store, run, trust)
     except LmexpError as refusal:
         name = str(run.settings["model"])
-        if not (local := families.bundled(name)):
+        if not (local := families.bundled("model", name)):
             raise
         with suppress(LmexpError):
             if _agrees(network := _build(local, run, weights), store, run, words):
@@ -51,9 +51,8 @@ def restore(
 
 
 def _build(source: Source, run: Run, weights: Weights) -> Network:
-    family = families.stored(str(run.settings["model"]), source)
-    own = {key: value for key, value in run.settings.items() if key in family.helps()}
-    network = Network(source, own, len(run.alphabet) + 1, int(run.number("seed")))
+    spec = families.stored(run.settings, source)
+    network = Network(source, spec.own(), len(run.alphabet) + 1, spec.seed)
     network.load(weights)
     return network
 

@@ -23,8 +23,7 @@ from lmexp.launch import configs, manual
 from lmexp.launch.arguments import explained, tidy
 from lmexp.launch.command import Abort, Command
 from lmexp.launch.compose import resolved
-from lmexp.models.families import Parser
-from lmexp.models.family import Family
+from lmexp.models.families import Parser, Parts
 from lmexp.paths import CONF
 from lmexp.settings.spec import RunSpec
 from lmexp.store.records import Kind
@@ -34,7 +33,7 @@ _FULL_ERROR = "HYDRA_FULL_ERROR"  # with it, errors are raised instead of being 
 
 
 @contextmanager
-def _own_hydra(arguments: list[str]) -> Iterator[dict[str, Family]]:
+def _own_hydra(arguments: list[str], parts: Parts) -> Iterator[list[str]]:
     """Hydra's state belongs to the process, and lmexp's caller may be a Hydra app itself."""
     if sys.flags.optimize:
         _restore_asserts()
@@ -44,12 +43,11 @@ def _own_hydra(arguments: list[str]) -> Iterator[dict[str, Family]]:
     kinds: tuple[type, ...] = (GlobalHydra, HydraConfig, JobRuntime, VersionBase)
     theirs = {kind: singletons.pop(kind) for kind in kinds if kind in singletons}
     store.repo = {k: dict(v) if isinstance(v, dict) else v for k, v in repo.items()}
-    sys.argv, os.environ[_FULL_ERROR] = ["lmexp", *arguments], "1"
-    models: dict[str, Family] = {}
+    os.environ[_FULL_ERROR] = "1"
     try:
-        with explained(models):
-            configs.register(arguments, models)
-            yield models
+        with explained(parts):
+            sys.argv = ["lmexp", *configs.register(tidy(arguments), parts)]
+            yield sys.argv[1:]
     finally:
         sys.argv, store.repo = argv, repo
         del os.environ[_FULL_ERROR]
@@ -68,21 +66,24 @@ def _restore_asserts() -> None:
 
 def compose_spec(arguments: list[str]) -> RunSpec:
     """The run that these overrides describe."""
-    overrides = tidy(arguments)
+    parts: Parts = {}
     with (
-        _own_hydra(overrides) as models,
+        _own_hydra(arguments, parts) as words,
         hydra.initialize_config_dir(str(CONF), version_base="1.3"),
     ):
-        return Parser(models)(resolved(hydra.compose("config", overrides)))[0]
+        return Parser(parts)(resolved(hydra.compose("config", words)))[0]
 
 
-def run(arguments: list[str], kind: Kind = "grid", *, quiet: bool = False) -> Command:
+def run(
+    arguments: list[str], kind: Kind = "grid", *, quiet: bool = False, parts: Parts | None = None
+) -> Command:
+    """`parts` are those that are in no file."""
     for remembered in (load, say_once, source_hash):  # files may have changed since the last one
         remembered.cache_clear()
-    OmegaConf.register_new_resolver("lmexp_help", manual.resolver(kind), replace=True)
-    words = tidy(arguments if kind == "grid" else ["-m", *arguments])
+    words, parts = arguments if kind == "grid" else ["-m", *arguments], parts or {}
+    OmegaConf.register_new_resolver("lmexp_help", manual.resolver(kind, parts), replace=True)
     try:
-        with _own_hydra(words) as models, Command(kind, models, quiet) as command:
+        with _own_hydra(words, parts), Command(kind, parts, quiet) as command:
             hydra.main(str(CONF), "config", version_base="1.3")(command)()
     except Abort as abort:
         raise abort.error from abort.error.__cause__

@@ -11,6 +11,7 @@ from lmexp.data.splits import load
 from lmexp.errors import LmexpError
 from lmexp.launch import configs
 from lmexp.launch.driver import Driver
+from lmexp.launch.plan import by_key
 from lmexp.paths import digest
 from lmexp.reporting import challenges, commands
 from lmexp.search.challenge import FIRST_SEED, Duel, challenge
@@ -51,8 +52,8 @@ def _call_champion(driver: Driver, store: Store, champion: Run) -> None:
     data = ours.spec.data.model_copy(update={"fraction": champion.settings["data.fraction"]})
     own = commands.overrides_of(store, champion, data)
     options = {k: v for k, v in driver.base.items() if k.partition(".")[0] in Options.model_fields}
-    driver.champion = options | {key: override(key, value) for key, value in own.items()}
-    configs.register([*driver.champion.values()], driver.command.parse.known)
+    words = [*options.values(), *(override(key, value) for key, value in own.items())]
+    driver.champion = by_key(configs.register(words, driver.command.parse.known))
 
 
 def _decide(driver: Driver, store: Store, series: Series, held: bool) -> Challenge | None:

@@ -14,15 +14,14 @@ from omegaconf import DictConfig
 
 from lmexp.data.splits import load
 from lmexp.errors import LmexpError
-from lmexp.execution.jobs import MLP_CODE, MODULE_CODE, Job, identify
+from lmexp.execution.jobs import MLP_CODE, Job, identify
 from lmexp.execution.runner import Runner
 from lmexp.fingerprints import outdated
 from lmexp.launch import batches
 from lmexp.launch.batches import Crew
 from lmexp.launch.compose import resolved, typed
 from lmexp.launch.plan import Plan, Request, asking, begin, by_key, saved
-from lmexp.models.families import Parser
-from lmexp.models.family import Family
+from lmexp.models.families import Parser, Parts
 from lmexp.reporting.terminal import closing as ending
 from lmexp.settings.fields import Config
 from lmexp.settings.spec import Options, RunSpec
@@ -62,8 +61,8 @@ def _crew(plan: Plan, held: ExitStack, quiet: bool, deadline: float = math.inf) 
 class Command:
     """As a context, it ends the sweep that a launcher has left open for further batches."""
 
-    def __init__(self, kind: Kind, families: dict[str, Family], quiet: bool) -> None:
-        self.kind, self.parse, self.quiet = kind, Parser(families), quiet
+    def __init__(self, kind: Kind, parts: Parts, quiet: bool) -> None:
+        self.kind, self.parse, self.quiet = kind, Parser(parts), quiet
         self.began, self._held = time.monotonic(), ExitStack()
         self.plan: Plan | None = None
         self.salt = ""  # what else sets its sweep apart
@@ -144,7 +143,7 @@ class Command:
     def _open(self, plan: Plan) -> Plan:
         deadline = math.inf if plan.sweep.kind == "grid" else self.began + plan.options.budget
         self.crew = _crew(plan, self._held, self.quiet, deadline)
-        for file in outdated(*MLP_CODE, *MODULE_CODE):
+        for file in outdated(*MLP_CODE):
             self.crew.tell(f"Warning: the edit to {file} counts only once Python is started again.")
         self._held.enter_context(plan.store.locked(f"sweep-{plan.sweep.id}"))  # against `rm`
         if self.kind == "tune" and not plan.options.force:
@@ -176,11 +175,11 @@ class FinishedBefore(Exception):
 class Member:
     """The task function under another launcher, which sends it to each job's process."""
 
-    families: dict[str, Family]
+    parts: Parts
     sweep_id: str = ""
 
     def __call__(self, config: DictConfig) -> float:
-        command = Command("grid", self.families, quiet=False)
+        command = Command("grid", self.parts, quiet=False)
         job, store = command.identify(resolved(config)), Store(command.options.store)
         whole = command.options.model_copy(update={"shard": None})
         plan = Plan(store.sweep(self.sweep_id), whole, store, ())

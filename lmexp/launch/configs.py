@@ -1,6 +1,7 @@
 """The configs that conf/ cannot hold: our plugins, and the user's sweep and model files."""
 
 import os
+import re
 from pathlib import Path
 
 from hydra.core.config_store import ConfigStore
@@ -13,10 +14,13 @@ from yaml import YAMLError
 from lmexp.errors import LmexpError, unknown
 from lmexp.launch.plugins import PLUGIN
 from lmexp.models import families
-from lmexp.models.family import Family
+from lmexp.models.families import Parts
+from lmexp.parts import part
+from lmexp.parts.part import KINDS, TAKEN, Part
 from lmexp.paths import SWEEPS
 from lmexp.settings.defaults import defaults
 from lmexp.settings.defaults import presets as all_presets
+from lmexp.settings.spec import NEWER_NAMES
 from lmexp.store import sources
 from lmexp.store.folder import Store
 from lmexp.terminal import say_once
@@ -28,8 +32,9 @@ def sweep_files() -> dict[str, Path]:
     return {file.stem: file for file in found}
 
 
-def register(arguments: list[str], found: dict[str, Family]) -> None:
-    """Adds the models that these arguments name to those `found`."""
+def register(arguments: list[str], found: Parts) -> list[str]:
+    """Adds the parts that the arguments name to those `found`, and returns the arguments with each
+    part's settings under their keys. No other file is executed, so a broken one does no harm."""
     configs = ConfigStore.instance()
     configs.store("lmexp", {"_target_": f"{PLUGIN}.Launcher"}, group="hydra/launcher")
     sweeper = {"_target_": f"{PLUGIN}.Sweeper", "params": None}
@@ -39,38 +44,74 @@ def register(arguments: list[str], found: dict[str, Family]) -> None:
     given = dict(argument.partition("=")[::2] for argument in arguments)
     if "sweep" in given:
         raise LmexpError(f"A sweep is added with a plus: -m +sweep={given['sweep']}")
-    presets = _names(given.get("experiment", "null"), all_presets())
-    models = ",".join(dict.fromkeys(str(defaults(preset)["model"]) for preset in presets))
+    presets = [defaults(name) for name in _names(given.get("experiment", "null"), all_presets())]
+    usual = {kind: ",".join(dict.fromkeys(str(p[kind]) for p in presets)) for kind in KINDS}
     per_model = {}
     if "+sweep" in given:
         sweep = _read_sweep(given["+sweep"])
-        if "model" in sweep:  # at the top of a file it would name the model, but not load it
-            choice = {"hydra": {"sweeper": {"params": {"model": sweep.pop("model")}}}}
-            sweep = DictConfig(OmegaConf.merge(choice, sweep))
+        # At the top of a file these would name a part, but not load it.
+        choices = {kind: sweep.pop(kind) for kind in KINDS if kind in sweep}
+        sweep = DictConfig(OmegaConf.merge({"hydra": {"sweeper": {"params": choices}}}, sweep))
         per_model = sweep.pop("per_model", {})
         configs.store(given["+sweep"], sweep, group="sweep", package="_global_")
-        models = OmegaConf.select(sweep, "hydra.sweeper.params.model", default=models)
-    names = _names(given.get("model", models), ["mlp", *families.files()])
-    found |= {name: _family(name, given) for name in names if name not in found}
-    _register_models(found)
-    for name in names:
-        own = per_model.get(name.partition("@")[0], {})
-        configs.store(name, own, group="per_model", package="_global_")
+        usual |= {kind: str(text) for kind, text in sweep.hydra.sweeper.params.items()}
+    taken, renamed = set(TAKEN), dict[str, str]()
+    for kind in KINDS:
+        text = usual[kind] if kind in renamed else given.get(kind, usual[kind])
+        names, known = _names(text, [*part.built_in(kind), *part.files(kind)]), frozenset(taken)
+        for name in names:
+            own = _register(kind, name, known, given, found)
+            taken |= set(own.helps() if own else families.MLP_HELPS if kind == "model" else ())
+            renamed |= _other_names(own, given) if own else {}
+            if kind == "model":
+                node = per_model.get(name.partition("@")[0], {})
+                configs.store(name, node, group="per_model", package="_global_")
+    keys = [key for own in found.values() for key in own.helps()]
+    keys += families.MLP_HELPS if taken >= families.MLP_HELPS.keys() else ()
+    configs.store("part_keys", dict.fromkeys(keys))  # each job accepts all, and keeps its own
+    split = (argument.partition("=") for argument in arguments)
+    return [renamed.get(key, key) + sign + value for key, sign, value in split]
 
 
-def _family(name: str, given: dict[str, str]) -> Family:
-    """NAME@RUN is the model's files as that run had them."""
+def _register(
+    kind: str, name: str, taken: frozenset[str], given: dict[str, str], found: Parts
+) -> Part | None:
+    """None for one that is built in. NAME@RUN is the files as that run had them."""
     plain, pinned, prefix = name.partition("@")
-    if not pinned:
-        return families.find(name)
-    store = Store(_names(given.get("store", "runs"), [])[0])
-    run = store.find(prefix)
-    if run.settings["model"] != plain:
-        raise LmexpError(f"Run {run.id} has model={run.settings['model']}. Use that name.")
-    source = sources.runnable(store, run, given.get("trust_source", "").lower() == "true")
-    if plain == "mlp" and source.version != families.MLP.source.version:
-        raise LmexpError(f"lmexp's own MLP has changed since run {run.id}. Use that version of it.")
-    return families.stored(plain, source)
+    source = found[kind, name].source if (kind, name) in found else None
+    if pinned and not source:
+        store = Store(_names(given.get("store", "runs"), [])[0])
+        if (run := store.find(prefix)).settings[kind] != plain:
+            raise LmexpError(f"Run {run.id} has {kind}={run.settings[kind]}. Use that name.")
+        source = sources.runnable(store, run, given.get("trust_source", "").lower() == "true", kind)
+    if plain in part.built_in(kind):
+        if source and source.version != getattr(families.bundled(kind, plain), "version", None):
+            raise LmexpError(f"lmexp's own {plain} is not as {name} has it. Use that lmexp.")
+        if (path := Path(KINDS[kind].folder, f"{plain}.py")).exists():
+            say_once(f"Warning: {kind}={plain} is lmexp's own. Rename {path} to use that file.")
+        if pinned:
+            ConfigStore.instance().store(
+                name, {"defaults": [plain]}, group=kind, package="_global_"
+            )
+        return None
+    own = found[kind, name] = Part(kind, source or part.find(kind, name), taken)
+    unset = {"optimizer": {"lr": 0.003, "weight_decay": 0.0}, "schedule": {"warmup": 0.0}}
+    node = {kind: name} | unset.get(kind, {}) | own.defaults()
+    ConfigStore.instance().store(name, node, group=kind, package="_global_")
+    return own
+
+
+def _other_names(own: Part, given: dict[str, str]) -> dict[str, str]:
+    """KIND_NAME always means a part's argument. So does a name that lmexp has taken from a model
+    since a release, unless its value is one of lmexp's."""
+    found = {f"{own.kind}_{name}": own.key(name) for name in own.arguments}
+    for name in own.arguments.keys() & given.keys() & own.taken:
+        ours = [*part.built_in(name), *part.files(name)] if name in KINDS else []
+        if own.kind == "model" and name in NEWER_NAMES and given[name] not in ours:
+            found[name] = own.key(name)
+        else:
+            say_once(f"{name} is not the one in {own.source.path}, which is {own.key(name)}.")
+    return found
 
 
 def _read_sweep(name: str) -> DictConfig:
@@ -84,7 +125,7 @@ def _read_sweep(name: str) -> DictConfig:
 
 
 def _names(text: str, known: list[str]) -> list[str]:
-    if text in ("mlp", "null"):  # the usual cases, and the parser takes a while to start
+    if re.fullmatch(r"[\w@]+", text):  # the usual case, and the parser takes a while to start
         return [text]
     override = OverridesParser.create().parse_override(f"name={text}")
     if isinstance(pattern := override.value(), Glob):
@@ -92,18 +133,3 @@ def _names(text: str, known: list[str]) -> list[str]:
     if override.is_sweep_override():
         return list(override.sweep_string_iterator())
     return [str(override.value())]
-
-
-def _register_models(found: dict[str, Family]) -> None:
-    """Only these files are executed, so a broken one elsewhere in ./models does no harm. Each job
-    accepts the keys of all of them, and keeps its own model's."""
-    configs, keys = ConfigStore.instance(), dict[str, None]()
-    for name, family in found.items():
-        keys |= dict.fromkeys(family.helps())
-        if name != "mlp":
-            usual = {key: defaults()[key] for key in family.helps() if family is families.MLP}
-            node = {"model": name} | usual | family.defaults()
-            configs.store(name, node, group="model", package="_global_")
-        elif (families.OWN / "mlp.py").exists():
-            say_once("Warning: model=mlp is lmexp's own. Rename models/mlp.py to train that file.")
-    configs.store("model_keys", keys)

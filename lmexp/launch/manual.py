@@ -7,6 +7,9 @@ from omegaconf import DictConfig, OmegaConf
 from lmexp.errors import LmexpError
 from lmexp.launch.configs import sweep_files
 from lmexp.models import families
+from lmexp.models.families import Parts
+from lmexp.parts import part
+from lmexp.parts.part import KINDS, Part
 from lmexp.paths import CONF
 from lmexp.settings.fields import Flat, flatten
 from lmexp.terminal import literal
@@ -43,16 +46,14 @@ Examples:
 _ENDING = "`lmexp --help` shows how to read the results, and --hydra-help lists Hydra's own flags."
 
 
-def resolver(kind: str) -> Callable[[DictConfig], str]:
+def resolver(kind: str, chosen: Parts) -> Callable[[DictConfig], str]:
     """Hydra calls it with the composed config, so that it shows the values in force."""
 
     def text(_root_: DictConfig) -> str:
         settings = OmegaConf.to_container(_root_)
         assert isinstance(settings, dict)
-        return _text(
-            {"tune": _TUNE, "challenge": _CHALLENGE}.get(kind, _TRAIN),
-            flatten({str(k): v for k, v in settings.items()}),
-        )
+        opening = {"tune": _TUNE, "challenge": _CHALLENGE}.get(kind, _TRAIN)
+        return _text(opening, flatten({str(k): v for k, v in settings.items()}), chosen)
 
     return text
 
@@ -62,25 +63,27 @@ def _settings(title: str, helps: Mapping[str, str], values: Flat) -> list[str]:
     return [f"{title}:", *map(str.rstrip, rows), ""]
 
 
-def _text(opening: str, values: Flat) -> str:
-    chosen, files = str(values["model"]).partition("@")[0], families.files()
-    lines = [
-        opening,
-        *_settings(f"Settings of model={chosen}", families.find(chosen).helps(), values),
-    ]
-    for name in (n for n, path in files.items() if path.parent == families.OWN and n != chosen):
-        try:
-            family = families.find(name)
-            lines += _settings(f"Settings of model={name}", family.helps(), family.defaults())
-        except LmexpError as error:
-            lines += [f"model={name} cannot be used: {error}", ""]
+def _text(opening: str, values: Flat, chosen: Parts) -> str:
+    lines = [opening]
+    if values["model"] == "mlp":
+        lines += _settings("Settings of model=mlp", families.MLP_HELPS, values)
+    for (kind, name), own in chosen.items():
+        lines += _settings(f"Settings of {kind}={name}", own.helps(), own.defaults() | values)
+    for kind in KINDS:
+        for name in (n for n, path in part.files(kind).items() if not path.is_absolute()):
+            try:
+                if (kind, name) not in chosen:
+                    own = Part(kind, part.find(kind, name))
+                    lines += _settings(f"Settings of {kind}={name}", own.helps(), own.defaults())
+            except LmexpError as error:
+                lines += [f"{kind}={name} cannot be used: {error}", ""]
     lines += _settings("Settings of every model", families.SHARED, values)
-
     groups: dict[str, list[str]] = {}
     for file in sorted(CONF.glob("*/**/*.yaml")):
         groups.setdefault(file.parent.relative_to(CONF).as_posix(), []).append(file.stem)
-    groups |= {"model": ["mlp", *files], "+sweep": list(sweep_files())}
+    groups |= {kind: [*groups[kind], *part.files(kind)] for kind in KINDS}
+    groups["+sweep"] = list(sweep_files())
     choices = [f"  {f'{group}=':<24} {', '.join(sorted(names))}" for group, names in groups.items()]
     return "\n".join(
-        [*lines, "Presets; model=NAME --help has that model's settings:", *choices, "", _ENDING]
+        [*lines, "Presets; model=NAME --help has that one's settings:", *choices, "", _ENDING]
     )

@@ -2,7 +2,8 @@
 
 import sys
 import time
-from typing import Self
+from functools import lru_cache
+from typing import Any, Self
 
 from rich import progress
 from rich.console import Console
@@ -22,12 +23,22 @@ def _outcome(run: Run) -> str:
     return f"val NLL {run.val_nll:.3f} in {run.seconds:.1f} s"
 
 
+def _in_notebook() -> bool:
+    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+
+
+@lru_cache(maxsize=1)
+def _cell(_: float) -> Any:
+    """In a notebook, one line for the whole of a command."""
+    return sys.modules["IPython.display"].display({"text/plain": ""}, raw=True, display_id=True)
+
+
 class Display:
     def __init__(self, sweep: Sweep, quiet: bool) -> None:
         self.sweep, self.quiet, self.began = sweep, quiet, time.monotonic()
         self.cost: dict[str, float] = {}  # each run's estimated seconds
         self.total, self.ended, self.spent = 1.0, 0, 0.0
-        self.last_line = self.began
+        self.last_line, self.pause = self.began, 1 if quiet else QUIET_SECONDS
         self.active: dict[str, tuple[progress.TaskID, float, float]] = {}  # bar, cost, share
         self.bars = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
@@ -62,10 +73,13 @@ class Display:
         left = (self.last_line - self.began) * (1 - share) / share if share else 0
         if left >= 1:
             text += f", about {left:,.0f} s left"
-        say(f"[{self.ended}/{len(self.cost)}] {text}")
+        line = f"[{self.ended}/{len(self.cost)}] {text}"
+        _cell(self.sweep.started).update({"text/plain": line}, raw=True) if self.quiet else say(
+            line
+        )
 
     def update(self, event: Event) -> None:
-        if self.quiet:
+        if self.quiet and not _in_notebook():
             return
         match event:
             case Planned(tasks):
@@ -84,12 +98,16 @@ class Display:
                 bar, cost, _ = self.active[first]
                 self.active[first] = bar, cost, share
                 self.bars.update(bar, completed=share)
-                if self.bars.disable and time.monotonic() - self.last_line > QUIET_SECONDS:
+                if self.bars.disable and time.monotonic() - self.last_line > self.pause:
                     self._line(f"{self._share():.0%} done")
             case Done(run):
                 self.ended, self.spent = self.ended + 1, self.spent + self.cost[run.id]
                 if run.id in self.active:
                     self.bars.remove_task(self.active.pop(run.id)[0])
-                if (self.bars.disable and self.sweep.kind != "tune") or run.status != "finished":
+                if (
+                    self.quiet
+                    or (self.bars.disable and self.sweep.kind != "tune")
+                    or run.status != "finished"
+                ):
                     self._line(f"{self._name(run.id)}: {_outcome(run)}")
         self.bars.update(self.overall, completed=self._share())

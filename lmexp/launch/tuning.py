@@ -17,6 +17,7 @@ from lmexp.execution.runner import workers
 from lmexp.launch import compose
 from lmexp.launch.driver import Driver
 from lmexp.models import families
+from lmexp.parts import part
 from lmexp.paths import CONF
 from lmexp.search.settle import can_fold
 from lmexp.search.tune import Space, Tuning, ends
@@ -53,7 +54,10 @@ def prepare(driver: Driver, given: dict[str, Override]) -> Tuning:
         held |= preset_keys(str(given["experiment"].value())) - space.keys()
     if "optimizer" in space or ("optimizer" in held and start.spec.optimizer != "adamw"):
         usual |= conf["other_optimizers"]
-    known = {*families.SHARED, *(k for f in command.parse.families.values() for k in f.helps())}
+        if "optimizer" in held and part.of(start.spec, "optimizer"):  # around the file's own rate
+            rate = float(start.spec.lr if start.spec.lr != "auto" else 1)
+            usual["lr"] = f"tag(log,interval({rate / 5:.2g},{rate * 10:.2g}))"
+    known = {*families.SHARED, *command.parse.used}
     added = [f"{k}={v}" for k, v in usual.items() if k in known and k not in {*held, *space}]
     space |= _split(driver, compose.parse(added, driver.context.config_loader))
     if isinstance(context := space.get("block_size"), IntDistribution) and not data.is_text:

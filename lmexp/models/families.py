@@ -1,21 +1,20 @@
-"""Find a family by its name, and turn composed settings into a run of that family."""
+"""From composed settings to a run of the MLP, or of a model in a file, with its other parts."""
 
 from collections.abc import Iterable
 from functools import cache
-from pathlib import Path
 
 from lmexp.errors import LmexpError, unknown
-from lmexp.models.family import Family, FileFamily, FileSpec, Profile
-from lmexp.models.mlp.family import MLP as MLP
-from lmexp.models.mlp.family import MlpSpec
-from lmexp.parts.loading import gather, text_of
+from lmexp.models.family import Family, FileFamily, Profile
+from lmexp.models.mlp.family import MLP, MlpSpec
+from lmexp.parts import part
+from lmexp.parts.part import KINDS, Part
 from lmexp.parts.source import Source
-from lmexp.paths import PACKAGE
-from lmexp.settings.fields import Config, Flat, described, flatten, former_values, validated
+from lmexp.settings.fields import Config, Flat, described, flatten, former_values, nest, validated
 from lmexp.settings.spec import Options, RunSpec
 
-BUNDLED, OWN = PACKAGE / "models" / "bundled", Path("models")
+Parts = dict[tuple[str, str], Part]  # by kind, and name as typed
 SHARED = described(RunSpec) | described(Options)
+MLP_HELPS = {key: text for key, text in described(MlpSpec).items() if key not in SHARED}
 _SYNONYMS = {
     "n_embd": "emb_dim",
     "n_embed": "emb_dim",
@@ -25,33 +24,27 @@ _SYNONYMS = {
 } | {key.partition(".")[2]: key for key in SHARED if "." in key}
 
 
-def files() -> dict[str, Path]:
-    """By name. A file in ./models hides a bundled one, but never the MLP."""
-    found = [file for folder in (BUNDLED, OWN) for file in sorted(folder.glob("[!_.]*.py"))]
-    return {file.stem: file for file in found if file.stem != "mlp"}
-
-
-def find(name: str) -> Family:
-    if name == "mlp":
-        return MLP
-    if not (path := files().get(name)):
-        raise LmexpError(f"{unknown('model', name, ['mlp', *files()])} Or write models/{name}.py.")
-    if path.parent == BUNDLED:
-        return FileFamily(Source(f"lmexp/models/bundled/{path.name}", text_of(path), bundled=True))
-    return FileFamily(gather(Source(path.as_posix(), text_of(path))))
-
-
-def bundled(name: str) -> Source | None:
-    """lmexp's own model of this name, unless a file of the user's hides it."""
-    return find(name).source if name == "mlp" or files().get(name, OWN).parent == BUNDLED else None
+def bundled(kind: str, name: str) -> Source | None:
+    """lmexp's own source of this name, unless a file of the user's hides it."""
+    if (kind, name) == ("model", "mlp"):
+        return MLP.source
+    path = part.files(kind).get(name)
+    return part.find(kind, name) if path and path.is_absolute() else None
 
 
 def of(spec: RunSpec) -> Family:
-    return FileFamily(spec.source) if isinstance(spec, FileSpec) else MLP
+    return FileFamily(own.source) if (own := part.of(spec, "model")) else MLP
 
 
-def stored(name: str, source: Source) -> Family:
-    return MLP if name == "mlp" else FileFamily(source)
+def stored(settings: Flat, source: Source) -> RunSpec:
+    """A stored run, as far as its model goes."""
+    known = (
+        {*MLP_HELPS, *RunSpec.model_fields} if settings["model"] == "mlp" else RunSpec.model_fields
+    )
+    config = {key: value for key, value in nest(settings).items() if key in known}
+    if settings["model"] == "mlp":
+        return MlpSpec.model_validate(config)
+    return validated(RunSpec, config | {"parts": [Part("model", source).bound(settings)]})
 
 
 @cache
@@ -64,10 +57,9 @@ def profile(spec: RunSpec, vocab: int) -> Profile:
     return of(spec).profile(spec, vocab)
 
 
-def unknown_setting(key: str, used: Iterable[Family]) -> LmexpError:
-    """For a key that none of the families in use has."""
-    own = [name for family in used for name in family.helps()]
-    if key in MLP.helps():
+def unknown_setting(key: str, own: Iterable[str]) -> LmexpError:
+    """For a key that none of the parts in use has, which have the settings `own`."""
+    if key in MLP_HELPS:
         return LmexpError(
             f"{key} is a setting of the MLP, and no model of this command has it. Remove it, or "
             f"the preset that sets it. Their settings are: {', '.join(own) or 'none'}."
@@ -78,30 +70,29 @@ def unknown_setting(key: str, used: Iterable[Family]) -> LmexpError:
 
 
 class Parser:
-    """Validates a sweep's configs. A setting that only some of its models have is left out of
-    the others' runs."""
+    """Validates a sweep's configs. A setting that only some of its parts have is left out of the
+    other runs."""
 
-    def __init__(self, known: dict[str, Family]) -> None:
+    def __init__(self, known: Parts) -> None:
         self.known = known  # each file is read once, so an edit cannot split a sweep
-        self.families: dict[str, Family] = {}  # those in use
+        self.used: dict[str, None] = {}  # the settings of the parts so far
         self._spare: set[str] = set()
 
     def __call__(self, config: Config) -> tuple[RunSpec, Options]:
-        name = str(config.get("model"))
-        if name not in self.families:
-            self.families[name] = self.known.get(name) or find(name)
-        family = self.families[name]
-        own = family.helps()
-        for key in flatten(config).keys() - SHARED.keys() - own.keys():
+        names = {kind: str(config.get(kind)) for kind in KINDS}
+        parts = [self.known[pair].bound(config) for pair in names.items() if pair in self.known]
+        names = {kind: name.partition("@")[0] for kind, name in names.items()}
+        own = MLP_HELPS if names["model"] == "mlp" else {}
+        self.used |= dict.fromkeys([*own, *(key for one in parts for key in one.helps())])
+        for key in flatten(config).keys() - SHARED.keys() - self.used.keys():
             if "." in key:
-                raise unknown_setting(key, [family])
+                raise unknown_setting(key, self.used)
             self._spare.add(key)
         what = {k: v for k, v in config.items() if k in own or k in RunSpec.model_fields}
-        what["model"] = name.partition("@")[0]
         how = {k: v for k, v in config.items() if k in Options.model_fields}
-        return family.spec(what), validated(Options, how)
+        what |= names | {"parts": parts}
+        return MLP.spec(what) if own else validated(RunSpec, what), validated(Options, how)
 
     def refuse_unused(self) -> None:
-        used = self.families.values()
-        if unused := self._spare - {key for family in used for key in family.helps()}:
-            raise unknown_setting(min(unused), used)
+        if unused := self._spare - self.used.keys():
+            raise unknown_setting(min(unused), self.used)

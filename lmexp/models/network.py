@@ -1,8 +1,9 @@
 """Any family's `Model`, window or sequence: its scores, and the checks that it does not cheat."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +16,13 @@ from lmexp.parts import isolation
 from lmexp.parts.loading import PartError, blamed, execute
 from lmexp.parts.source import Source
 from lmexp.settings.fields import Flat, Value
+
+
+def logits_in(output: Any) -> Any:
+    """Other people's models also return a loss, a hidden state or an object."""
+    if isinstance(output, Mapping):
+        return output.get("logits")
+    return getattr(output, "logits", output[0] if isinstance(output, tuple | list) else output)
 
 
 class Network:
@@ -49,23 +57,23 @@ class Network:
     def indices(self, array: Array) -> Tensor:
         return torch.tensor(array.astype(np.int64), device=self.device)
 
-    def logits(self, inputs: Tensor) -> Tensor:
+    def logits(self, inputs: Tensor, *more: Tensor) -> Tensor:
         """[B, vocab] for a window model, and [B, L, vocab] for a sequence model."""
         with blamed(self.source):
-            found = self.module(inputs)
+            found = logits_in(self.module(inputs, *more))
         wanted = [*inputs.shape, self.vocab] if self.sequence else [len(inputs), self.vocab]
         got = list(found.shape) if isinstance(found, Tensor) else f"a {type(found).__name__}"
         if got != wanted:
-            form = "[B, L, vocab]" if self.sequence else "[B, vocab]"
-            hint = (
-                ""
-                if self.sequence
-                else " A model that predicts at every position sets `sequence = True`."
+            form, hint = (
+                "[B, vocab]",
+                "A model that predicts at every position sets `sequence = True`.",
             )
+            if self.sequence:
+                form, hint = "[B, L, vocab]", "Some models give every position only with targets."
             raise PartError(
                 f"{self.source.path}: forward gave the wrong shape. For an input of "
                 f"{list(inputs.shape)} it returned {got}, and it must return logits {form}, "
-                f"here {wanted}.{hint}"
+                f"here {wanted}. {hint}"
             )
         return found
 
@@ -115,11 +123,10 @@ def examine(
     source: Source, settings: tuple[tuple[str, Value], ...], vocab: int, batch_size: int
 ) -> Profile:
     network = Network(source, dict(settings), vocab, seed=0)
-    _refuse_leaks(network)
     module = network.module
+    if faults := [*_leaks(network), *_oddities(module)]:
+        raise PartError("\n".join(f"{source.path} {fault}" for fault in faults))
     trained = {name: p for name, p in module.named_parameters() if p.requires_grad}
-    if not trained:
-        raise PartError(f"{source.path} has no parameters to train. Assign its layers to self.")
     layers = dict(module.named_modules())
     tables = [n for n, m in layers.items() if isinstance(m, nn.Embedding)]
     embeddings = [f"{name}.weight" for name in tables if layers[name].num_embeddings == vocab]
@@ -156,36 +163,50 @@ def _uses(network: Network) -> dict[nn.Module, int]:
     return found
 
 
-def _refuse_leaks(network: Network) -> None:
-    length = network.block_size
-    if network.sequence:
-        length = min(length or LENGTH, LENGTH)
+def _oddities(module: nn.Module) -> Iterator[str]:
+    if not any(p.requires_grad for p in module.parameters()):
+        yield "has no parameters to train. Assign its layers to self."
+    for name, value in module.state_dict().items():
+        if not isinstance(value, Tensor):
+            yield f"keeps {name}, which is no tensor. Use a buffer in place of get_extra_state."
+        elif value.is_complex() or value.dtype in (torch.bfloat16, torch.float16):
+            fix = "Use float32, or for a constant register_buffer(..., persistent=False)."
+            yield f"keeps {name} as {value.dtype}, which a run cannot store or train. {fix}"
+            return
+
+
+def _leaks(network: Network) -> Iterator[str]:
+    length = min(network.block_size or LENGTH, LENGTH) if network.sequence else network.block_size
     inputs = np.random.default_rng(0).integers(network.vocab, size=(ROWS, length))
     network.log_probs(inputs)  # which checks the shape, and completes any lazy layer
     with torch.no_grad():
         for p in network.module.parameters():  # a layer that starts at zero would hide a leak
-            fan_in = math.prod(p.shape[1:])
-            p.add_(torch.randn_like(p) / (2 * math.sqrt(fan_in)))
-    whole, path = network.log_probs(inputs), network.source.path
+            p.add_(torch.randn_like(p) / (2 * math.sqrt(math.prod(p.shape[1:]))))
+        torch.set_default_dtype(network.dtype)
+        output = network.logits(network.indices(inputs)).float()
+    if output.min() >= 0 and (output.sum(-1) - 1).abs().max() < TOLERANCE:
+        yield "returns probabilities, and not logits. Leave out its last softmax."
+    whole = network.log_probs(inputs)
 
-    def differs(found: np.ndarray, expected: np.ndarray) -> bool:
-        return not np.allclose(found, expected, rtol=1e-4, atol=TOLERANCE, equal_nan=True)
+    def differs(part: Any) -> bool:
+        found = network.log_probs(inputs[part])
+        return not np.allclose(found, whole[part], rtol=1e-4, atol=TOLERANCE, equal_nan=True)
 
     isolation.seed(1)
-    if differs(network.log_probs(inputs), whole):
-        raise PartError(
-            f"{path} gives other logits each time for the same input, even in evaluation. "
+    if differs(np.s_[:]):
+        yield (
+            "gives other logits each time for the same input, even in evaluation. "
             "Pass training=self.training to dropout, and keep no state between calls."
         )
-    if differs(network.log_probs(inputs[-2:]), whole[-2:]):
-        raise PartError(
-            f"{path} mixes the rows of a batch, so a score would depend on the other words. "
-            "Give torch's recurrent and attention layers batch_first=True."
+        return
+    if differs(np.s_[-2:]):
+        yield (
+            "mixes the rows of a batch, so a score would depend on the other words. Give torch's "
+            "recurrent and attention layers batch_first=True, or if it is time-major, wrap it: "
+            "return self.inner(tokens.T).transpose(0, 1)"
         )
-    for seen in range(1, length) if network.sequence else ():
-        if differs(network.log_probs(inputs[:, :seen]), whole[:, :seen]):
-            raise PartError(
-                f"{path} can see the token that it predicts: its logits at position {seen - 1} "
-                "or before depend on later input. Make it causal: mask its attention, pad "
-                "convolutions on the left, and read in one direction."
-            )
+    if network.sequence and any(differs(np.s_[:, :seen]) for seen in range(1, length)):
+        yield (
+            "can see the token that it predicts: its logits depend on later input. Make it causal: "
+            "mask its attention, pad convolutions on the left, and read in one direction."
+        )

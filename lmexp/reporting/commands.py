@@ -31,7 +31,7 @@ def overrides_of(store: Store, run: Run, data: DataSpec) -> Flat:
     needed = shortest(run.settings | flatten({"data": data.model_dump()}), run.defaults)
     for kind in run.sources:
         name, kept = str(run.settings[kind]), sources.kept(store, run, kind)
-        own = families.bundled(name)
+        own = families.bundled(kind, name)
         if not own or (kept and kept.version != own.version):
             needed[kind] = f"{name}@{run.id}"
     return needed

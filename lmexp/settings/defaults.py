@@ -1,14 +1,13 @@
 """The defaults in conf/, read without Hydra, and the fewest overrides that lead to a run."""
 
-from collections.abc import Mapping
 from functools import cache
 
 import yaml
 
 from lmexp.paths import CONF
-from lmexp.settings.fields import Config, Flat, Value, flatten
+from lmexp.settings.fields import Config, Flat, flatten
 
-GROUPS = ("model", "optimizer", "schedule")  # each choice brings defaults of its own
+GROUPS = ("model", "optimizer", "schedule", "loss")  # each choice brings defaults of its own
 
 
 @cache
@@ -28,7 +27,9 @@ def preset_keys(name: str) -> set[str]:
     return (groups | flatten(experiment).keys()) - {"defaults"}
 
 
-def defaults(preset: str | None = None, chosen: Mapping[str, Value] | None = None) -> Flat:
+def defaults(
+    preset: str | None = None, chosen: Flat | None = None, own: Flat | None = None
+) -> Flat:
     """What Hydra composes for this experiment and these choices of GROUPS."""
     experiment = _file(f"experiment/{preset}")
     choices: Flat = {}
@@ -40,7 +41,7 @@ def defaults(preset: str | None = None, chosen: Mapping[str, Value] | None = Non
     values |= flatten(_file(f"data/{choices['data']}"), "data.")
     for group in GROUPS:
         values |= flatten(_file(f"{group}/{choices[group]}")) | {group: choices[group]}
-    return values | flatten(experiment)
+    return values | (own or {}) | flatten(experiment)
 
 
 def _overrides(settings: Flat, preset: str | None, own: Flat) -> Flat:
@@ -49,14 +50,14 @@ def _overrides(settings: Flat, preset: str | None, own: Flat) -> Flat:
     for path in CONF.glob("data/*.yaml"):
         if _file(f"data/{path.stem}").get("url") == settings["data.url"] != usual["data.url"]:
             chosen["data"] = path.stem
-    base = own | defaults(preset, chosen)
+    base = defaults(preset, chosen, own)
     changed = {key: value for key, value in settings.items() if base.get(key, ...) != value}
     named: Flat = {"experiment": preset} if preset else {}
     return named | chosen | changed
 
 
 def shortest(settings: Flat, own: Flat) -> Flat:
-    """The fewest overrides that give these settings. `own` is the defaults in a model's file."""
+    """The fewest overrides that give these settings. `own` is the defaults in its parts' files."""
     fitting = [
         name
         for name in presets()

@@ -1,11 +1,13 @@
 """What one run computes, whatever its model, and the options of a sweep, which change no result."""
 
 import os
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from lmexp.settings.fields import Flat, Float, Int, Positive, Settings, flatten, setting
+
+NEWER_NAMES = {"loss", "data_id", "trust_source", "parts"}  # a released model may have them too
 
 
 class DataSpec(Settings):
@@ -72,13 +74,14 @@ class FinderSpec(Settings):
 class RunSpec(Settings):
     task: Literal["train", "lr_find"] = setting("train, or lr_find for the range test")
     model: str = setting("mlp, lstm, or the name of a file in ./models", before="mlp")
-    optimizer: str = setting("sgd or adamw; each brings its own default lr")
+    optimizer: str = setting("sgd, adamw, muon, or a file in ./optimizers; each brings its own lr")
     lr: Positive | Literal["auto"] = setting("Peak learning rate, or auto to run the finder first")
     weight_decay: Float = setting("Each step shrinks every parameter by lr times this", ge=0)
     grad_clip: Positive | None = setting("Scale the gradient down to this norm", before=None)
     beta1: Float = setting("AdamW's decay of the mean gradient", ge=0, lt=1)
     beta2: Float = setting("AdamW's decay of the mean squared gradient", ge=0, lt=1)
-    schedule: str = setting("step (a tenth of lr from half-way), constant, cosine or linear")
+    schedule: str = setting("step, constant, cosine, linear, wsd, or a file in ./schedules")
+    loss: str = setting("cross_entropy, smoothed, or a file in ./losses", before="cross_entropy")
     warmup: Float = setting("Share of the steps over which lr rises from zero", ge=0, lt=1)
     steps: Int = setting("Training steps", ge=1, le=10**8)
     batch_size: Int = setting("Tokens predicted in a step, drawn with replacement", ge=1)
@@ -92,20 +95,25 @@ class RunSpec(Settings):
     data: DataSpec
     finder: FinderSpec
     engine: Literal["auto", "reference", "fused", "stacked"] = setting(
-        "auto, reference (autograd), fused (Numba, CPU) or stacked (many runs at once, GPU)"
+        "auto, reference (autograd), fused (Numba, CPU) or stacked (many runs at once)"
     )
     device: str = setting("auto, cpu, cuda or cuda:N", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+
+    parts: tuple[Any, ...] = ()  # each a parts.part.Part, for what is not built in
 
     def but(self, **changes: object) -> Self:
         return self.model_copy(update=changes)
 
     def own(self) -> Flat:
-        """The settings that belong to the model's family."""
-        return self.model_dump(exclude=set(RunSpec.model_fields))
+        """The arguments of its model."""
+        given = [dict(part.values) for part in self.parts if part.kind == "model"]
+        return given[0] if given else self.model_dump(exclude=set(RunSpec.model_fields))
 
     def flat(self) -> Flat:
-        shared = flatten(self.model_dump(include=set(RunSpec.model_fields)))
-        return {"task": self.task, "model": self.model} | self.own() | shared
+        shared = flatten(self.model_dump(include=set(RunSpec.model_fields) - {"parts"}))
+        own = self.model_dump(exclude=set(RunSpec.model_fields))
+        own |= {key: value for part in self.parts for key, value in part.settings().items()}
+        return {"task": self.task, "model": self.model} | own | shared
 
 
 class WandbOptions(Settings):

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 
 from lmexp.models import families
 from lmexp.settings.fields import Flat, Value
+from lmexp.settings.spec import NEWER_NAMES
 from lmexp.terminal import label
 from lmexp.training.results import Metrics
 
@@ -200,6 +201,8 @@ def run_from(content: Json) -> Run:
     if content["format"] < 3:  # it kept one file, and not where that was
         path, kept = f"models/{settings.get('model')}.py", content["source"]
         content |= {"sources": {"model": {path: kept}} if kept else {}, "defaults": {}}
+        for name in settings.keys() & NEWER_NAMES:
+            settings[f"model_{name}"] = settings.pop(name)
     former = families.former_settings(settings.get("model", "mlp"))
     for key, value in former.items():  # settings that are newer than the run
         settings.setdefault(key, value)

@@ -5,16 +5,14 @@ from contextlib import suppress
 from lmexp.errors import LmexpError
 from lmexp.fingerprints import meaning
 from lmexp.models import families
+from lmexp.parts import part
 from lmexp.parts.loading import text_of
 from lmexp.parts.source import Source
 from lmexp.paths import digest
+from lmexp.settings.spec import RunSpec
 from lmexp.store.folder import Store
 from lmexp.store.records import Run
 from lmexp.terminal import listed
-
-
-def names(source: Source) -> dict[str, str]:
-    return {file: digest(text) for file, text in source.files.items()}
 
 
 def _text(store: Store, name: str) -> str | None:
@@ -25,10 +23,13 @@ def _text(store: Store, name: str) -> str | None:
     return None
 
 
-def keep(store: Store, source: Source) -> None:
-    for text in source.files.values():
+def keep(store: Store, spec: RunSpec) -> dict[str, dict[str, str]]:
+    """Returns what each part's files are called in the store."""
+    every = {"model": families.of(spec).source} | {one.kind: one.source for one in spec.parts}
+    for text in (text for source in every.values() for text in source.files.values()):
         if _text(store, digest(text)) is None:
             store.write(f"sources/{digest(text)}.py", text.encode())
+    return {kind: {f: digest(text) for f, text in s.files.items()} for kind, s in every.items()}
 
 
 def kept(store: Store, run: Run, kind: str = "model") -> Source | None:
@@ -46,13 +47,12 @@ def runnable(store: Store, run: Run, trust: bool, kind: str = "model") -> Source
         raise LmexpError(f"The store has no copy of run {run.id}'s {kind}. Train it again.")
     if trust or source.trusted:
         return source
-    path, change = families.files().get(name), f"there is no {source.path} here"
-    if name == "mlp" or path:
-        change = f"your {name} has changed since"
-        if not path or meaning(text_of(path)) == meaning(source.text):
-            local = families.find(name).source
-            if local.version == source.version:
-                return local
+    own, path = families.bundled(kind, name), part.files(kind).get(name)
+    if not own and path and meaning(text_of(path)) == meaning(source.text):
+        own = part.find(kind, name)
+    if own and own.version == source.version:
+        return own
+    change = f"your {name} has changed since" if own or path else f"there is no {source.path} here"
     copies = listed(store.shown / f"sources/{name}.py" for name in run.sources[kind].values())
     raise LmexpError(
         f"Run {run.id} needs the {kind} that trained it, and {change}. The store has it, in "

@@ -134,7 +134,8 @@ def since_the_first(store: Store, series: Series) -> Gain:
     losses = []
     for side in (first, last):
         defences = [c.champion_scored for c in series.challenges if c.champion == side.run]
-        runs = [*filter(None, map(store.intact, max([[], *defences], key=len) or side.scored))]
+        ids = max(defences or [[]], key=len)
+        runs = [*filter(None, map(store.intact, ids or side.scored))]
         losses.append(candidate(store, {}, runs or [store.find(side.run)]).losses)
     return gain(losses[0], losses[1], store.tensors(store.find(last.run), WORDS)["tokens"])
 

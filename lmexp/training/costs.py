@@ -1,7 +1,6 @@
 """Rough costs, for ordering jobs and showing progress, and the device that a run gets."""
 
 import math
-from dataclasses import dataclass
 
 import psutil
 
@@ -11,17 +10,6 @@ from lmexp.settings.spec import RunSpec
 
 TRIAL_RUNS = 2  # the compute that lr=auto spends on short trainings, in whole runs
 THREAD_FLOPS = {"fused": 4e7, "reference": 2.5e8}  # the least share of a step that repays a thread
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """Runs that train together: one, or a stack."""
-
-    indices: list[int]
-    engine: str
-    device: str
-    seconds: float  # an estimate
-    memory: int
 
 
 def most_threads(step_flops: int, engine: str) -> int:
@@ -40,15 +28,15 @@ def total_steps(spec: RunSpec) -> int:
     return finder_steps(spec) + training
 
 
-def step_seconds(spec: RunSpec, vocab: int, engine: str | None = None) -> float:
+def _is_fused(spec: RunSpec) -> bool:
+    return spec.engine in ("auto", "fused") and all(p.kind == "schedule" for p in spec.parts)
+
+
+def step_seconds(spec: RunSpec, vocab: int, engine: str | None = None, runs: int = 1) -> float:
     """On one CPU core; by default with the engine that the family usually gets."""
-    flops = families.profile(spec, vocab).step_flops
-    usual = "fused" if spec.model == "mlp" and spec.engine in ("auto", "fused") else "reference"
+    flops = runs * families.profile(spec, vocab).step_flops
+    usual = "fused" if _is_fused(spec) else "reference"
     return 3e-6 + flops / 60e9 if (engine or usual) == "fused" else 5e-4 + flops / 30e9
-
-
-def core_seconds(spec: RunSpec, vocab: int, engine: str) -> float:
-    return total_steps(spec) * step_seconds(spec, vocab, engine)
 
 
 def resolve(device: str) -> str:

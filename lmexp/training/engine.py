@@ -1,7 +1,7 @@
 """What every engine offers."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -10,42 +10,44 @@ from lmexp.data.dataset import Array, Dataset, Split
 from lmexp.models.family import Weights
 from lmexp.settings.spec import RunSpec
 
-Measure = Callable[[], dict[str, Array]]
+Numbers = dict[str, Array]  # for each step: "batch_loss", and whatever else the loss gives
+Measure = Callable[[], dict[str, float]]
 
 
 class Engine(Protocol):
-    """Trains R runs in step; R is 1 except in a stack."""
+    """Trains one run."""
 
     chunk: int  # the most steps to ask of one `advance`
     threads: int  # that it may use from now on
 
-    def advance(self, start: int, rates: Array) -> Array:
-        """Take the steps from `start` on at these rates [R, steps]; return their losses."""
+    def advance(self, start: int, rates: Array) -> Numbers:
+        """Take the steps from `start` on, at these rates."""
 
-    def mean_nll(self, split: Split) -> Array:
-        """[R] Exact nats per token."""
+    def example_nll(self, split: Split) -> Array: ...
 
-    def example_nll(self, split: Split) -> list[Array]:
-        """For each run, the NLL of every example in the split."""
+    def mean_nll(self, split: Split) -> float: ...
 
     def probe_nll(self, size: int) -> float:
-        """The first run's NLL on a fixed sample of about `size` training examples."""
+        """On a fixed sample of about `size` training examples."""
 
-    def next_log_probs(self, run: int, prefixes: Array) -> Array:
+    def next_log_probs(self, prefixes: Array) -> Array:
         """[n, vocab] after these tokens [n, length]."""
 
     def watch(self) -> Measure:
-        """Call it before a step, and its result after: any diagnostics, each [R]."""
+        """Call it before a step, and its result after: any diagnostics."""
 
-    def states(self) -> list[Weights]:
-        """Copies of each run's weights and its optimizer's "slot/name": all it needs to go on."""
+    def state(self) -> Weights:
+        """Copies of its weights and its optimizer's "slot/name": all that it needs to go on."""
 
     def load(self, state: Weights) -> None:
-        """Overwrite these tensors of a lone run."""
+        """Overwrite these tensors."""
 
 
-def to_numpy(array: Any) -> Array:
-    return array if isinstance(array, np.ndarray) else array.cpu().numpy()
+def update_ratios(before: Weights, after: Weights) -> dict[str, float]:
+    norm = np.linalg.norm
+    return {
+        f"update_ratio_{k}": float(norm(after[k] - old) / norm(old)) for k, old in before.items()
+    }
 
 
 def weights_of(state: Weights) -> Weights:

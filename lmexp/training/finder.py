@@ -21,7 +21,7 @@ WINDOW = 5
 
 def find(setup: Setup) -> Generator[int, None, Result]:
     """Yields the number of steps taken since it last did."""
-    (spec,) = setup.specs
+    spec = setup.spec
     steps = spec.finder.steps
     rates = np.geomspace(spec.finder.start, spec.finder.stop, steps)
     points = np.array(spread(steps, POINTS))
@@ -48,7 +48,7 @@ def _trace(setup: Setup, rates: Array, points: Array) -> Array:
     engine = setup.start()
     trace, step = np.full(len(points), np.inf), 0
     for i, point in enumerate(points.tolist()):
-        engine.advance(step, rates[None, step:point])
+        engine.advance(step, rates[step:point])
         loss = engine.probe_nll(PROBE_EXAMPLES)
         if not loss < math.log(setup.data.vocab) + DIVERGED_ABOVE_UNIFORM:
             break
@@ -79,7 +79,7 @@ TRIALS = 4
 
 def refine(setup: Setup, rate: float) -> Generator[int, None, float]:
     """Walk downhill in factors of two from `rate`. Yields the steps taken since it last did."""
-    steps = setup.specs[0].steps * TRIAL_RUNS // TRIALS
+    steps = setup.spec.steps * TRIAL_RUNS // TRIALS
     if not steps:
         return rate
     # The validation words must not choose the rate that they then score.
@@ -104,13 +104,13 @@ def _minimum(scores: dict[int, float], best: int) -> float:
 
 
 def _trial(setup: Setup, rate: float) -> Generator[int, None, float]:
-    engine, (spec,) = setup.start(), setup.specs
+    engine, spec = setup.start(), setup.spec
     for start in range(0, spec.steps, engine.chunk):
         steps = np.arange(start, min(start + engine.chunk, spec.steps))
-        losses = engine.advance(start, rate * lr_share(spec, steps)[None])
+        losses = engine.advance(start, rate * lr_share(spec, steps))["batch_loss"]
         yield len(steps)
         if not np.isfinite(losses).all():
             return math.inf
     with np.errstate(all="ignore"):
-        (nll,) = engine.mean_nll("stop")
+        nll = engine.mean_nll("stop")
     return float(nll) if math.isfinite(nll) else math.inf

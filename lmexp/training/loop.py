@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from lmexp.data.dataset import WITNESSES, Array, Dataset, Split
 from lmexp.models.family import Weights
 from lmexp.settings.spec import RunSpec
 from lmexp.training.dispatch import Setup
-from lmexp.training.engine import Engine, under, weights_of
+from lmexp.training.engine import Engine, Measure, Numbers, under, weights_of
 from lmexp.training.results import DIVERGED_ABOVE_UNIFORM, Result, Row, finite, summarise
 from lmexp.training.schedules import lr_share, spread
 
@@ -20,7 +21,7 @@ RECENCY = 8  # step t counts as t ** RECENCY, so the average lags by about a ten
 
 
 class Keeper:
-    """It works on copies of a lone run's weights, so every engine has it alike."""
+    """It works on copies of a run's weights, so every engine has it alike."""
 
     def __init__(self, spec: RunSpec, engine: Engine, saved: Weights, most: int) -> None:
         self.spec, self.engine = spec, engine
@@ -40,7 +41,7 @@ class Keeper:
         return tensors | {"notes": np.array([self.looked, self.best_step, self.best_nll], float)}
 
     def look(self, step: int) -> None:
-        weights = weights_of(self.engine.states()[0])
+        weights = weights_of(self.engine.state())
         if self.spec.average:
             share = 1 - (float(self.looked) / step) ** (RECENCY + 1)
             for name, new in weights.items():
@@ -50,7 +51,7 @@ class Keeper:
             self.average, self.looked = weights, step
         if self.spec.early_stop:
             with self.averaged():
-                (nll,) = self.engine.mean_nll("stop")
+                nll = self.engine.mean_nll("stop")
             if nll < self.best_nll:
                 self.best, self.best_step, self.best_nll = weights, step, nll
 
@@ -60,7 +61,7 @@ class Keeper:
         if not self.average:
             yield
             return
-        own = weights_of(self.engine.states()[0])
+        own = weights_of(self.engine.state())
         self.engine.load(self.average)
         yield
         self.engine.load(own)
@@ -80,7 +81,7 @@ class Checkpoint:
     state: Weights
     kept: Weights  # the Keeper's
     history: list[Row]
-    losses: Array  # the batch losses since the history's last point
+    pending: Numbers  # those of the steps since the history's last point
 
 
 def _affordable(spec: RunSpec, data: Dataset) -> tuple[int, int]:
@@ -94,102 +95,91 @@ def _affordable(spec: RunSpec, data: Dataset) -> tuple[int, int]:
 
 
 class Training:
-    """Runs that advance together: one, or a stack."""
+    """One run, on one fold."""
 
-    def __init__(self, setup: Setup, resume: Sequence[Checkpoint] = ()) -> None:
-        self.spec, self.data = setup.specs[0], setup.data
+    def __init__(self, setup: Setup, resume: Checkpoint | None = None) -> None:
+        self.spec, self.data = setup.spec, setup.data
         self.seen: Split = "seen" if self.data.is_text else "train"  # for the train NLL
-        self.peak_rates = np.array([[spec.lr] for spec in setup.specs])
         if self.spec.early_stop:
             setup = replace(setup, data=self.data.holding_out)
-        self.engine = setup.start([saved.state for saved in resume])
-
-        saved = resume or [Checkpoint(0, {}, {}, [], np.zeros(0)) for _ in setup.specs]
-        self.step, self.histories = saved[0].step, [run.history for run in saved]
-        self.losses = np.array([run.losses for run in saved], np.float32)
-        self._final: list[Array] = []
+        saved = resume or Checkpoint(0, {}, {}, [], {})
+        self.engine = setup.start(saved.state)
+        self.step, self.history, self.pending = saved.step, saved.history, saved.pending
+        self._final: Array | None = None
 
         evals, looks = _affordable(self.spec, self.data)
-        self.keeper = Keeper(self.spec, self.engine, saved[0].kept, looks)
+        self.keeper = Keeper(self.spec, self.engine, saved.kept, looks)
         self.evals = spread(self.spec.steps, evals)
         self.points = sorted({*self.evals, *spread(self.spec.steps, LOSS_POINTS)})
-        self.pauses = sorted({*self.evals, *self.keeper.looks})
+        # The step before an evaluation is taken alone, so that what it changes can be measured.
+        self.pauses = sorted({*self.evals, *(step - 1 for step in self.evals), *self.keeper.looks})
+
+    @property
+    def blown_up(self) -> bool:
+        return bool(self.history) and self.history[-1]["batch_loss"] is None
 
     @property
     def done(self) -> bool:
-        return self.step == self.spec.steps or all(map(_blown_up, self.histories))
+        return self.step == self.spec.steps or self.blown_up
 
-    def _steps(self, start: int, stop: int) -> Array:
-        rates = self.peak_rates * lr_share(self.spec, np.arange(start, stop))
-        if stop > start:
-            self.losses = np.hstack([self.losses, self.engine.advance(start, rates)])
-        return rates
-
-    def _scores(self) -> dict[str, Array]:
+    def _scores(self) -> dict[str, float]:
         if self.step < self.spec.steps:
             val = self.engine.mean_nll("val")
         else:  # the result needs each example's
             self._final = self.engine.example_nll("val")
-            val = np.array([self.data.mean(nll, "val") for nll in self._final])
+            val = self.data.mean(self._final, "val")
         return {"train_nll": self.engine.mean_nll(self.seen), "val_nll": val}
 
-    @np.errstate(all="ignore")
-    def advance(self) -> None:
-        """Train one chunk, which ends at the next evaluation at the latest."""
-        start, pause = self.step, next(step for step in self.pauses if step > self.step)
-        self.step = stop = min(pause, start + self.engine.chunk)
-        measured = {}
-        if stop in self.evals:
-            rates = self._steps(start, stop - 1)
-            measure = self.engine.watch()
-            rates = np.hstack([rates, self._steps(stop - 1, stop)])
-            measured = measure()
-        else:
-            rates = self._steps(start, stop)
-        if stop in self.keeper.looks:
-            self.keeper.look(stop)
-        if stop in self.evals:
+    def note(self, rates: Array, numbers: Numbers, measure: Measure) -> None:
+        """Take in the steps that the engine has just taken."""
+        start, self.step, measured = self.step, self.step + len(rates), measure()
+        if self.blown_up:  # in a stack, whose other runs go on
+            return
+        if self.step in self.keeper.looks:
+            self.keeper.look(self.step)
+        if self.step in self.evals:
             with self.keeper.averaged():
                 measured = self._scores() | measured
-        self._note(start, rates, measured)
+        pending = {k: np.append(self.pending.get(k, own[:0]), own) for k, own in numbers.items()}
+        for point in (p for p in self.points if start < p <= self.step and not self.blown_up):
+            ends = {name: len(own) - (self.step - point) for name, own in pending.items()}
+            row = {name: own[: ends[name]].mean() for name, own in pending.items()}
+            row |= {"lr": rates[point - start - 1]} | (measured if point == self.step else {})
+            self.history.append(
+                {"step": point} | {name: finite(value) for name, value in row.items()}
+            )
+            pending = {name: own[ends[name] :] for name, own in pending.items()}
+        self.pending = pending
 
-    def _note(self, start: int, rates: Array, measured: dict[str, Array]) -> None:
-        """Add the history's rows for the steps since `start`."""
-        for point in (point for point in self.points if start < point <= self.step):
-            later = self.step - point
-            since, self.losses = np.hsplit(self.losses, [self.losses.shape[1] - later])
-            columns = {"batch_loss": since.mean(1), "lr": rates[:, point - start - 1]}
-            if not later:
-                columns |= measured
-            for run, history in enumerate(self.histories):
-                if not _blown_up(history):
-                    values = {name: finite(column[run]) for name, column in columns.items()}
-                    history.append({"step": point, **values})
-
-    def checkpoints(self) -> list[Checkpoint]:
-        parts = zip(self.engine.states(), self.histories, self.losses, strict=True)
-        kept = self.keeper.state()
-        return [Checkpoint(self.step, state, kept, rows, losses) for state, rows, losses in parts]
+    def checkpoint(self) -> Checkpoint:
+        state, kept = self.engine.state(), self.keeper.state()
+        return Checkpoint(self.step, state, kept, self.history, self.pending)
 
     @np.errstate(all="ignore")
-    def results(self) -> list[Result]:
+    def result(self) -> Result:
         self.keeper.finish()
-        kept = self._scores() if self.keeper.best else None
-        nlls, results = self._final or self.engine.example_nll("val"), []
+        train_nll, val_nll = self.history[-1].get("train_nll"), self.history[-1].get("val_nll")
         ceiling = math.log(self.data.vocab) + DIVERGED_ABOVE_UNIFORM
-        for state, history, nll in zip(self.engine.states(), self.histories, nlls, strict=True):
-            train_nll, val_nll = history[-1].get("train_nll"), history[-1].get("val_nll")
-            diverged = train_nll is None or val_nll is None or train_nll > ceiling
-            if kept:
-                train_nll, val_nll = (finite(score[0]) for score in kept.values())
-            metrics = summarise(history, train_nll, val_nll)
-            metrics.kept_step = int(self.keeper.best_step) or None
-            word_nll = self.data.by_word(nll).astype(np.float32)
-            results.append(
-                Result(history, metrics, diverged, weights_of(state), word_nll, nll[:WITNESSES])
-            )
-        return results
+        diverged = train_nll is None or val_nll is None or train_nll > ceiling
+        if self.keeper.best:
+            train_nll, val_nll = map(finite, self._scores().values())
+        metrics = summarise(self.history, train_nll, val_nll)
+        metrics.kept_step = int(self.keeper.best_step) or None
+        nll = self.engine.example_nll("val") if self._final is None else self._final
+        weights, by_word = (
+            weights_of(self.engine.state()),
+            self.data.by_word(nll).astype(np.float32),
+        )
+        return Result(self.history, metrics, diverged, weights, by_word, nll[:WITNESSES])
 
 
-def _blown_up(history: list[Row]) -> bool:
-    return bool(history) and history[-1]["batch_loss"] is None
+@np.errstate(all="ignore")
+def advance(runs: Sequence[Training], stack: Any = None) -> None:
+    """Train a lone run or a stack for one chunk, which ends at the next pause at the latest."""
+    first, start = runs[0], runs[0].step
+    stop = min(next(p for p in first.pauses if p > start), start + (stack or first.engine).chunk)
+    measures = [run.engine.watch() if stop in run.evals else dict for run in runs]
+    rates = np.outer([run.spec.lr for run in runs], lr_share(first.spec, np.arange(start, stop)))
+    numbers = stack.advance(start, rates) if stack else [first.engine.advance(start, rates[0])]
+    for run, own_rates, own, measure in zip(runs, rates, numbers, measures, strict=True):
+        run.note(own_rates, own, measure)

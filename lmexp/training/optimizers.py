@@ -1,4 +1,4 @@
-"""Optimizers. A new one is a function here, a line in OPTIMIZERS and a file in conf/optimizer.
+"""The optimizers that are built in, which the fast engines have too.
 
 An update changes `p` and its slots in place. `lr` and `step` (from 1) are tensors, so the same
 function serves one run or a stack of them. Weight decay is applied before the update.
@@ -30,7 +30,7 @@ def adamw(
     mean, square = slots
     mean.lerp_(grad, 1 - spec.beta1)
     square.mul_(spec.beta2).addcmul_(grad, grad, value=1 - spec.beta2)
-    taken = float(step) if step.is_cpu else step  # quicker, but a CUDA graph needs the tensor
+    taken = step if step.ndim else float(step)  # which is quicker, but cannot be recorded
     root = (1 - spec.beta2**taken) ** 0.5
     rate = lr * (root / (1 - spec.beta1**taken))
     p.addcdiv_(mean * rate, square.sqrt().add_(ADAM_EPS * root), value=-1)

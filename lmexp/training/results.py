@@ -68,7 +68,7 @@ def pooled(folds: Sequence[Result], sizes: Sequence[float]) -> Result:
         return finite(np.average(np.array(values, float), weights=sizes))
 
     history = [
-        {name: mean([row[name] for row in rows]) for name in rows[0]}
+        {name: mean([row.get(name) for row in rows]) for name in rows[0]}
         | {"step": rows[0]["step"], "lr": rows[0]["lr"]}
         for rows in zip(*(fold.history for fold in folds), strict=True)
     ]

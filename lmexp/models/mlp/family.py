@@ -1,8 +1,6 @@
 """The MLP behind the family interface: its settings and first weights, with no need of torch."""
 
 import math
-from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,9 +8,11 @@ from pydantic import model_validator
 
 from lmexp.data.dataset import Dataset
 from lmexp.errors import unknown
+from lmexp.fingerprints import as_loaded
 from lmexp.models.family import Profile, Weights
 from lmexp.parts.source import Source
-from lmexp.settings.fields import Config, Flat, Float, Int, Positive, described, setting, validated
+from lmexp.paths import PACKAGE
+from lmexp.settings.fields import Config, Float, Int, Positive, setting, validated
 from lmexp.settings.spec import RunSpec
 
 
@@ -90,20 +90,11 @@ def step_flops(spec: MlpSpec, vocab: int) -> int:
     return 6 * spec.batch_size * weights
 
 
-_HELPS = {k: text for k, text in described(MlpSpec).items() if k not in described(RunSpec)}
-
-
 class Mlp:
-    @cached_property
+    @property
     def source(self) -> Source:
-        text = Path(__file__).with_name("definition.py").read_text("utf-8")
-        return Source("lmexp/models/mlp/definition.py", text, bundled=True)
-
-    def helps(self) -> dict[str, str]:
-        return _HELPS
-
-    def defaults(self) -> Flat:
-        return {}
+        path = "models/mlp/definition.py"
+        return Source(f"lmexp/{path}", as_loaded(PACKAGE / path), bundled=True)
 
     def spec(self, config: Config) -> MlpSpec:
         spec = validated(MlpSpec, config)

@@ -38,7 +38,6 @@ _HEALTH = {
 @styled
 def learning_curves(studies: Sequence[Study]) -> Figure:
     """Of each configuration of one sweep, or of the best of each of several."""
-    figure, (left, right) = panels(2)
     means = frames.configurations(studies[0])
     if len(studies) > 1:
         each = [frames.configurations(s).nsmallest(1, "val_nll") for s in studies]
@@ -50,7 +49,14 @@ def learning_curves(studies: Sequence[Study]) -> Figure:
         frames.history_frame(studies[0].store, [runs[i] for i in ids]).assign(label=name)
         for name, ids in zip(means.label, means.ids, strict=True)
     )
-    curves = history.groupby(["label", "step"])[["train_nll", "val_nll", "batch_loss"]].mean()
+    curves = history.groupby(["label", "step"]).mean(numeric_only=True)
+    logged = {"batch_loss": "Batch loss, smoothed"}
+    logged |= {
+        name: f"The loss's {legible(name[5:])}"
+        for name in curves.columns
+        if name.startswith("loss/")
+    }
+    figure, (left, *others) = panels(1 + len(logged))
     for rank, name in enumerate(means.label):
         curve, named = curves.loc[name], rank < len(COLOURS)
         look: dict[str, Any] = {"color": colour(rank), "zorder": 2 + named}
@@ -65,15 +71,17 @@ def learning_curves(studies: Sequence[Study]) -> Figure:
         )
         if len(means) <= len(COLOURS):
             left.plot(curve.train_nll.dropna(), "--", color=colour(rank), linewidth=0.8)
-        right.plot(curve.batch_loss, **look)
+        for ax, column in zip(others, logged, strict=True):
+            ax.plot(curve[column], **look)
     if len(means) <= len(COLOURS):
         left.plot([], "--", color=INK, linewidth=0.8, label="train")
     some = f"best {len(COLOURS)} of {len(means)}" if len(means) > len(COLOURS) else None
     legend_below(left, 3, some)
     left.set(title="Loss during training", ylabel=NLL)
-    right.set(title="Batch loss, smoothed", ylabel=NLL)
     step_axis(left)
-    step_axis(right)
+    for ax, title in zip(others, logged.values(), strict=True):
+        ax.set_title(title)
+        step_axis(ax)
     return figure
 
 

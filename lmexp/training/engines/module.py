@@ -1,115 +1,135 @@
-"""The engine for every family that is a torch module."""
+"""The plain loop: any torch module, optimizer and loss. The other engines answer to it."""
 
 import time
 from collections.abc import Iterator
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lmexp.data.batches import Sequences, windows
+from lmexp.data.batches import IGNORED, Sequences, windows
 from lmexp.data.dataset import Array, Dataset, Split
-from lmexp.models.family import FileSpec, Weights
+from lmexp.models import families
+from lmexp.models.family import Weights
 from lmexp.models.network import Network
-from lmexp.parts import isolation
-from lmexp.parts.loading import blamed
-from lmexp.training.autograd import descend
-from lmexp.training.engine import Measure, draws, weights_of
-from lmexp.training.optimizers import OPTIMIZERS
+from lmexp.parts import isolation, part
+from lmexp.parts.loading import PartError, blamed
+from lmexp.settings.spec import RunSpec
+from lmexp.training.engine import Measure, Numbers, draws, update_ratios, weights_of
+from lmexp.training.engines.updates import BuiltIn, Tensors, Theirs, arrays
 
 CHUNK_SECONDS = 0.3
 
 
 class ModuleEngine:
     threads = 1
+    chunk = 2  # until its steps have been timed
+    keyed = False  # whether the module takes each example's random number
 
-    def __init__(self, spec: FileSpec, data: Dataset, device: str) -> None:
+    def __init__(self, spec: RunSpec, data: Dataset, device: str) -> None:
         self.spec, self.data, self.device = spec, data, device
-        self.network = Network(spec.source, spec.own(), data.vocab, spec.seed, device)
-        self.module = self.network.module
-        self.chunk = 2  # until its steps have been timed
-        with isolation.isolated():  # a lazy layer makes its weights at the first call
-            isolation.seed(spec.seed, device)
-            self.network.next_log_probs(np.zeros((2, 0), int))
-        self.trained: dict[str, Tensor] = {
-            name: p for name, p in self.module.named_parameters() if p.requires_grad
-        }
-        self.slots = {
-            f"{slot}/{name}": torch.zeros_like(p)
-            for slot in OPTIMIZERS[spec.optimizer].slots
-            for name, p in self.trained.items()
-        }
-        self.draws_more = any("random" in text for text in spec.source.files.values())
-        self.decay = torch.tensor(spec.weight_decay) if spec.weight_decay else None
-        self.rows = (
-            Sequences(data, "train", self.network.block_size) if self.network.sequence else None
+        self.network = network = Network(
+            families.of(spec).source, spec.own(), data.vocab, spec.seed, device
         )
+        self.rows = Sequences(data, "train", network.block_size) if network.sequence else None
+        self.draws_more = any("random" in t for p in spec.parts for t in p.source.files.values())
+        own_optimizer, self.own_loss = part.of(spec, "optimizer"), part.of(spec, "loss")
+        with isolation.isolated(1, network.dtype):
+            self.module = network.module = self._module()
+            isolation.seed(spec.seed, device)
+            network.next_log_probs(np.zeros((2, 0), int))  # a lazy layer makes its weights
+            self.trained: Tensors = {
+                k: p for k, p in self.module.named_parameters() if p.requires_grad
+            }
+            self.update: BuiltIn | Theirs
+            if own_optimizer:
+                self.update = Theirs(spec, self.trained, own_optimizer, self.module, data.vocab)
+            else:
+                self.update = BuiltIn(spec, self.trained)
+                for layer in self.module.modules():
+                    if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+                        layer.sparse = False
+            self.function = self.own_loss and self.own_loss.load(model=self.module)
 
-    def _batches(self, start: int, steps: int) -> Iterator[tuple[Array, Array, float, int]]:
+    def _module(self) -> nn.Module:
+        return self.network.module
+
+    def batches(self, start: int, steps: int) -> Iterator[tuple[list[Tensor], Tensor, float, int]]:
         """Each step's inputs, targets, expected number of targets, and seed for torch."""
         index, keys = draws(self.spec, self.data, start, steps)
-        for step, examples, key in zip(range(start, start + steps), index, keys, strict=True):
+        for step, examples, own in zip(range(start, start + steps), index, keys, strict=True):
             if self.rows is None:  # the MLP's own batches, which makes a comparison with it sharper
                 train = windows(self.data, "train", self.network.block_size)
-                yield *train.examples(examples), len(examples), int(key[0])
+                (inputs, targets), count = train.examples(examples), float(len(examples))
             else:
-                batch, expected = self.rows.draw(self.spec.seed, step, self.spec.batch_size)
-                yield batch.inputs, batch.targets, expected, int(key[0])
+                batch, count = self.rows.draw(self.spec.seed, step, self.spec.batch_size)
+                inputs, targets = batch.inputs, batch.targets.ravel()
+            given = [*map(self.network.indices, [inputs, own] if self.keyed else [inputs])]
+            yield given, self.network.indices(targets), count, int(own[0])
+
+    def _loss(
+        self, logits: Tensor, targets: Tensor, count: float
+    ) -> tuple[Tensor, dict[str, float]]:
+        """Each token of the split has the same weight, whatever batch it is in."""
+        if not self.own_loss or not self.function:
+            return F.cross_entropy(logits, targets, reduction="sum") / count, {}
+        if self.rows:
+            logits, targets = logits[targets != IGNORED], targets[targets != IGNORED]
+        with blamed(self.own_loss.source):
+            found = self.function(logits, targets)
+            loss, extra = found if isinstance(found, tuple) else (found, {})
+            if not isinstance(loss, Tensor) or loss.ndim or not loss.requires_grad:
+                path = self.own_loss.source.path
+                raise PartError(f"{path} must return the mean loss, as a tensor with its gradient.")
+            extra = {f"loss/{k}": float(torch.as_tensor(v).detach()) for k, v in extra.items()}
+        return loss * (len(targets) / count), extra
 
     @torch.enable_grad()
-    def advance(self, start: int, rates: Array) -> Array:
-        lrs = torch.tensor(rates[0], dtype=torch.float32, device=self.device)
+    def advance(self, start: int, rates: Array) -> Numbers:
+        network, began = self.network, time.monotonic()
+        lrs = torch.tensor(rates, dtype=torch.float32, device=self.device)
         steps = torch.arange(len(lrs), dtype=torch.float32, device=self.device) + (start + 1)
-        batches = [  # drawn together, which is quicker than between the steps
-            (self.network.indices(inputs), self.network.indices(targets.ravel()), count, seed)
-            for inputs, targets, count, seed in self._batches(start, len(lrs))
-        ]
-        losses, began = [], time.monotonic()
-        self.module.train()
-        self.network.threads = self.threads
+        batches = [*self.batches(start, len(lrs))]  # which is quicker than between the steps
+        losses, extras, network.threads = [], [], self.threads
         with (
-            isolation.isolated(self.threads, self.network.dtype),
-            blamed(self.spec.source, " in training"),
+            isolation.isolated(self.threads, network.dtype),
+            blamed(network.source, " in training"),
         ):
+            self.module.train()
+            self.update.switch(training=True)
             for (inputs, targets, count, seed), lr, step in zip(batches, lrs, steps, strict=True):
                 isolation.seed(seed, self.device, self.draws_more)  # so that it resumes exactly
-                logits = self.network.logits(inputs).flatten(0, -2)
-                loss = F.cross_entropy(logits, targets, reduction="sum") / count
-                descend(loss, self.trained, self.slots, lr, self.decay, step, self.spec)
-                losses.append(loss.detach())
-        self.module.eval()
+                loss, extra = self._loss(network.logits(*inputs).flatten(0, -2), targets, count)
+                self.grads = self.update.step(loss, lr, step)
+                losses.append(loss.detach().float())
+                extras.append(extra)
+            self.update.switch(training=False)
+            self.module.eval()
         self.chunk = int(np.clip(CHUNK_SECONDS * len(lrs) / (time.monotonic() - began), 1, 100))
-        return torch.stack(losses).cpu().numpy()[None]
+        names = dict.fromkeys(name for extra in extras for name in extra)
+        numbers = {name: np.array([e.get(name, np.nan) for e in extras]) for name in names}
+        return {"batch_loss": torch.stack(losses).cpu().numpy()} | numbers
 
-    def example_nll(self, split: Split) -> list[Array]:
-        return [self.network.token_nll(self.data, split)]
+    def example_nll(self, split: Split) -> Array:
+        return self.network.token_nll(self.data, split)
 
-    def mean_nll(self, split: Split) -> Array:
-        return np.array([self.data.mean(self.network.token_nll(self.data, split), split)])
+    def mean_nll(self, split: Split) -> float:
+        return self.data.mean(self.example_nll(split), split)
 
     def probe_nll(self, size: int) -> float:
         return float(self.network.token_nll(self.data.sample(size), "train").mean())
 
-    def next_log_probs(self, run: int, prefixes: Array) -> Array:
+    def next_log_probs(self, prefixes: Array) -> Array:
         return self.network.next_log_probs(prefixes, self.data.is_text)
 
     def watch(self) -> Measure:
-        before = {name: p.detach().clone() for name, p in self.trained.items()}
+        before = arrays(self.trained)
+        return lambda: update_ratios(before, arrays(self.trained))
 
-        @isolation.isolated()
-        @torch.no_grad()
-        def measure() -> dict[str, Array]:
-            ratios = {n: (self.trained[n] - old).norm() / old.norm() for n, old in before.items()}
-            return {f"update_ratio_{n}": np.array([float(ratio)]) for n, ratio in ratios.items()}
-
-        return measure
-
-    def states(self) -> list[Weights]:
-        tensors = self.module.state_dict() | self.slots
-        return [{name: t.detach().cpu().numpy().copy() for name, t in tensors.items()}]
+    def state(self) -> Weights:
+        return arrays(self.module.state_dict()) | self.update.state()
 
     def load(self, state: Weights) -> None:
         self.network.load(weights_of(state))
-        for name in self.slots.keys() & state.keys():
-            self.slots[name].copy_(torch.tensor(state[name]))
+        self.update.load(state)

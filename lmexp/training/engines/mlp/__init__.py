@@ -1,1 +1,1 @@
-"""Three ways to train the MLP. With models/mlp, the only code that knows its insides."""
+"""The MLP's two engines. With models/mlp, the only code that knows its insides."""

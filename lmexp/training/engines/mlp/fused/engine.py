@@ -1,19 +1,18 @@
 """Lays a run's tensors out for the kernels in passes.py, and reads them back."""
 
 import math
-from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 
-from lmexp.data.batches import windows
-from lmexp.data.dataset import Array, Dataset
+from lmexp.data.batches import Windows, windows
+from lmexp.data.dataset import Array, Dataset, Split
 from lmexp.models.family import Weights
-from lmexp.models.mlp.family import MlpSpec, step_flops
+from lmexp.models.mlp.family import MLP, MlpSpec, step_flops
 from lmexp.models.mlp.noise import FIRST_LAYER_GROUP, GROUP
 from lmexp.training.costs import most_threads
-from lmexp.training.engine import draws
-from lmexp.training.engines.mlp.base import MlpEngine
+from lmexp.training.engine import Numbers, draws
+from lmexp.training.engines.mlp.diagnostics import Diagnosed
 from lmexp.training.engines.mlp.fused import passes
 from lmexp.training.engines.mlp.fused.matmul import LANES, padded
 from lmexp.training.engines.mlp.fused.pointwise import ACTIVATION_CODES
@@ -31,12 +30,11 @@ def _zeros(*shape: int) -> Array:
     return spare[-spare.ctypes.data % 64 // 4 :][:size].reshape(shape)
 
 
-class Fused(MlpEngine):
-    def __init__(
-        self, specs: Sequence[MlpSpec], data: Dataset, device: str, states: list[Weights]
-    ) -> None:
-        (spec,), (state,) = specs, states
-        self.specs, self.data = specs, data
+class Fused(Diagnosed):
+    threads = 1
+
+    def __init__(self, spec: MlpSpec, data: Dataset) -> None:
+        self.data = data
         self.spec, self.train = spec, windows(data, "train", spec.block_size)
         self.chunk = int(np.clip(10**10 // step_flops(spec, data.vocab), 1, 5000))
         self.shareable = most_threads(step_flops(spec, data.vocab), "fused") > 1
@@ -87,16 +85,16 @@ class Fused(MlpEngine):
             # Under batch norm a hidden layer's bias comes after the normalisation instead.
             self.net.outputs[level, units] = not spec.batchnorm or level == spec.n_layers
         self.grads = self._named(self.net.grads)
-        self.state = self._named(self.net.weights)
+        self.views = self._named(self.net.weights)
         for slot, flat in zip(self.slot_names, self.net.slots, strict=True):
-            self.state |= {f"{slot}/{name}": view for name, view in self._named(flat).items()}
+            self.views |= {f"{slot}/{name}": view for name, view in self._named(flat).items()}
         for layer, stats in enumerate(self.net.stats.reshape(-1, spec.n_hidden, 3), 1):
-            self.state[f"running_mean{layer}"], self.state[f"running_var{layer}"], _ = stats.T
-        self.load(state)
+            self.views[f"running_mean{layer}"], self.views[f"running_var{layer}"], _ = stats.T
+        self.load(MLP.initial(spec, data))
 
     def load(self, state: Weights) -> None:
         for name, value in state.items():
-            self.state[name][...] = value
+            self.views[name][...] = value
 
     def _named(self, flat: Array) -> Weights:
         """Views of a flat buffer with the reference model's names and shapes."""
@@ -114,15 +112,15 @@ class Fused(MlpEngine):
             views["W_direct"] = direct[:, : self.net.sizes[0]].T
         return views
 
-    def advance(self, start: int, rates: Array) -> Array:
-        index, keys = draws(self.spec, self.data, start, rates.shape[1])
+    def advance(self, start: int, rates: Array) -> Numbers:
+        index, keys = draws(self.spec, self.data, start, len(rates))
         losses = np.empty(index.shape, np.float32)
-        batches = *self.train.examples(index), keys, rates[0].copy()
+        batches = *self.train.examples(index), keys, rates.copy()
         together(self.threads, passes.train, self.net, *batches, start, losses)
-        return losses.mean(1)[None]
+        return {"batch_loss": losses.mean(1)}
 
     def _score(
-        self, contexts: Array, row: Array, target: Array, layers: int
+        self, contexts: Array, row: Array, target: Array, layers: int = 0
     ) -> tuple[Array, Array]:
         nll = np.empty(len(row), np.float32)
         hidden = np.empty((layers, self.spec.n_hidden, len(contexts)), np.float32)
@@ -132,18 +130,39 @@ class Fused(MlpEngine):
         together(1 if layers else self.threads, passes.score, self.net, *inputs, nll, hidden)
         return nll, hidden
 
-    def nll(self, runs: list[int], contexts: Array, row: Array, target: Array) -> Array:
-        return self._score(contexts, row, target, 0)[0][None]
+    def _pairs(self, split: Split) -> tuple[Windows, Array]:
+        """The NLL of each distinct pair of a context and a target."""
+        w = windows(self.data, split, self.spec.block_size)
+        pieces = [self._score(c, row, w.target[own])[0] for c, own, row in w.pieces(self.eval_rows)]
+        return w, np.concatenate(pieces)
+
+    def example_nll(self, split: Split) -> Array:
+        w, nll = self._pairs(split)
+        return nll[w.pair]
+
+    def mean_nll(self, split: Split) -> float:
+        w, nll = self._pairs(split)
+        return float((nll * w.count).sum() / self.data.mass(split))
+
+    def probe_nll(self, size: int) -> float:
+        contexts, targets = self.probe(size)
+        return float(self._score(contexts, np.arange(size), targets)[0].mean())
+
+    def next_log_probs(self, prefixes: Array) -> Array:
+        size, vocab = self.spec.block_size, self.data.vocab
+        contexts = np.pad(prefixes, [(0, 0), (size, 0)])[:, -size:]
+        pairs = np.divmod(np.arange(len(contexts) * vocab), vocab)
+        return -self._score(contexts, *pairs)[0].reshape(-1, vocab)
 
     def hidden(self, contexts: Array) -> list[Array]:
         no_pairs = np.empty(0)
-        return [h.T[None] for h in self._score(contexts, no_pairs, no_pairs, self.spec.n_layers)[1]]
+        return [h.T for h in self._score(contexts, no_pairs, no_pairs, self.spec.n_layers)[1]]
 
-    def weight(self, name: str) -> Array:
-        return self.state[name].copy("K")[None]
+    def parameters(self) -> Weights:
+        return {name: self.views[name].copy("K") for name in self.grads}
 
-    def gradient(self, name: str) -> Array:
-        return self.grads[name][None]
+    def gradients(self) -> Weights:
+        return self.grads
 
-    def states(self) -> list[Weights]:
-        return [{name: view.copy() for name, view in self.state.items()}]
+    def state(self) -> Weights:
+        return {name: view.copy() for name, view in self.views.items()}

@@ -1,0 +1,172 @@
+"""From a batch's loss to new weights: by an optimizer that is built in, or by the user's."""
+
+import json
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lmexp.models.family import Weights
+from lmexp.parts.loading import PartError, blamed
+from lmexp.parts.part import Part
+from lmexp.settings.spec import RunSpec
+from lmexp.training.optimizers import CLIP_EPS, OPTIMIZERS
+
+Tensors = dict[str, Tensor]
+
+
+def arrays(tensors: Tensors) -> Weights:
+    widened = {k: t.float() if t.dtype == torch.bfloat16 else t for k, t in tensors.items()}
+    return {name: t.detach().to_dense().cpu().numpy().copy() for name, t in widened.items()}
+
+
+def _per_run(values: Tensor, p: Tensor) -> Tensor:
+    return values.view(-1, *[1] * (p.ndim - 1)) if values.ndim else values
+
+
+def descend(
+    loss: Tensor,
+    trained: Tensors,
+    slots: Tensors,
+    lr: Tensor,
+    decay: Tensor | None,
+    step: Tensor,
+    spec: RunSpec,
+) -> Tensors:
+    """Returns the gradients. `lr` and `decay` are scalars, or hold one value per run of a stack."""
+    optimizer = OPTIMIZERS[spec.optimizer]
+    grads = torch.autograd.grad(loss, list(trained.values()), materialize_grads=True)
+    with torch.no_grad():
+        if spec.grad_clip is not None:
+            norms = torch.stack([grad.reshape(*lr.shape, -1).norm(dim=-1) for grad in grads])
+            scale = (spec.grad_clip / (norms.norm(dim=0) + CLIP_EPS)).clamp(max=1)
+            grads = tuple(grad * _per_run(scale, grad) for grad in grads)
+        shrink = None if decay is None else 1 - lr * decay
+        for (name, p), grad in zip(trained.items(), grads, strict=True):
+            if shrink is not None:
+                p.mul_(_per_run(shrink, p))
+            own = [slots[f"{slot}/{name}"] for slot in optimizer.slots]
+            optimizer.update(p, grad, own, _per_run(lr, p), _per_run(step, p), spec)
+    return dict(zip(trained, grads, strict=True))
+
+
+class BuiltIn:
+    def __init__(self, spec: RunSpec, trained: Tensors) -> None:
+        self.spec, self.trained = spec, trained
+        self.decay = torch.tensor(spec.weight_decay) if spec.weight_decay else None
+        names = OPTIMIZERS[spec.optimizer].slots
+        self.slots = {f"{s}/{k}": torch.zeros_like(p) for s in names for k, p in trained.items()}
+
+    def step(self, loss: Tensor, lr: Tensor, number: Tensor) -> Tensors:
+        return descend(loss, self.trained, self.slots, lr, self.decay, number, self.spec)
+
+    def switch(self, training: bool) -> None:
+        pass
+
+    def state(self) -> Weights:
+        return arrays(self.slots)
+
+    def load(self, state: Weights) -> None:
+        for name in self.slots.keys() & state.keys():
+            self.slots[name].copy_(torch.tensor(state[name]))
+
+
+class Theirs:
+    """Every group's rate follows the schedule, in proportion to the one that it was given."""
+
+    def __init__(
+        self, spec: RunSpec, trained: Tensors, part: Part, module: nn.Module, vocab: int
+    ) -> None:
+        self.spec, self.trained, self.source = spec, trained, part.source
+        self.peak = spec.lr if spec.lr != "auto" else float(part.defaults().get("lr") or 1)
+        with blamed(part.source):
+            made = part.load(**dict(spec) | {"lr": self.peak, "vocab": vocab})(module)
+        self.optimizers: list[Any] = list(made) if isinstance(made, list | tuple) else [made]
+        for optimizer in self.optimizers or [None]:
+            name = f"{part.source.path}: {type(optimizer).__name__}"
+            if not isinstance(optimizer, torch.optim.Optimizer):
+                raise PartError(
+                    f"{name} is no optimizer. Return one of torch's, or a list of them."
+                )
+            if isinstance(optimizer, torch.optim.LBFGS):
+                raise PartError(f"{name} needs the same batch many times over. Choose another.")
+        groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
+        self.shares = [float(group.get("lr") or 0) / self.peak for group in groups]
+        # A file that does not ask for weight_decay gets lmexp's, and then none of its own.
+        self.decay = 0 if part.takes("weight_decay") else spec.weight_decay
+        for group in groups if self.decay else ():
+            group.update({"weight_decay": 0.0} if "weight_decay" in group else {})
+        self.inner: Tensors = {}  # a schedule-free optimizer's weights, as it trains them
+
+    def step(self, loss: Tensor, lr: Tensor, number: Tensor) -> Tensors:
+        for p in self.trained.values():
+            p.grad = None
+        loss.backward()
+        if self.spec.grad_clip is not None:
+            nn.utils.clip_grad_norm_(self.trained.values(), self.spec.grad_clip)
+        groups = (group for optimizer in self.optimizers for group in optimizer.param_groups)
+        for group, share in zip(groups, self.shares, strict=True):
+            group["lr"] = share * float(lr)
+            for p in group["params"] if self.decay else ():
+                p.data.mul_(1 - group["lr"] * self.decay * p.requires_grad)
+        with blamed(self.source, " in a step"):
+            for optimizer in self.optimizers:
+                optimizer.step()
+        return {name: p.grad for name, p in self.trained.items() if p.grad is not None}
+
+    def switch(self, training: bool) -> None:
+        """Going there and back rounds the weights, so the exact ones are put aside."""
+        modal = [o for o in self.optimizers if hasattr(o, "train") and hasattr(o, "eval")]
+        if modal and not training:
+            self.inner = {name: p.detach().clone() for name, p in self.trained.items()}
+        with blamed(self.source):
+            for optimizer in modal:
+                optimizer.train() if training else optimizer.eval()
+        for name, exact in self.inner.items() if training else ():
+            self.trained[name].data.copy_(exact)
+
+    def state(self) -> Weights:
+        tensors: Tensors = {}
+
+        def plain(value: Any) -> Any:
+            """As JSON, which has neither tensors, tuples nor numbers as keys."""
+            if isinstance(value, Tensor):
+                tensors[name := f"optimizer/{len(tensors)}"] = value
+                return ["tensor", [name, str(value.dtype).removeprefix("torch.")]]
+            if isinstance(value, dict | list | tuple):
+                items = value.items() if isinstance(value, dict) else value
+                kind = next(k for k in ("dict", "list", "tuple") if isinstance(value, _KINDS[k]))
+                return [kind, [*map(plain, items)]]
+            if not isinstance(value, int | float | str | None):
+                name = type(value).__name__
+                raise PartError(
+                    f"{self.source.path} keeps a {name}. Keep tensors and numbers only."
+                )
+            return value
+
+        counters = [
+            {k: v for k, v in vars(o).items() if type(v) in (int, float)} for o in self.optimizers
+        ]
+        tree = plain([[o.state_dict() for o in self.optimizers], counters, self.inner])
+        return arrays(tensors) | {
+            "optimizer/tree": np.frombuffer(json.dumps(tree).encode(), np.uint8)
+        }
+
+    def load(self, state: Weights) -> None:
+        def rich(value: Any) -> Any:
+            if not isinstance(value, list):
+                return value
+            kind, content = value
+            if kind == "tensor":
+                return torch.tensor(state[content[0]]).to(getattr(torch, content[1]))
+            return _KINDS[kind](map(rich, content))
+
+        if "optimizer/tree" in state:
+            states, counters, self.inner = rich(json.loads(state["optimizer/tree"].tobytes()))
+            for optimizer, own, counted in zip(self.optimizers, states, counters, strict=True):
+                optimizer.load_state_dict(own)
+                vars(optimizer).update(counted)
+
+
+_KINDS: dict[str, Any] = {"dict": dict, "list": list, "tuple": tuple}
