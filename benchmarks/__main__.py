@@ -7,7 +7,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import families, gpu, overhead, quality, scale, searches, steps, sweeps, texts
+from benchmarks import (
+    challenges,
+    families,
+    gpu,
+    overhead,
+    quality,
+    scale,
+    searches,
+    steps,
+    sweeps,
+    texts,
+)
 from benchmarks.harness import Bench, standard_second
 
 SECTIONS = {
@@ -17,6 +28,8 @@ SECTIONS = {
         *(sweeps.headline, sweeps.launchers, sweeps.cores),
         *(overhead.grid, overhead.reading, scale.lists),
         *(searches.settle, searches.calibration, searches.small_lists, searches.tune),
+        *(challenges.simulated, challenges.idle_edits, challenges.pairs),
+        *(challenges.timed_challenge, challenges.muon),
         *(texts.bengio, texts.long_text),
         *(families.threads, families.harness, families.soonest, families.records),
         *(quality.reference, quality.finder, quality.record, gpu.gpu),
@@ -27,7 +40,11 @@ SECTIONS = {
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"some of {', '.join(SECTIONS)}; default all")
-    parser.add_argument("--data", type=Path, help="makemore's names.txt; by default it is fetched")
+    parser.add_argument(
+        "--data",
+        type=lambda text: Path(text).absolute(),
+        help="makemore's names.txt; by default it is fetched",
+    )
     options = parser.parse_args()
     if strangers := set(options.sections) - set(SECTIONS):
         parser.error(f"no section {', '.join(strangers)}; choose from {', '.join(SECTIONS)}")

@@ -32,7 +32,7 @@ class Usage(NamedTuple):
     output: str
 
 
-def process(*arguments: object, memory: bool = False) -> Usage:
+def process(*arguments: object, memory: bool = False, statuses: tuple[int, ...] = (0,)) -> Usage:
     """Run Python with these arguments. Watching its memory takes some CPU, so it is optional."""
     command, began, peak = [sys.executable, *map(str, arguments)], time.perf_counter(), 0
     with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child:
@@ -44,7 +44,7 @@ def process(*arguments: object, memory: bool = False) -> Usage:
                 with suppress(psutil.Error):
                     family = [child, *child.children(recursive=True)]
                     peak = max(peak, sum(member.memory_info().rss for member in family))
-    if child.returncode:
+    if child.returncode not in statuses:
         sys.exit(f"{' '.join(command)} failed:\n{output[-2000:]}")
     return Usage(time.perf_counter() - began, peak / 1e6, output)
 

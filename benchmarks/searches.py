@@ -14,10 +14,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 import lmexp
 from benchmarks import worlds
 from benchmarks.harness import HEADLINE, Bench, process, standard_second
-from lmexp.data.corpus import read_words
 from lmexp.data.dataset import encode
 from lmexp.data.splits import load
-from lmexp.execution import cores
+from lmexp.execution import computing
 from lmexp.launch.app import compose_spec
 from lmexp.launch.tuning import dimension_of
 from lmexp.models import families, ngram
@@ -53,7 +52,7 @@ def _nll(run: str, store: Path, words: list[str]) -> float:
 def small_lists(bench: Bench) -> None:
     """NLL on 3,000 other names. "By hand" is the best of a 40-point grid on those very names."""
     bench.train("steps=1")
-    names = sorted(set(read_words(compose_spec([bench.makemore]).data)))
+    names = sorted(load(compose_spec([bench.makemore]).data).known)
     random.Random(0).shuffle(names)
     for size in (300, 1500):
         path = bench.folder / f"names-{size}.txt"
@@ -87,7 +86,7 @@ def _random_search(bench: Bench, seed: int, flops: float, seconds: float) -> flo
     held = [bench.makemore, *(text for text in given if text.partition("=")[0] not in space)]
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study, draws = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed)), []
-    for _ in range(20 * len(cores.usable())):
+    for _ in range(20 * len(computing.usable())):
         draw = [*held, f"seed={seed}", *(f"{k}={v}" for k, v in study.ask(space).params.items())]
         spec = compose_spec(draw)
         steps = flops / families.profile(spec, load(spec.data).vocab).step_flops
@@ -98,7 +97,7 @@ def _random_search(bench: Bench, seed: int, flops: float, seconds: float) -> flo
         if time.monotonic() < end:
             bench.train(*draw, store=store)
 
-    with ThreadPoolExecutor(len(cores.usable())) as pool:
+    with ThreadPoolExecutor(len(computing.usable())) as pool:
         list(pool.map(train, draws))
     return lmexp.load_runs(store).val_nll.min()
 

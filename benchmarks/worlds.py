@@ -7,9 +7,8 @@ import numpy as np
 
 from lmexp.search.challenge import FIRST_SEED, Duel, challenge
 from lmexp.search.settle import settle
-from lmexp.stats.candidates import Candidate, Evidence, at_own_rates
 from lmexp.stats.estimator import Band
-from lmexp.stats.recommendation import Ranking
+from lmexp.stats.recommendation import Candidate, Evidence, Ranking, at_own_rates
 
 EPS, WORDS = 0.01, 120
 SETTINGS = {"data.folds": 1, "steps": 1, "data.val_path": None, "init_from": None}
@@ -155,7 +154,7 @@ def _duel(world, champion, edit, rate, fresh):
     world.train({"edit": edit, "lr": rate, "seed": 0})
     for batch in challenge(look):
         for values in batch.wanted:
-            theirs = {"edit": champion[0], "lr": champion[1]} if "side" in values else {}
+            theirs = {"edit": champion[0], "lr": champion[1]} if "+side" in values else {}
             train(values | theirs)
     return look()
 

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from lmexp import fingerprints  # noqa: F401 (it must see the other modules being imported)
-from lmexp.errors import LmexpError
+from lmexp.terminal import LmexpError
 
 __all__ = [
     "LmexpError",
@@ -28,23 +28,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from lmexp import figures
-    from lmexp.api import (
-        Model,
-        compare,
-        evaluate,
-        load_audit,
-        load_challenges,
-        load_history,
-        load_model,
-        load_runs,
-        load_sweeps,
-        plateau,
-        recommend,
-        run_challenge,
-        run_sweep,
-        run_tune,
-        show,
-    )
+    from lmexp.api import *  # noqa: F403
 else:
 
     def __getattr__(name):

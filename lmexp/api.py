@@ -9,7 +9,6 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from lmexp.errors import LmexpError
 from lmexp.inference import evaluation
 from lmexp.inference.model import Model as Model
 from lmexp.reporting import catalogue, plateaus, recommendation
@@ -17,6 +16,7 @@ from lmexp.store import datasets
 from lmexp.store.folder import Folder, Store
 from lmexp.store.records import Challenge, Kind
 from lmexp.studies import comparison, lookup
+from lmexp.terminal import LmexpError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -136,12 +136,12 @@ def run_challenge(*overrides: str, store: Folder = "runs", **settings: Any) -> C
 
 
 def _run(kind: Kind, typed: Sequence[str], store: Folder, settings: dict[str, Any]) -> Command:
-    from lmexp.launch import app, arguments
+    from lmexp.launch import app
 
     words = [word for word in typed if word not in ("-m", "--multirun")]
     if flags := [word for word in words if word.startswith("-")]:
         raise LmexpError(f"Settings are given as key=value, and {flags[0]} is a flag.")
     if not (given := [word[6:] for word in words if word.startswith("store=")]):
         words.append(f"store={os.fspath(store)}")
-    keywords, parts = arguments.from_python(settings, Store(given[-1] if given else store))
+    keywords, parts = app.from_python(settings, Store(given[-1] if given else store))
     return app.run(["-m", *keywords, *words], kind, quiet=True, parts=parts)

@@ -5,27 +5,11 @@
 
 from matplotlib.figure import Figure
 
-from lmexp.errors import LmexpError
-from lmexp.reporting.figures import embeddings as characters
-from lmexp.reporting.figures import histories, layers, losses, returns
+from lmexp.reporting.figures import histories, inside, losses, returns
 from lmexp.reporting.plateaus import curves
 from lmexp.store.folder import Folder, Store
 from lmexp.studies.lookup import find_run, open_study
-
-__all__ = [
-    "activations",
-    "by_key",
-    "challenges",
-    "diagnostics",
-    "embeddings",
-    "finder",
-    "frontier",
-    "gradients",
-    "heatmaps",
-    "learning_curves",
-    "plateau",
-    "update_ratios",
-]
+from lmexp.terminal import LmexpError
 
 
 def plateau(
@@ -79,25 +63,28 @@ def diagnostics(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
 
 def activations(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """Histograms of each layer's outputs, at the start and the end; a panel for each value."""
-    return layers.histograms(layers.probes(open_study(store, sweep)), "outputs")
+    return inside.histograms(inside.probes(open_study(store, sweep)), "outputs")
 
 
 def gradients(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """The same for the gradients at those outputs."""
-    return layers.histograms(layers.probes(open_study(store, sweep)), "gradients")
+    return inside.histograms(inside.probes(open_study(store, sweep)), "gradients")
 
 
 def update_ratios(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """How far one step moves each tensor, during training; a panel for each value."""
-    return layers.update_ratios(open_study(store, sweep))
+    return inside.update_ratios(open_study(store, sweep))
 
 
 def embeddings(run: str | None = None, *, store: Folder = "runs") -> Figure:
     """The character embeddings of a run; by default the best of the latest sweep."""
     opened = Store(store)
-    return characters.embeddings(opened, find_run(opened, run))
+    return inside.embeddings(opened, find_run(opened, run))
 
 
 def challenges(name: str | None = None, *, store: Folder = "runs") -> Figure:
     """A series as a staircase of champions, with every challenger's interval."""
     return losses.staircase(Store(store).series(name))
+
+
+__all__ = [k for k, v in dict(vars()).items() if getattr(v, "__module__", None) == __name__]

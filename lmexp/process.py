@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
-from lmexp.errors import LmexpError
-from lmexp.terminal import say, use_utf8
+from lmexp.terminal import LmexpError, say, use_utf8
 
 # Imports make millions of lasting objects, not worth scanning often, nor at exit.
 GC_THRESHOLD = 50_000

@@ -1,11 +1,34 @@
-"""Text for the terminal. Data goes to stdout; everything said about it goes to stderr."""
+"""Text for the terminal, errors included. Data goes to stdout, and the rest to stderr."""
 
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from difflib import get_close_matches
 from functools import cache
 
 from rich.cells import cell_len
+
+
+class LmexpError(Exception):
+    """Bad input or a bad environment. The message names the cause and the fix."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str], every: bool = False) -> LmexpError:
+    options = sorted(known)
+    close = get_close_matches(name, options, n=3, cutoff=0.45)
+    guess = f" Did you mean {' or '.join(close)}?" if close else ""
+    choices = f" Choose from: {', '.join(options)}." if every or not close else ""
+    return LmexpError(f"Unknown {kind} '{name}'.{guess}{choices}")
+
+
+@contextmanager
+def writing(place: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise LmexpError(f"Cannot write {place}: {error.strerror}. Choose another.") from error
+
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 

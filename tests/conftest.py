@@ -18,11 +18,11 @@ from PIL import Image
 
 from lmexp.data.files import BUNDLED
 from lmexp.data.splits import from_words
-from lmexp.errors import LmexpError
 from lmexp.launch import app
 from lmexp.paths import PACKAGE
 from lmexp.process import GC_THRESHOLD
 from lmexp.store.folder import Store
+from lmexp.terminal import LmexpError
 
 NAMES = BUNDLED.read_text().split()[::13]
 LSTM = PACKAGE / "models/bundled/lstm.py"
@@ -118,6 +118,8 @@ def editable_copy():
     """`python -m` prefers a copy of lmexp that is in the current folder."""
     for name in ("lmexp", "conf", "sweeps"):
         shutil.copytree(PACKAGE.parent / name, name)
+    kernels = "training/engines/mlp/fused"  # which Numba would compile again in another place
+    Path("lmexp", kernels, "__init__.py").write_text(f"__path__ = [{str(PACKAGE / kernels)!r}]")
 
 
 def edit(path, old, new):

@@ -20,7 +20,7 @@ from lmexp.data import corpus, files
 from lmexp.data.batches import rank, windows
 from lmexp.data.dataset import SPLITS
 from lmexp.data.splits import from_words, load
-from lmexp.errors import LmexpError
+from lmexp.terminal import LmexpError
 
 WORDS = ["zoë", "anne marie", "st. john", "r2d2", "renée", *NAMES[:20]]
 LINES = "\n".join(WORDS)
@@ -31,9 +31,13 @@ def source(**options):
     return spec_with().data.model_copy(update=options)
 
 
+def words_of(spec):
+    return corpus.read_list(files.locate(spec), spec).words
+
+
 def read(content, name="list.txt", **options):
     Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return corpus.read_words(source(path=name, **options))
+    return words_of(source(path=name, **options))
 
 
 SAME = {
@@ -135,10 +139,10 @@ def test_a_list_is_fetched_once_and_its_hash_is_checked(here, monkeypatch):
         url = f"http://127.0.0.1:{server.server_port}/words.txt"
         good = source(url=url, sha256=hashlib.sha256(Path("words.txt").read_bytes()).hexdigest())
         with pytest.raises(LmexpError, match=r"(?s)does not match.*data\.path"):
-            corpus.read_words(source(url=url, sha256="0" * 64))
-        assert corpus.read_words(good) == NAMES
+            words_of(source(url=url, sha256="0" * 64))
+        assert words_of(good) == NAMES
         server.shutdown()
-    assert corpus.read_words(good) == NAMES
+    assert words_of(good) == NAMES
 
 
 def test_the_audit_counts_duplicates_and_their_leak(here):

@@ -12,13 +12,11 @@ import torch
 from conftest import spec_with
 
 from lmexp.data.splits import from_words
-from lmexp.errors import LmexpError
-from lmexp.execution import cores
-from lmexp.execution.jobs import identify
-from lmexp.execution.tasks import plan
+from lmexp.execution import computing
+from lmexp.execution.jobs import identify, plan
 from lmexp.paths import PACKAGE
 from lmexp.store.folder import Store
-from lmexp.terminal import label
+from lmexp.terminal import LmexpError, label
 from lmexp.training import dispatch
 from lmexp.training.dispatch import Setup
 from lmexp.training.engine import draws
@@ -225,11 +223,11 @@ def test_a_run_borrows_only_cores_that_its_sweep_and_others_leave_idle(
     clock = SimpleNamespace(now=0)
     clock.monotonic = clock.process_time = lambda: clock.now
     times = lambda percpu: [SimpleNamespace(idle=clock.now * (c < idle)) for c in range(8)]  # noqa: E731
-    monkeypatch.setattr(cores, "time", clock)
-    monkeypatch.setattr(cores, "usable", lambda: list(range(8)))
+    monkeypatch.setattr(computing, "time", clock)
+    monkeypatch.setattr(computing, "usable", lambda: list(range(8)))
     monkeypatch.setattr("psutil.cpu_times", times)
     monkeypatch.setattr("loky.cpu_count", lambda: 8)
-    borrower = cores.Borrower(lambda: share, most)
+    borrower = computing.Borrower(lambda: share, most)
     assert borrower.threads() == 1
     clock.now = 1
     assert borrower.threads() == threads
@@ -245,7 +243,7 @@ def test_stacks_hold_runs_of_one_shape_within_the_memory(monkeypatch):
     specs = [spec_with(engine="stacked", n_hidden=n, seed=s) for n in (8, 16) for s in range(50)]
     jobs = [identify(spec, Store("runs")) for spec in specs]
     assert [len(task.jobs) for task in plan(jobs, 1)] == [50, 50]
-    monkeypatch.setattr("lmexp.training.costs.free_memory", lambda _: 10**7)
+    monkeypatch.setattr("lmexp.training.dispatch.free_memory", lambda _: 10**7)
     tight = plan(jobs, 1)
     assert max(task.memory for task in tight) <= 5e6 and sum(len(t.jobs) for t in tight) == 100
 

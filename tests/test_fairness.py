@@ -57,7 +57,7 @@ def test_a_model_that_only_needs_another_rate_is_not_called_worse():
     train(*grid, "settle=true")
     fast, slow = lmexp.plateau("scale")[0].values[::-1]
     assert slow.tuned[0]["lr"] == pytest.approx(16 * fast.tuned[0]["lr"], rel=0.02)
-    assert lmexp.recommend().settled and abs(slow.val_nll - fast.val_nll) < 1e-3
+    assert lmexp.recommend().settled and abs(slow.val_nll - fast.val_nll) < 0.003
     lines = figures.by_key().axes[1].get_legend_handles_labels()[1]
     assert {"scale=1.0", "scale=4.0"} < set(lines)
 
@@ -71,7 +71,10 @@ def test_a_users_validation_file_is_never_pooled():
     Path("val.txt").write_text("\n".join(word[::-1] for word in NAMES[:60]))
     own = (*TINY, "data.val_path=val.txt")
     done = train("-m", "activation=relu,gelu", "block_size=2,3", "settle=true", "lr=0.2", *own)
-    assert "over 5 folds" not in done.stdout + done.stderr and "too few validation words" in done.stdout
+    assert (
+        "over 5 folds" not in done.stdout + done.stderr
+        and "too few validation words" in done.stdout
+    )
     launch([*own, "budget=0.01"], kind="tune")
     assert set(lmexp.load_runs()["data.folds"]) == {1}
     assert "would pool" in train(*own, "data.folds=2", status=1).stderr

@@ -14,7 +14,7 @@ from lmexp.paths import PACKAGE
 SMALL = """
 STEPS = [20, 40]
 BUDGET = ["data.path=words.txt", "steps=40", "evals=1", "finder.steps=100", "finder.repeats=1"]
-BUDGET += ["finder.stop=10", "batch_size=8"]
+BUDGET += ["finder.stop=10", "batch_size=8", "eps=0.3"]
 SEARCH = ["data.path=words.txt", "budget=1", "steps=40"]
 BROWN = [*BUDGET, "data.format=plain", "data.train_size=0.8", "data.val_size=0.1"]
 """

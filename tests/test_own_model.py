@@ -17,7 +17,7 @@ from lmexp.data.splits import from_words
 from lmexp.paths import PACKAGE
 
 PAGE = (PACKAGE.parent / "docs/models.md").read_text("utf-8")
-EXAMPLE, COMMANDS = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL)
+EXAMPLE, COMMANDS, _ = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL)
 RESIDUAL, SEQUENCE = "models/residual.py", "models/mine.py"
 
 
@@ -31,10 +31,11 @@ def models(here):
 
 def test_the_manuals_example_gets_what_the_mlp_gets():
     sweep, score = map(shlex.split, COMMANDS.splitlines())
-    done = train(*sweep[3:], "steps=60", "evals=2")
-    assert "9 runs to train" in done.stderr and "\nmodel: " in done.stdout
+    small = ("steps=20", "evals=1", "eps=0.5")
+    done = train(*sweep[3:], *small)
+    assert "3 runs to train" in done.stderr and "\nmodel: " in done.stdout
     assert "emma" in cli(*score[1:]).stdout
-    assert "9 already" in train(*sweep[3:], "steps=60", "evals=2").stderr
+    assert "3 already" in train(*sweep[3:], *small).stderr
     assert [curve.fixed for curve in lmexp.plateau("model")] == [{"depth": 1}, {"depth": 3}]
     assert lmexp.plateau("depth")[0].ordered
     assert "NLL against depth" in report()

@@ -112,7 +112,7 @@ def test_plateau_as_json_and_from_python(stored):
 def test_one_seed_is_provisional_and_its_command_settles_that():
     assert "Not settled: " in train("-m", "n_hidden=4,50").stdout
     (curve,) = lmexp.plateau("n_hidden")
-    assert "4 runs to train" in launch(shlex.split(curve.settle)[3:]).stderr
+    assert "adding seeds" in launch([*shlex.split(curve.settle)[3:], "evals=1"]).stderr
     assert curve.provisional and not lmexp.plateau("n_hidden")[0].provisional
 
 

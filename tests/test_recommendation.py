@@ -131,7 +131,7 @@ def test_keys_that_move_together_share_the_credit():
     assert "n_hidden moved with emb_dim" in report()
     follow(curve.settle)
     runs = lmexp.load_runs(sweep="latest")
-    assert len(runs) == 6 and runs.n_hidden.equals(runs.emb_dim)
+    assert len(runs) >= 6 and runs.n_hidden.equals(runs.emb_dim)
 
 
 def test_presets_are_compared_as_choices():

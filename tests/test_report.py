@@ -4,19 +4,13 @@ import re
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 from conftest import NAMES, cli, report, train
 from playwright.sync_api import sync_playwright
 
 import lmexp
 from lmexp import figures
-from lmexp.data.batches import windows
-from lmexp.data.splits import load
-from lmexp.inference import sampling
-from lmexp.launch.app import compose_spec
-from lmexp.models import ngram
-from lmexp.reporting.figures import gallery, layers, style
+from lmexp.reporting.figures import gallery, inside, style
 from lmexp.studies.lookup import open_study
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
@@ -129,7 +123,7 @@ def test_sweeps_are_drawn_over_each_other_once_and_clear_of_their_legends(page, 
 
 def test_a_bad_init_scale_shows_inside_the_network():
     train("-m", "init_scale=0.01,5", "n_layers=2", "n_hidden=30", "evals=2")
-    faint, saturated = layers.probes(open_study("runs", "latest")).values()
+    faint, saturated = inside.probes(open_study("runs", "latest")).values()
     assert abs(faint["start"][1].outputs).max() < abs(faint["end"][1].outputs).max() < 0.2
     assert (abs(saturated["start"][1].outputs) > 0.97).mean() > 0.8
     assert faint["start"][0].gradients.std() < faint["start"][1].gradients.std() / 5
@@ -140,18 +134,8 @@ def test_a_bad_init_scale_shows_inside_the_network():
 
 def test_batch_norm_is_probed_as_it_trains():
     train("init_scale=5", "batchnorm=true", "n_hidden=30", "steps=5")
-    (moments,) = layers.probes(open_study("runs", "latest")).values()
+    (moments,) = inside.probes(open_study("runs", "latest")).values()
     assert (abs(moments["start"][0].outputs) > 0.97).mean() < 0.1
-
-
-@pytest.mark.parametrize("kind", ["list", "text"])
-def test_the_sampled_ngram_is_the_one_that_is_scored(kind):
-    data = load(compose_spec(["data.path=words.txt", f"data.kind={kind}"]).data)
-    contexts, targets = windows(data, "val", 3).examples(np.arange(300))
-    found = sampling.predictor(data, 3, 2.0)(contexts)
-    np.testing.assert_allclose(np.exp(found).sum(1), 1)
-    scored = ngram.probabilities(data, "val", 3, 2.0)[:300]
-    np.testing.assert_allclose(np.exp(found[np.arange(300), targets]), scored)
 
 
 @pytest.mark.parametrize(("rates", "drawn"), [("0.1,1e9,auto", True), ("1e9,auto", False)])

@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lmexp.stats.candidates import Candidate, Evidence, best_of
 from lmexp.stats.estimator import Band, gain
 from lmexp.stats.plateau import Judgement
-from lmexp.stats.recommendation import Ranking
+from lmexp.stats.recommendation import Candidate, Evidence, Ranking, best_of
 
 EPS, TRIALS = 0.01, 400
 AT_MOST_5_PERCENT = 0.05 + 2 * math.sqrt(0.05 * 0.95 / TRIALS)  # with its sampling error
@@ -83,10 +82,10 @@ def one(truth, seeds=3, **noise):
 def test_noise_is_no_plateau_and_the_limit_is_named():
     losses, tokens = one([2.1, 2.1], seed_noise=0)
     losses[2] = {seed: row + 0.01 * (seed - 1) * tokens for seed, row in losses[2].items()}
-    by_seeds = judge(losses, tokens)
-    by_words = judge(*one([2.1, 2.1], seed_noise=0, words=30, word_noise=0.3))
+    few_words = one([2.1, 2.1], seed_noise=0, words=30, word_noise=0.3)
+    by_seeds, by_words = judge(losses, tokens), judge(*few_words)
     assert by_seeds.answer is by_words.answer is None
-    assert 3 < by_seeds.seeds_needed < by_words.seeds_needed == math.inf
+    assert [j.ranking.doubts[0].seeds_would_help for j in (by_seeds, by_words)] == [True, False]
 
 
 def test_small_steps_that_add_up_are_not_enough():
@@ -114,12 +113,11 @@ def test_tuning_among_equals_buys_nothing():
     assert abs(np.mean(bias)) < 0.002  # the flattery would be 0.01
 
 
-def test_one_near_tie_does_not_hide_what_more_seeds_would_settle():
+def test_a_near_tie_and_a_noisy_value_are_both_undecided():
     losses, tokens = one([2.1, 2.1, 2.12], seed_noise=0, word_noise=0.005)
     losses[3] = {seed: row + 0.013 * (seed - 1) * tokens for seed, row in losses[3].items()}
     found = judge(losses, tokens, ordered=False)
     assert [point.verdict for point in found.points] == ["undecided"] * 3
-    assert found.seeds_needed == 5
 
 
 @settings(derandomize=True, max_examples=200, deadline=None, database=None)

@@ -13,25 +13,12 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-for name, function in {
-    "recommend": sweeps.recommend,
-    "report": sweeps.report,
-    "plateau": sweeps.plateau,
-    "compare": sweeps.compare,
-    "challenges": stores.challenges,
-    "runs": stores.runs,
-    "sweeps": stores.sweeps,
-    "show": stores.details,
-    "rm": stores.rm,
-    "sample": models.sample,
-    "score": models.score,
-    "eval": models.evaluate,
-    "export": models.export,
-    "data": stores.data,
-    "sync": stores.sync,
-    "dashboard": stores.dashboard,
-}.items():
-    app.command(name)(function)  # type: ignore[type-var]
+for function in (
+    *(sweeps.recommend, sweeps.report, sweeps.plateau, sweeps.compare, stores.challenges),
+    *(stores.runs, stores.sweeps, stores.details, stores.rm, models.sample, models.score),
+    *(models.evaluate, models.export, stores.data, stores.sync, stores.dashboard),
+):
+    app.command({"details": "show", "evaluate": "eval"}.get(function.__name__))(function)
 
 
 def main() -> None:

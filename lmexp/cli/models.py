@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from lmexp.cli.options import DataPath, RunId, SplitName, StoreDir, TableOrJson, Trust
-from lmexp.errors import LmexpError
-from lmexp.terminal import counted, say, show
+from lmexp.cli import options
+from lmexp.cli.options import DataPath, RunId, StoreDir, TableOrJson, Trust, api, printing
+from lmexp.terminal import LmexpError, counted, say, show
 
 
 def sample(
@@ -28,18 +28,9 @@ def sample(
     store: StoreDir = "runs",
 ) -> None:
     """Draw words from a model."""
-    from lmexp import api
-
     model = api.load_model(run, store, data=data, trust_source=trust_source)
-    words = model.sample(
-        n,
-        prefix=prefix,
-        temperature=temperature,
-        top_k=top_k,
-        seed=seed,
-        novel=novel,
-        max_length=max_length,
-    )
+    controls: Any = {"prefix": prefix, "temperature": temperature, "top_k": top_k, "seed": seed}
+    words = model.sample(n, novel=novel, max_length=max_length, **controls)
     if model.settings["data.kind"] == "text":
         return show("\n\n".join(words))
     for word in words:
@@ -63,9 +54,6 @@ def score(
     store: StoreDir = "runs",
 ) -> None:
     """Give the log-probability of words, and of each of their tokens."""
-    from lmexp import api
-    from lmexp.reporting.terminal import listing
-
     try:
         content = file.read_text("utf-8-sig") if file else ""
     except (OSError, UnicodeDecodeError) as error:
@@ -79,8 +67,8 @@ def score(
     for error_text in filter(None, (score.error for score in scores)):
         say(f"Not scored: {error_text}")
     if form == "json":
-        return listing.print_json([asdict(score) for score in scores])
-    listing.print_word_scores(scores)
+        return printing.print_json([asdict(score) for score in scores])
+    printing.print_word_scores(scores)
 
 
 def evaluate(
@@ -88,7 +76,7 @@ def evaluate(
         list[str] | None,
         Argument(metavar="[RUN]...", help="Several are an ensemble; by default the best run."),
     ] = None,
-    split: SplitName = "val",
+    split: options.SplitName = "val",
     mix_ngram: Annotated[bool, Option("--mix-ngram", help="Also mix with the n-gram.")] = False,
     form: TableOrJson = "table",
     data: DataPath = None,
@@ -96,17 +84,14 @@ def evaluate(
     store: StoreDir = "runs",
 ) -> None:
     """Score a model on its list: overall, on seen and unseen words, and by position."""
-    from lmexp import api
-    from lmexp.reporting.terminal import listing
-
     names: Sequence[str | None] = runs or [None]
     models = [api.load_model(run, store, data=data, trust_source=trust_source) for run in names]
     scores = api.evaluate(*models, split=split, mix_ngram=mix_ngram)
     if models[0].settings["data.folds"] != 1:
         say("A run keeps its first fold's model, so this is not the figure over all its folds.")
     if form == "json":
-        return listing.print_json(scores)
-    listing.print_evaluation(scores, models[0].settings)
+        return printing.print_json(scores)
+    printing.print_evaluation(scores, models[0].settings)
 
 
 def export(
@@ -116,7 +101,5 @@ def export(
     store: StoreDir = "runs",
 ) -> None:
     """Write a model as a folder that loads with torch and safetensors alone."""
-    from lmexp import api
-
     api.load_model(run, store, trust_source=trust_source).export(folder)
     say(f"Wrote {folder}. Try it with: python {shlex.quote(str(folder / 'load.py'))} WORD")

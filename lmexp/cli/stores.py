@@ -6,9 +6,8 @@ from typing import Annotated, Literal
 from typer import Argument, Option, confirm
 
 from lmexp import terminal
-from lmexp.cli.options import RunId, StoreDir, SweepName, TableOrJson
-from lmexp.errors import LmexpError
-from lmexp.terminal import counted, number, say, show
+from lmexp.cli.options import RunId, StoreDir, SweepName, TableOrJson, folder, printing
+from lmexp.terminal import LmexpError, counted, listed, number, say, show
 
 
 def runs(
@@ -28,21 +27,19 @@ def runs(
 ) -> None:
     """List a sweep's runs."""
     from lmexp.reporting import catalogue, tables
-    from lmexp.reporting.terminal import listing
-    from lmexp.store.folder import Store
     from lmexp.studies.lookup import stored_runs
 
     if every and sweep != "latest":
         raise LmexpError("Give --sweep or --all, not both.")
-    found = stored_runs(Store(store), None if every else sweep)
+    found = stored_runs(folder.Store(store), None if every else sweep)
     if where or sort:
         found = catalogue.select(found, where or [], sort)
     if form == "json":
-        listing.print_json([run.row() for run in found])
+        printing.print_json([run.row() for run in found])
     elif form == "csv":
-        listing.print_csv([run.row() for run in found])
+        printing.print_csv([run.row() for run in found])
     elif form == "table":
-        listing.print_runs(found)
+        printing.print_runs(found)
     else:
         print(tables.latex(found) if form == "latex" else tables.markdown(found))
 
@@ -50,29 +47,19 @@ def runs(
 def sweeps(form: TableOrJson = "table", store: StoreDir = "runs") -> None:
     """List the sweeps, the latest last."""
     from lmexp.reporting import catalogue
-    from lmexp.reporting.terminal import listing
-    from lmexp.store.folder import Store
 
-    opened = Store(store)
+    opened = folder.Store(store)
     opened.sweep()  # explains an empty store
     found = [(sweep, catalogue.sweep_row(opened, sweep)) for sweep in opened.sweeps()]
     if form == "json":
-        return listing.print_json([row for _, row in found])
-    terminal.table(
-        ["sweep", "runs", "date", "data", "best NLL", "MB", "arguments"],
-        [
-            [
-                sweep.id,
-                str(row["runs"]),
-                str(row["date"])[:16].replace("T", " "),
-                str(row["data"]),
-                number(best if isinstance(best := row["best_val_nll"], float) else None),
-                f"{int(row['bytes'] or 0) / 1e6:.1f}",
-                " ".join(sweep.command),
-            ]
-            for sweep, row in found
-        ],
-    )
+        return printing.print_json([row for _, row in found])
+    cells = []
+    for sweep, row in found:
+        date, size = str(row["date"])[:16].replace("T", " "), f"{int(row['bytes'] or 0) / 1e6:.1f}"
+        score = number(best if isinstance(best := row["best_val_nll"], float) else None)
+        about = [sweep.id, str(row["runs"]), date, str(row["data"])]
+        cells.append([*about, score, size, " ".join(sweep.command)])
+    terminal.table(["sweep", "runs", "date", "data", "best NLL", "MB", "arguments"], cells)
 
 
 def challenges(
@@ -82,28 +69,24 @@ def challenges(
 ) -> None:
     """List a series of challenges, the oldest first."""
     from lmexp.reporting import challenges as words
-    from lmexp.reporting.terminal import listing
-    from lmexp.store.folder import Store
 
-    series = Store(store).series(name)
+    series = folder.Store(store).series(name)
     if form == "json":
-        return listing.print_json([found.as_dict() for found in series.challenges])
+        return printing.print_json([found.as_dict() for found in series.challenges])
     terminal.table(*words.table(series))
-    show(f"\n{words.progress(Store(store), series)}")
+    show(f"\n{words.progress(folder.Store(store), series)}")
 
 
 def details(run: RunId = None, form: TableOrJson = "table", store: StoreDir = "runs") -> None:
     """Give a run's scores, settings and origin, and the command that trains it."""
     from lmexp.reporting import catalogue
-    from lmexp.reporting.terminal import listing
-    from lmexp.store.folder import Store
     from lmexp.studies.lookup import find_run
 
-    opened = Store(store)
+    opened = folder.Store(store)
     found = find_run(opened, run)
     if form == "json":
-        return listing.print_json(catalogue.details(opened, found))
-    listing.print_facts(catalogue.facts(opened, found))
+        return printing.print_json(catalogue.details(opened, found))
+    printing.print_facts(catalogue.facts(opened, found))
 
 
 def rm(
@@ -114,11 +97,10 @@ def rm(
 ) -> None:
     """Remove runs or a sweep. A champion's runs are kept, as are those of another sweep."""
     from lmexp.store import removal
-    from lmexp.store.folder import Store
 
     if bool(ids) == bool(sweep):
         raise LmexpError("Name some runs, or one sweep with --sweep S.")
-    opened = Store(store)
+    opened = folder.Store(store)
     whole = opened.sweep(sweep) if sweep else None
     named = list(whole.runs) if whole else [opened.resolve(prefix) for prefix in ids or []]
     plan = removal.Removal.plan(opened, named, whole)
@@ -127,23 +109,14 @@ def rm(
     if not (whole or plan.runs):
         return
     what = f"{counted(len(plan.runs), 'run')} ({removal.size(opened, plan.runs) / 1e6:.1f} MB)"
-    say(
-        f"This removes sweep {whole.id} and {what}."
-        if whole
-        else f"This removes {what}: {', '.join(plan.runs)}."
-    )
+    ids = plan.runs
+    say(f"This removes {f'sweep {whole.id} and {what}' if whole else f'{what}: {listed(ids)}'}.")
     if yes or confirm("Go on?", abort=True, err=True):
         say(f"Removed {counted(len(plan.carry_out()), 'run')}.")
 
 
 def data(
-    words: Annotated[
-        list[str] | None,
-        Argument(
-            metavar="[PATH] [data.KEY=VALUE]...",
-            help="The file, and data settings as for training.",
-        ),
-    ] = None,
+    words: Annotated[list[str] | None, Argument(metavar="[PATH] [data.KEY=VALUE]...")] = None,
     column: Annotated[str | None, Option(help="Short for data.column.")] = None,
     encoding: Annotated[str | None, Option(help="Short for data.encoding.")] = None,
     form: TableOrJson = "table",
@@ -152,15 +125,14 @@ def data(
     """Audit a word list before training on it."""
     from lmexp.data.splits import load
     from lmexp.launch.app import compose_spec
-    from lmexp.reporting.terminal import listing
     from lmexp.store.datasets import describe
 
     overrides = [w if "=" in w and not Path(w).exists() else f"data.path={w}" for w in words or []]
     overrides += [f"data.{k}={v}" for k, v in {"column": column, "encoding": encoding}.items() if v]
     audit = describe(load(compose_spec(overrides).data))
     if form == "json":
-        return listing.print_json(audit)
-    listing.print_facts(listing.audit_facts(audit))
+        return printing.print_json(audit)
+    printing.print_facts(printing.audit_facts(audit))
 
 
 Project = Annotated[str | None, Option(help="The wandb project; by default the runs' own.")]
@@ -176,20 +148,18 @@ def sync(
     store: StoreDir = "runs",
 ) -> None:
     """Upload to wandb every run that is not there yet."""
-    from lmexp.store.folder import Store
-    from lmexp.tracking import uploads
+    from lmexp.tracking import mirror
 
-    opened = Store(store)
+    opened = folder.Store(store)
     opened.sweep()  # explains an empty store
-    count = uploads.sync(opened, timeout, project, entity)
+    count = mirror.sync(opened, timeout, project, entity)
     say(f"Uploaded {counted(count, 'run')}; none is left to upload.")
 
 
 def dashboard(project: Project = None, entity: Entity = None, store: StoreDir = "runs") -> None:
     """Create or update a W&B workspace for the store's sweeps."""
     from lmexp.reporting.recommendation import searches
-    from lmexp.store.folder import Store
-    from lmexp.tracking import uploads
+    from lmexp.tracking import mirror
 
-    opened = Store(store)
-    show(uploads.dashboard(opened, project, entity, searches(opened)))
+    opened = folder.Store(store)
+    show(mirror.dashboard(opened, project, entity, searches(opened)))

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from lmexp.cli.options import Eps, SplitName, StoreDir, SweepName, TableOrJson, Trust
+from lmexp.cli.options import Eps, SplitName, StoreDir, SweepName, TableOrJson, Trust, api, printing
 from lmexp.terminal import say, show
 
 
@@ -16,12 +16,9 @@ def recommend(
     store: StoreDir = "runs",
 ) -> None:
     """Say which configuration to use, and whether that is settled."""
-    from lmexp import api
-    from lmexp.reporting.terminal import listing
-
     found = api.recommend(sweep, eps=eps, store=store)
     if form == "json":
-        return listing.print_json(found.as_dict())
+        return printing.print_json(found.as_dict())
     show("\n".join(found.lines))
 
 
@@ -33,13 +30,10 @@ def compare(
     store: StoreDir = "runs",
 ) -> None:
     """Show what differs between two runs or sweeps, and which is better."""
-    from lmexp import api
-    from lmexp.reporting.terminal import listing
-
     found = api.compare(a, b, split=split, store=store)
     if form == "json":
-        return listing.print_json(found.as_dict())
-    listing.print_comparison(found)
+        return printing.print_json(found.as_dict())
+    printing.print_comparison(found)
 
 
 def plateau(
@@ -52,16 +46,13 @@ def plateau(
     store: StoreDir = "runs",
 ) -> None:
     """Say where returns diminish, and how sure that is."""
-    from lmexp import api
-    from lmexp.reporting.terminal import listing
-
     found = api.plateau(key, sweep, eps=eps, store=store)
     if form == "json":
-        return listing.print_json([curve.as_dict() for curve in found])
+        return printing.print_json([curve.as_dict() for curve in found])
     if form == "csv":
-        return listing.print_csv([row for curve in found for row in curve.rows])
+        return printing.print_csv([row for curve in found for row in curve.rows])
     for curve in found:
-        listing.print_curve(curve)
+        printing.print_curve(curve)
         show()
 
 

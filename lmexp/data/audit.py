@@ -41,24 +41,18 @@ def warnings(data: Dataset) -> list[str]:
     found = list(data.warnings)
     if data.is_text:
         tokens = sum(fold.size("val") for fold in data.folds)
-        short = (
-            f"The validation split is too small to trust: {tokens:,} tokens. Give a longer text."
-        )
+        short = f"The validation split is too small to trust: {tokens:,} tokens. Give more text."
         return [short] if tokens < TRUSTED_TOKENS else []
     val, known = data.words("val"), set(data.words("train"))
     if (leaked := sum(word in known for word in val)) > LEAKY * len(val):
-        share = (
-            "Every validation word is"
-            if leaked == len(val)
-            else f"{leaked:,} of the {len(val):,} validation words are"
-        )
+        share = f"{leaked:,} of the {len(val):,} validation words are"
+        share = "Every validation word is" if leaked == len(val) else share
         found.append(
             f"{share} also in training, so the score rewards memorising. data.split=grouped keeps "
             "a word's copies together; with files of your own, remove the overlap."
         )
-    if (
-        distinct := len({w for f in data.folds for w in f.words("val")})
-    ) < TRUSTED_VALIDATION_WORDS:
+    distinct = len({word for fold in data.folds for word in fold.words("val")})
+    if distinct < TRUSTED_VALIDATION_WORDS:
         found.append(
             f"The validation split is too small to trust: {counted(distinct, 'distinct word')}. "
             "More words are steadier, and so is data.folds=10 if you have no data.val_path."

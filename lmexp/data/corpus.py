@@ -9,11 +9,10 @@ from pathlib import Path
 from statistics import mode
 
 from lmexp.data import clutter, files, rows
+from lmexp.data.dataset import normalise
 from lmexp.data.rows import HEAD, Row, is_number
-from lmexp.data.vocabulary import normalise
-from lmexp.errors import LmexpError
 from lmexp.settings.spec import DataSpec
-from lmexp.terminal import counted
+from lmexp.terminal import LmexpError, counted
 
 MAX_WORD_LENGTH = 10_000
 _PROSE = "If it is running text, set data.kind=text."
@@ -36,11 +35,8 @@ def read_list(path: Path, spec: DataSpec) -> Corpus:
     if spec.strip and words:
         words = clutter.strip(words)
         kept = [i for i, word in enumerate(words) if word]
-        lines, words, weights = (
-            [lines[i] for i in kept],
-            [words[i] for i in kept],
-            [weights[i] for i in kept],
-        )
+        lines, weights = [lines[i] for i in kept], [weights[i] for i in kept]
+        words = [words[i] for i in kept]
     if not words:
         raise LmexpError(f"{path} is empty: it holds no words. Give it one word per line.")
     if len(longest := max(words, key=len)) > MAX_WORD_LENGTH:
@@ -55,10 +51,6 @@ def read_list(path: Path, spec: DataSpec) -> Corpus:
     named = isinstance(spec.column, str) or files.form(path, spec).startswith("json")
     warnings = [f"{path}, {text}" for text in clutter.notice(words, lines, named)]
     return Corpus(words, None if spec.weight is None else weights, warnings)
-
-
-def read_words(spec: DataSpec) -> list[str]:
-    return read_list(files.locate(spec), spec).words
 
 
 Cell = tuple[int, str, float]  # line number, word, weight
@@ -96,11 +88,8 @@ def _from_table(
     top = 0 if names else next(i for i, (_, r) in enumerate(head) if _filled(r) >= min(usual, 2))
     columns = ", ".join(f"{i} '{n.strip()[:40]}'" for i, n in enumerate(names or head[top][1]))
     if spec.column is None:
-        whole = (
-            ""
-            if files.form(path, spec) != "plain"
-            else ", or read whole lines with data.delimiter=none"
-        )
+        plain = files.form(path, spec) == "plain"
+        whole = ", or read whole lines with data.delimiter=none" if plain else ""
         raise LmexpError(
             f"{path} looks like a table, with the columns {columns}. Choose one with "
             f"data.column=NAME or data.column=NUMBER{whole}.{_prose(head)}"
@@ -126,9 +115,7 @@ def _from_table(
 
 def _prose(head: list[Row]) -> str:
     """Most lines of a novel have a comma too."""
-    wordy = mode(
-        len(" ".join(row).split()) >= 8 and not any(map(is_number, row)) for _, row in head
-    )
+    wordy = mode(len(" ".join(r).split()) >= 8 and not any(map(is_number, r)) for _, r in head)
     return " If it is running text, set data.kind=text." if wordy else ""
 
 

@@ -1,14 +1,71 @@
-"""A list or a text, split three ways and laid end to end as tokens."""
+"""Tokens and their numbers, and a list or a text, split three ways and laid end to end as those."""
 
+import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lmexp.data.vocabulary import Vocabulary
+UNKNOWN = "<unk>"
+_WORD = re.compile(r"<unk>|\w+(?:['’-]\w+)*|\S")  # noqa: RUF001
+
+
+def normalise(text: str, lowercase: bool) -> str:
+    return unicodedata.normalize("NFC", text.lower() if lowercase else text)
+
+
+def boundary_of(settings: Mapping[str, object]) -> str:
+    """Token 0, which also pads a context. A list's ends a word, and a text's is its line end,
+    or the full stop in Brown, which has no lines."""
+    if settings["data.kind"] == "list":
+        return ""
+    return "." if settings["data.format"] == "brown" else "\n"
+
+
+def words_of(text: str, whole: Mapping[str, int] | None = None) -> list[str]:
+    """Words, marks and line ends. What stands between spaces is kept if it is in `whole`."""
+    chunks = re.findall(r"\S+|\n", text)
+    known = whole or {}
+    return [w for c in chunks for w in ([c] if c in known or c == "\n" else _WORD.findall(c))]
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    alphabet: Sequence[str]  # token i + 1 is its item i; a str, unless the tokens are words
+    boundary: str = ""
+    lowercase: bool = False
+
+    @classmethod
+    def of(cls, alphabet: Sequence[str], settings: Mapping[str, object]) -> Self:
+        boundary = boundary_of(settings)
+        return cls(alphabet, boundary, bool(settings["data.lowercase"]) and not boundary)
+
+    @property
+    def of_words(self) -> bool:
+        return not isinstance(self.alphabet, str)
+
+    @cached_property
+    def tokens(self) -> list[str]:
+        return [self.boundary, *self.alphabet]
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        return {token: number for number, token in enumerate(self.tokens)}
+
+    def split(self, text: str) -> list[str]:
+        """An unknown word becomes UNKNOWN, and an unknown character stays as it is."""
+        text = normalise(text, self.lowercase)
+        if not self.of_words:
+            return list(text)
+        return [word if word in self.numbers else UNKNOWN for word in words_of(text, self.numbers)]
+
+    def join(self, tokens: Sequence[str]) -> str:
+        return re.sub(" ?\n ?", "\n", " ".join(tokens)) if self.of_words else "".join(tokens)
+
 
 Array = NDArray[Any]
 Split = Literal["train", "val", "test", "stop", "seen"]  # the last two are parts of the first
@@ -115,9 +172,8 @@ class Dataset:
         """Training examples for these random 32-bit numbers, each as likely as its weight."""
         if self.weight is None:
             return (uniform * self.size("train") >> 32).view(np.int64)
-        return self._running_weight.searchsorted(
-            uniform / 2**32 * self._running_weight[-1], "right"
-        )
+        running = self._running_weight
+        return running.searchsorted(uniform / 2**32 * running[-1], "right")
 
     @cached_property
     def _running_weight(self) -> Array:
@@ -134,9 +190,8 @@ class Dataset:
     def back(self, distance: int, span: slice) -> Array:
         """The token `distance` places before each one in `span`; 0 before the start."""
         before = self.tokens[max(span.start - distance, 0) : max(span.stop - distance, 0)]
-        return np.pad(before, (span.stop - span.start - len(before), 0)) * (
-            self.position[span] >= distance
-        )
+        padded = np.pad(before, (span.stop - span.start - len(before), 0))
+        return padded * (self.position[span] >= distance)
 
 
 def _spans(sizes: Mapping[Split, int]) -> dict[Split, slice]:

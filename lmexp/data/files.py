@@ -8,9 +8,9 @@ import zlib
 from io import BytesIO
 from pathlib import Path, PurePosixPath
 
-from lmexp.errors import LmexpError
 from lmexp.paths import user_cache
 from lmexp.settings.spec import DataSpec
+from lmexp.terminal import LmexpError
 
 BUNDLED = Path(__file__).with_name("names.txt")
 MAX_FILE_BYTES = 200_000_000
@@ -60,9 +60,7 @@ def _only_member(path: Path) -> str:
 
 
 def _too_large(path: Path) -> LmexpError:
-    return LmexpError(
-        f"{path} is over the limit of {MAX_FILE_BYTES // 10**6} MB. Use a sample of it."
-    )
+    return LmexpError(f"{path} is over the limit of {MAX_FILE_BYTES // 10**6} MB. Use a sample.")
 
 
 def read_bytes(path: Path) -> bytes:

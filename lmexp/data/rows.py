@@ -12,8 +12,8 @@ from statistics import mode
 from typing import Any
 
 from lmexp.data import files
-from lmexp.errors import LmexpError
 from lmexp.settings.spec import DataSpec
+from lmexp.terminal import LmexpError
 
 DELIMITERS = {"tab": "\t", "semicolon": ";", "comma": ",", "pipe": "|", "space": " "}
 HEAD = 200  # rows that decide what kind of file this is
@@ -86,11 +86,8 @@ def from_xlsx(path: Path, spec: DataSpec) -> list[Row]:
 
 
 def _names(sheet: Any, column: int | str | None) -> bool:
-    top = (
-        _text(cell).strip().casefold()
-        for row in sheet.iter_rows(max_row=10, values_only=True)
-        for cell in row
-    )
+    rows = sheet.iter_rows(max_row=10, values_only=True)
+    top = (_text(cell).strip().casefold() for row in rows for cell in row)
     return isinstance(column, str) and column.strip().casefold() in top
 
 
@@ -103,9 +100,7 @@ def from_json(path: Path, spec: DataSpec, one_a_line: bool) -> tuple[list[str], 
     else:
         found = _the_list(_parse(text, path, 1), path, spec)
         items = dict(list(enumerate(found, 1))[spec.skip_rows :])
-    names = list(
-        dict.fromkeys(k for item in items.values() if isinstance(item, dict) for k in item)
-    )
+    names = [*dict.fromkeys(k for item in items.values() if isinstance(item, dict) for k in item)]
     rows = []
     for number, item in items.items():
         cells = [item.get(name) for name in names] if isinstance(item, dict) else item

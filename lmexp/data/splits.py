@@ -12,13 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-from lmexp.data import files
+from lmexp.data import dataset, files
 from lmexp.data.corpus import Corpus, read_list
-from lmexp.data.dataset import SPLITS, Array, Dataset, code_points, encode, stream
-from lmexp.data.vocabulary import UNKNOWN, Vocabulary, boundary_of, normalise, words_of
-from lmexp.errors import LmexpError
-from lmexp.settings.fields import flatten
-from lmexp.settings.spec import DataSpec
+from lmexp.data.dataset import SPLITS, UNKNOWN, Array, Dataset, Vocabulary, encode, stream
+from lmexp.settings.spec import DataSpec, flatten
+from lmexp.terminal import LmexpError
 
 MAX_CHARACTERS, MAX_WORDS = 20_000, 65_000  # in a vocabulary
 MAX_TEXT = 70_000_000
@@ -87,13 +85,13 @@ def from_words(
 
 def _text(paths: list[Path | None], spec: DataSpec) -> Dataset:
     texts = [_read(path, spec) if path else "" for path in paths]
-    boundary = boundary_of(flatten({"data": spec.model_dump()}))
+    boundary = dataset.boundary_of(flatten({"data": spec.model_dump()}))
     if spec.unit == "char":
         alphabet = _within_limit("".join(sorted(set().union(*texts) - {boundary})))
         vocabulary = Vocabulary(alphabet, boundary)
         table = np.zeros(0x110000, np.uint16)
-        table[code_points(alphabet)] = np.arange(1, len(alphabet) + 1)
-        parts = [table[code_points(text)] for text in texts]
+        table[dataset.code_points(alphabet)] = np.arange(1, len(alphabet) + 1)
+        parts = [table[dataset.code_points(text)] for text in texts]
     else:
         parts, vocabulary = _numbered_words(texts, boundary, spec)
     tokens, own, given = np.concatenate(parts), len(parts[0]), [*map(len, parts[1:])]
@@ -121,7 +119,7 @@ def _read(path: Path, spec: DataSpec) -> str:
     text = files.read_brown(path) if form == "brown" else files.read_text(path, spec.encoding)
     if len(text) > MAX_TEXT:
         raise LmexpError(f"{path} is over a text's limit of {MAX_TEXT:,} characters. Use a part.")
-    return normalise(text.split("\n", spec.skip_rows)[-1], lowercase=False)
+    return dataset.normalise(text.split("\n", spec.skip_rows)[-1], lowercase=False)
 
 
 def _numbered_words(
@@ -132,7 +130,7 @@ def _numbered_words(
     met.default_factory = met.__len__
     for text in texts:
         pieces = (m[0] for m in re.finditer(r"(?s).{1,1000000}\S*", text))
-        cut = str.split if spec.format == "brown" else words_of
+        cut = str.split if spec.format == "brown" else dataset.words_of
         numbered = [np.array([met[word] for word in cut(piece)], np.int32) for piece in pieces]
         parts.append(np.concatenate([np.zeros(0, np.int32), *numbered]))
     counts = np.bincount(np.concatenate(parts)).tolist()

@@ -1,31 +1,31 @@
 """Train a task's runs from their last checkpoint: the finder if need be, then each fold."""
 
 import json
+import os
 import time
 import zlib
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
 from itertools import starmap, zip_longest
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+import psutil
 from safetensors import numpy as safetensors
 
 from lmexp.data.splits import load
-from lmexp.errors import LmexpError
-from lmexp.execution.cores import Borrower
-from lmexp.execution.tasks import GIVE_WAY, STOP, Emit, Orders, Progress, Task
+from lmexp.execution.jobs import GIVE_WAY, STOP, Emit, Orders, Progress, Task
 from lmexp.inference import sampling
 from lmexp.models import families
 from lmexp.models.family import Weights
 from lmexp.settings.spec import Options
 from lmexp.store.folder import WEIGHTS, Store, pack
-from lmexp.training import costs, finder
+from lmexp.terminal import LmexpError
+from lmexp.training import dispatch, finder
 from lmexp.training.dispatch import Setup, stack_of
-from lmexp.training.engine import under
+from lmexp.training.engine import Result, pooled, under
 from lmexp.training.loop import Checkpoint, Training, advance
-from lmexp.training.results import Result, pooled
 
 SAMPLES = 20
 T = TypeVar("T")
@@ -47,16 +47,14 @@ class Computation:
         self.samples: dict[str, list[str]] = {}
         self.emit, self.orders = emit, orders
         self.first, self.engine = task.jobs[0], f"{task.engine} {task.device}"
-        self.total, self.taken = costs.total_steps(self.first.spec), 0
+        self.total, self.taken = dispatch.total_steps(self.first.spec), 0
 
         saved = [s for job in task.jobs if (s := _restore(store, job.id, self.engine))]
         places = {(len(s.folds), s.folds[-1].step) for s in saved}
         if len(saved) < len(task.jobs) or len(places) > 1:
             saved = []  # a stack goes on only as a whole
         # [fold][run]
-        self.folds: list[list[Checkpoint]] = [
-            *map(list, zip(*(s.folds for s in saved), strict=True))
-        ]
+        self.folds = [list(fold) for fold in zip(*(s.folds for s in saved), strict=True)]
         self.rate = saved[0].rate if saved else None
         self.resumed_at = sum(fold[0].step for fold in self.folds)
         self.last_saved = time.monotonic()
@@ -108,12 +106,12 @@ class Computation:
 
     def _train(self, setups: list[Setup], fold: int) -> list[Result]:
         spec, data, sent = self.first.spec, setups[0].data, 0
-        before = costs.finder_steps(spec) + fold * spec.steps
+        before = dispatch.finder_steps(spec) + fold * spec.steps
         saved = self.folds[fold] if fold < len(self.folds) else []
         runs = list(starmap(Training, zip_longest(setups, saved)))
         stack = stack_of([run.engine for run in runs]) if self.task.engine == "stacked" else None
         flops = families.profile(spec, data.vocab).step_flops
-        cores = Borrower(self.orders, costs.most_threads(flops, self.task.engine))
+        cores = Borrower(self.orders, dispatch.most_threads(flops, self.task.engine))
         named = dict(zip((job.id for job in self.task.jobs), runs, strict=True))
         while not all(run.done for run in runs):
             runs[0].engine.threads = cores.threads()
@@ -178,12 +176,47 @@ def _restore(store: Store, run_id: str, engine: str) -> Saved | None:
     folds, *about = json.loads(tensors["notes"].tobytes())
     saved = Saved([], *about)
     for number, (step, history) in enumerate(folds):
-        state, kept, pending = (
-            under(tensors, f"{number} {s} ") for s in ("state", "kept", "pending")
-        )
+        parts = (under(tensors, f"{number} {name} ") for name in ("state", "kept", "pending"))
+        state, kept, pending = parts
         saved.folds.append(Checkpoint(step, state, kept, history, pending))
     return saved if saved.engine == engine else None
 
 
 def discard_checkpoint(store: Store, run_id: str) -> None:
     _path(store, run_id).unlink(missing_ok=True)
+
+
+WINDOW_SECONDS = 0.25  # the system counts time in hundredths
+
+
+def usable() -> list[int]:
+    process = psutil.Process()
+    every = range(os.cpu_count() or 1)
+    return process.cpu_affinity() if hasattr(process, "cpu_affinity") else list(every)
+
+
+class Borrower:
+    """Threads that wait for each other crawl if another program takes one's core. So a run gets
+    its share of the sweep's workers only as far as other programs leave them idle."""
+
+    def __init__(self, share: Callable[[], int], most: int) -> None:
+        self.share, self.most, self.free = share, most, 1
+        if most > 1:
+            import loky
+
+            self.most = min(most, loky.cpu_count())  # which knows a container's quota
+            self.cores = usable()
+            self.since = self._clocks()
+
+    def _clocks(self) -> tuple[float, float]:
+        """The time, and the seconds that the cores have had for this process or for nobody."""
+        times = psutil.cpu_times(percpu=True)
+        own = [times[core] for core in self.cores if core < len(times)]
+        idle = sum(core.idle + getattr(core, "iowait", 0) for core in own)
+        return time.monotonic(), idle + time.process_time()
+
+    def threads(self) -> int:
+        if self.most > 1 and time.monotonic() > self.since[0] + WINDOW_SECONDS:
+            before, self.since = self.since, self._clocks()
+            self.free = round((self.since[1] - before[1]) / (self.since[0] - before[0]))
+        return max(1, min(self.share(), self.most, self.free))

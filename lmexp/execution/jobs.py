@@ -1,24 +1,25 @@
-"""From settings to an identity: what makes two runs the same."""
+"""From settings to an identity, from jobs to tasks, and what their workers tell of them."""
 
 import json
-from collections.abc import Container
-from dataclasses import dataclass
+import math
+from collections import defaultdict
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 from lmexp.data.dataset import Dataset
 from lmexp.data.splits import load
-from lmexp.errors import LmexpError
 from lmexp.fingerprints import source_hash
 from lmexp.models import families
 from lmexp.parts.source import installed_version
 from lmexp.paths import digest
-from lmexp.settings.fields import Flat
-from lmexp.settings.spec import RunSpec
+from lmexp.settings.spec import Flat, RunSpec
 from lmexp.store import datasets
 from lmexp.store.folder import WEIGHTS, Store
-from lmexp.store.records import Run
-from lmexp.terminal import label
+from lmexp.store.records import Run, Tracking
+from lmexp.terminal import LmexpError, label
 from lmexp.training import dispatch
+from lmexp.training.engine import Row
 
 # The code that can change a result. The readers are not in it, since the words themselves count.
 MODULE_CODE = (
@@ -130,3 +131,70 @@ def _leaked(theirs: Dataset, ours: Dataset) -> str | None:
         held_out = [ours.vocabulary.join(held_out[i : i + PASSAGE]) for i in starts]
         known = [data.vocabulary.join(data.words("train")) for data in (theirs, ours)]
     return next((item for item in held_out if item in known[0] and item not in known[1]), None)
+
+
+@dataclass(frozen=True)
+class Task:
+    jobs: list[Job]
+    engine: str
+    device: str
+    seconds: float  # an estimate
+    memory: int
+
+
+def plan(jobs: Sequence[Job], workers: int) -> list[Task]:
+    """Longest first, so that no core is left with a long run at the end."""
+    groups: dict[tuple[str, str, object], list[Job]] = defaultdict(list)
+    for job in jobs:
+        device = dispatch.resolve(job.spec.device)
+        engine = dispatch.choose(job.spec, load(job.spec.data), device)
+        alike = job.spec.but(seed=0, lr=0, weight_decay=0) if engine == "stacked" else job.id
+        groups[engine, device, alike].append(job)
+    tasks = []
+    for (engine, device, _), group in groups.items():
+        spec, vocab, count = group[0].spec, load(group[0].spec.data).vocab, 1
+        memory = families.profile(spec, vocab).bytes
+        if engine == "stacked":
+            lanes = workers if device == "cpu" else 1
+            fitting = dispatch.free_memory(device) // (2 * lanes * memory)
+            most = min(dispatch.largest_stack(lanes), fitting)
+            count = math.ceil(len(group) / max(most, 1))
+        for some in (group[start::count] for start in range(count)):
+            step = dispatch.step_seconds(spec, vocab, engine, len(some))
+            room = len(some) * memory if device == "cpu" else 0
+            tasks.append(Task(some, engine, device, step * dispatch.total_steps(spec), room))
+    return sorted(tasks, key=lambda task: -task.seconds)
+
+
+@dataclass
+class Planned:
+    tasks: list[Task]
+
+
+@dataclass
+class Started:
+    jobs: list[Job]
+    tracking: dict[str, Tracking]
+    step: int  # above 0 when going on from a checkpoint
+
+
+@dataclass
+class Progress:
+    first: str  # the id of the task's first run
+    share: float
+    rows: dict[str, list[Row]] = field(default_factory=dict)
+
+
+@dataclass
+class Done:
+    run: Run
+    trained: bool = True  # False if another process got there first
+    samples: list[str] | None = None  # for wandb, whose process would need torch to draw them
+
+
+Event = Planned | Started | Progress | Done
+Emit = Callable[[Event], None]
+# What a run hears from its sweep: its share of the workers, which is more than one when some have
+# nothing to do, or one of the two below.
+Orders = Callable[[], int]
+GIVE_WAY, STOP = 0, -1

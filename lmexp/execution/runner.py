@@ -18,9 +18,8 @@ from typing import Any
 import loky
 import psutil
 
-from lmexp.execution import cores
-from lmexp.execution.jobs import Job
-from lmexp.execution.tasks import GIVE_WAY, STOP, Emit, Event, Orders, Planned, Task, plan
+from lmexp.execution import computing
+from lmexp.execution.jobs import GIVE_WAY, STOP, Emit, Event, Job, Orders, Planned, Task, plan
 from lmexp.execution.work import Work
 from lmexp.settings.spec import Options
 from lmexp.store.records import Sweep
@@ -31,7 +30,7 @@ GRACE_SECONDS = 0.7  # for the runs under way to save their checkpoints
 
 
 def workers(options: Options) -> int:
-    return options.workers if isinstance(options.workers, int) else len(cores.usable())
+    return options.workers if isinstance(options.workers, int) else len(computing.usable())
 
 
 def _needs_process(task: Task) -> bool:
@@ -64,16 +63,9 @@ class Runner:
         lanes = max(1, min(self.workers, len(tasks), room))
         self._torch_seconds += sum(task.seconds for task in tasks if _needs_process(task))
         apart = lanes > 1 and self._torch_seconds > PROCESS_WORTH_SECONDS
-        waiting = deque(
-            Work(
-                task,
-                self.options,
-                sweep.id,
-                {job.id: sweep.label(job.id) for job in task.jobs},
-                turn,
-            )
-            for task in tasks
-        )
+        labels = [{job.id: sweep.label(job.id) for job in task.jobs} for task in tasks]
+        pairs = zip(tasks, labels, strict=True)
+        waiting = deque(Work(task, self.options, sweep.id, own, turn) for task, own in pairs)
         for lane in range(lanes):
             self._submit(self._serve, lane, waiting, apart)
         self._follow(watch)

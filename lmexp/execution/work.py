@@ -16,11 +16,9 @@ from pathlib import Path
 import numpy as np
 
 from lmexp.data.splits import load
-from lmexp.errors import LmexpError
 from lmexp.execution import computing
 from lmexp.execution.computing import Computation, NoRate, Stopped
-from lmexp.execution.jobs import Job, fingerprint
-from lmexp.execution.tasks import Done, Emit, Orders, Started, Task
+from lmexp.execution.jobs import Done, Emit, Job, Orders, Started, Task, fingerprint
 from lmexp.models import families
 from lmexp.parts.loading import PartError
 from lmexp.paths import PACKAGE
@@ -28,8 +26,9 @@ from lmexp.settings.spec import Options
 from lmexp.store import sources
 from lmexp.store.folder import HISTORY, WEIGHTS, WORDS, Damaged, Store, pack
 from lmexp.store.records import SHORT_HASH, Provenance, Run, Status, Tracking, encode
-from lmexp.training import costs
-from lmexp.training.results import Metrics, Result
+from lmexp.terminal import LmexpError
+from lmexp.training import dispatch
+from lmexp.training.engine import Metrics, Result
 
 
 def finished(store: Store, run_id: str) -> Run | None:
@@ -110,9 +109,8 @@ class Work:
     def _fail(self, store: Store, emit: Emit, tracking: dict[str, Tracking], message: str) -> None:
         details = self.crash or traceback.format_exc()
         for job in self.task.jobs:
-            run = replace(
-                self._record(job, tracking[job.id], "failed", 0.0, Metrics()), error=message
-            )
+            run = self._record(job, tracking[job.id], "failed", 0.0, Metrics())
+            run.error = message
             if not finished(store, job.id):  # a forced run that fails keeps its old result
                 store.publish(run, {"error.txt": details.encode(errors="backslashreplace")})
             _attempt(store, job).unlink(missing_ok=True)
@@ -137,7 +135,7 @@ class Work:
             embedding=profile.embedding,
             witnesses=data.witnesses,
             n_params=profile.n_params,
-            flops=profile.step_flops * costs.total_steps(job.spec),
+            flops=profile.step_flops * dispatch.total_steps(job.spec),
             seconds=seconds,
             metrics=metrics,
             tracking=tracking,

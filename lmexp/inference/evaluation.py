@@ -8,9 +8,9 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 
 from lmexp.data.dataset import Array, Dataset, Split
-from lmexp.errors import LmexpError
 from lmexp.inference.model import Model
 from lmexp.models import ngram
+from lmexp.terminal import LmexpError
 
 LAST_POSITION = 16  # later characters are counted together
 _WEIGHTS = np.linspace(0, 1, 51)
@@ -82,9 +82,8 @@ def _mixture(models: Sequence[Model], split: Split) -> tuple[float, float, float
     folds: Any = [(odd, ~odd), (~odd, odd)] if split == "val" else [(whole, whole)]
     mixed, weights = np.empty((2, len(network)))
     for fitted, scored in folds:
-        row, weight = _fit(
-            val_network[fitted], val_counts[:, fitted], _weights(data, "val")[fitted]
-        )
+        counted = _weights(data, "val")[fitted]
+        row, weight = _fit(val_network[fitted], val_counts[:, fitted], counted)
         mixed[scored], weights[scored] = _mix(network[scored], counts[row, scored], weight), weight
     alone = -np.log(counts[options.index(backoff)])
     return data.mean(alone, split), data.mean(mixed, split), float(weights.mean())

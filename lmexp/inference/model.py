@@ -1,23 +1,29 @@
-"""A stored model, ready to sample and score."""
+"""A stored model: rebuilt from source that is safe and right for it, to sample, score or export."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from safetensors import numpy as safetensors
 
+from lmexp.data.batches import TEXT_CONTEXT
 from lmexp.data.corpus import MAX_WORD_LENGTH
-from lmexp.data.dataset import SPLITS, Array, Dataset, Split, encode, stream
-from lmexp.data.vocabulary import Vocabulary
-from lmexp.errors import LmexpError
+from lmexp.data.dataset import SPLITS, Array, Dataset, Split, Vocabulary, encode, stream
 from lmexp.inference import sampling
-from lmexp.store import datasets
-from lmexp.store.folder import WEIGHTS, Folder, Store
+from lmexp.models import families
+from lmexp.models.family import Weights
+from lmexp.parts.source import Source
+from lmexp.store import datasets, sources
+from lmexp.store.folder import WEIGHTS, WORDS, Folder, Store, replace_file
 from lmexp.store.records import Run
-from lmexp.terminal import listed
+from lmexp.terminal import LmexpError, listed, writing
 
 if TYPE_CHECKING:
     from lmexp.models.network import Network
@@ -67,8 +73,6 @@ class Model:
 
     @cached_property
     def _network(self) -> Network:
-        from lmexp.inference.restoring import restore  # torch is slow to import
-
         return restore(self._store, self._run, self.weights, lambda: self.data, self._trust)
 
     def _strangers(self, tokens: list[str]) -> str | None:
@@ -108,9 +112,8 @@ class Model:
             data = encode({"val": ["".join(tokens) for _, tokens in readable]}, self.alphabet)
             nlls = iter(self._network.token_nll(data, "val").tolist())
         for score, tokens in readable:
-            score.tokens = [
-                Token(t, -next(nlls)) for t in (tokens if self._is_text else [*tokens, END])
-            ]
+            ended = tokens if self._is_text else [*tokens, END]
+            score.tokens = [Token(token, -next(nlls)) for token in ended]
             score.log_prob = sum(token.log_prob for token in score.tokens)
             score.nll = -score.log_prob / len(score.tokens)
         return scores
@@ -174,6 +177,92 @@ class Model:
 
     def export(self, folder: Folder) -> None:
         """Write a folder that loads with torch and safetensors alone."""
-        from lmexp.inference.restoring import export
 
         export(self._network, self._run, self.weights, folder)
+
+
+TOLERANCE = 2e-3  # nats a token; engines and devices differ by far less
+
+
+def restore(
+    store: Store, run: Run, weights: Weights, data: Callable[[], Dataset], trust: bool
+) -> Network:
+    """One of lmexp's own models that has changed since will do, if it gives the run's scores."""
+    words = run.witnesses
+    if not words:  # format 1 kept none
+        with suppress(LmexpError):
+            words = data().witnesses
+    try:
+        source = sources.runnable(store, run, trust)
+    except LmexpError as refusal:
+        name = str(run.settings["model"])
+        if not (local := families.bundled("model", name)):
+            raise
+        with suppress(LmexpError):
+            if _agrees(network := _build(local, run, weights), store, run, words):
+                return network
+        raise LmexpError(f"lmexp's {name} now scores it differently. {refusal}") from refusal
+    network = _build(source, run, weights)
+    if not _agrees(network, store, run, words):
+        raise LmexpError(
+            f"Run {run.id} no longer gets the scores that it was stored with, so its model depends "
+            "on something besides its source and its state_dict. Mend that, and train it again."
+        )
+    return network
+
+
+def _build(source: Source, run: Run, weights: Weights) -> Network:
+    from lmexp.models.network import Network  # torch is slow to import
+
+    spec = families.stored(run.settings, source)
+    network = Network(source, spec.own(), len(run.alphabet) + 1, spec.seed)
+    network.load(weights)
+    return network
+
+
+def _agrees(network: Network, store: Store, run: Run, words: list[str]) -> bool:
+    if not words:
+        network.next_log_probs(np.zeros((1, 0), int))  # only that the tensors fit can be checked
+        return True
+    stored = store.tensors(run, WORDS)
+    vocabulary = Vocabulary.of(run.alphabet, run.settings)
+    if vocabulary.boundary:
+        opening = stream({"val": np.array([vocabulary.numbers[w] for w in words])}, vocabulary)
+        found = network.token_nll(opening, "val")
+        return bool(np.allclose(found, stored["opening"], TOLERANCE, TOLERANCE))
+    expected = (stored["nll"] / stored["tokens"])[: len(words)]
+    sample = encode({"val": words}, run.alphabet)
+    totals = np.bincount(sample.val_word, network.token_nll(sample, "val"))
+    found = totals / np.bincount(sample.val_word)
+    return bool(np.allclose(found, expected, rtol=TOLERANCE, atol=TOLERANCE))
+
+
+def export(network: Network, run: Run, weights: Weights, folder: Folder) -> None:
+    vocabulary = Vocabulary.of(run.alphabet, run.settings)
+    config = {
+        "run": run.id,
+        "alphabet": run.alphabet,
+        "boundary": vocabulary.boundary,
+        "lowercase": vocabulary.lowercase,
+        "text_context": TEXT_CONTEXT,
+        "arguments": {"vocab": network.vocab} | network.settings,
+        "package": ".".join(Path(network.source.path).parts[:-1]),
+        "seed": run.settings["seed"],
+        "val_nll": run.val_nll,
+    }
+    files = {
+        "model.py": network.source.text.encode(),
+        "load.py": Path(__file__).with_name("standalone.py").read_bytes(),
+        "config.json": json.dumps(config, indent=2).encode(),
+        "weights.safetensors": safetensors.save(weights),
+    }
+    files |= {f"imports/{name}": text.encode() for name, text in network.source.imports}
+    if any(".." in Path(name).parts for name in files):
+        raise LmexpError(f"Run {run.id} names a file outside its folder. Train it again.")
+    paths = {Path(folder, name).expanduser(): content for name, content in files.items()}
+    with writing(folder):
+        for path, content in paths.items():
+            if path.exists() and path.read_bytes() != content:
+                raise LmexpError(f"{path} exists already. Export to a new folder.")
+        for path, content in paths.items():
+            replace_file(path, content)

@@ -1,6 +1,7 @@
 """Look inside a stored run's network: each layer's outputs and their gradients, on one batch."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,10 +56,8 @@ def layers(store: Store, run: Run, data: Dataset, trust: bool) -> dict[str, list
         moments["start"] = store.tensors(store.find(spec.init_from), WEIGHTS)
     if run.trained:
         moments["end"] = store.tensors(run, WEIGHTS)
-    return {
-        moment: _probe(Network(family.source, spec.own(), data.vocab, spec.seed), weights, data)
-        for moment, weights in moments.items()
-    }
+    network = partial(Network, family.source, spec.own(), data.vocab, spec.seed)
+    return {moment: _probe(network(), weights, data) for moment, weights in moments.items()}
 
 
 @isolation.isolated()

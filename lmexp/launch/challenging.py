@@ -8,21 +8,19 @@ import numpy as np
 from hydra.core.override_parser.types import Override
 
 from lmexp.data.splits import load
-from lmexp.errors import LmexpError
 from lmexp.launch import configs
 from lmexp.launch.driver import Driver
 from lmexp.launch.plan import by_key
 from lmexp.paths import digest
 from lmexp.reporting import challenges, commands
 from lmexp.search.challenge import FIRST_SEED, Duel, challenge
-from lmexp.settings.fields import Flat
-from lmexp.settings.spec import Options
+from lmexp.settings.spec import Flat, Options
 from lmexp.stats.estimator import Band, Gain
 from lmexp.store.folder import Store
 from lmexp.store.records import Challenge, Outcome, Run, Series
 from lmexp.studies.comparison import differences, refuse_other_data
 from lmexp.studies.study import candidate
-from lmexp.terminal import override, say
+from lmexp.terminal import LmexpError, override, say
 
 
 def run(driver: Driver, given: dict[str, Override]) -> None:
@@ -66,7 +64,7 @@ def _decide(driver: Driver, store: Store, series: Series, held: bool) -> Challen
         alike = driver.job(start).spec.optimizer == theirs.settings["optimizer"]
         if alike and not held and theirs.settings["lr"] != "auto":
             start["lr"] = theirs.settings["lr"]
-        same_run = driver.job(start).id == driver.job({"side": "champion", "seed": 0}).id
+        same_run = driver.job(start).id == driver.job({"+side": "champion", "seed": 0}).id
         unchanged = same_run and (held or not title.held)
 
     def look() -> Duel:

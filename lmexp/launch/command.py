@@ -13,7 +13,6 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from lmexp.data.splits import load
-from lmexp.errors import LmexpError
 from lmexp.execution.jobs import MLP_CODE, Job, identify
 from lmexp.execution.runner import Runner
 from lmexp.fingerprints import outdated
@@ -22,14 +21,13 @@ from lmexp.launch.batches import Crew
 from lmexp.launch.compose import resolved, typed
 from lmexp.launch.plan import Plan, Request, asking, begin, by_key, saved
 from lmexp.models.families import Parser, Parts
-from lmexp.reporting.terminal import closing as ending
-from lmexp.settings.fields import Config
-from lmexp.settings.spec import Options, RunSpec
+from lmexp.reporting import printing
+from lmexp.settings.spec import Config, Options, RunSpec
 from lmexp.store import datasets
 from lmexp.store.folder import Store
 from lmexp.store.records import Challenge, Kind, Stage
 from lmexp.studies.study import Study
-from lmexp.terminal import show
+from lmexp.terminal import LmexpError, show
 from lmexp.tracking.mirror import Mirror
 
 
@@ -80,7 +78,7 @@ class Command:
                 if found := self.challenge:
                     runs = [run for run in self.crew.results.values() if run]
                     summary = {
-                        k: getattr(found, k) for k in ("outcome", "gain", "gain_low", "gain_high")
+                        k: vars(found)[k] for k in ("outcome", "gain", "gain_low", "gain_high")
                     }
                     self.crew.mirror.analysis(found.sweep, runs, {}, summary)
                 batches.finish(self.crew)
@@ -132,10 +130,8 @@ class Command:
             self.plan = self._open(begin(self.kind, words, name, self.options, batch, self.salt))
         known = {request.job.spec.data for request in earlier}
         new = [data for data in dict.fromkeys(job.spec.data for job in jobs) if data not in known]
-        warnings = dict.fromkeys(
-            w for data in new for w in datasets.remember(self.plan.store, data)
-        )
-        for warning in () if earlier else warnings:
+        warnings = [w for data in new for w in datasets.remember(self.plan.store, data)]
+        for warning in () if earlier else dict.fromkeys(warnings):
             if not (self.kind == "tune" and jobs[0].spec.data.folds > 1 and "too small" in warning):
                 self.crew.tell(f"Warning: {warning}")
         return self.plan, jobs
@@ -163,7 +159,7 @@ class Command:
         if self.challenge and not self.quiet:
             show("\n".join(["", *self.challenge.lines]))
         elif self.plan and self.kind != "challenge" and not self.quiet:
-            ending.print_all(Study.of(self.plan.store, self.plan.sweep))
+            printing.print_all(Study.of(self.plan.store, self.plan.sweep))
         sys.stdout.flush()
 
 

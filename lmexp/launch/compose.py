@@ -16,8 +16,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, RangeSweep
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from lmexp.errors import LmexpError
-from lmexp.settings.fields import Config
+from lmexp.settings.spec import Config
+from lmexp.terminal import LmexpError
 
 Jobs = Sequence[Sequence[str]]  # each job's overrides
 

@@ -1,7 +1,8 @@
-"""The configs that conf/ cannot hold: our plugins, and the user's sweep and model files."""
+"""What conf/ cannot hold: our plugins, the user's sweeps and parts, and the text of --help."""
 
 import os
 import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from hydra.core.config_store import ConfigStore
@@ -11,19 +12,18 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from lmexp.errors import LmexpError, unknown
 from lmexp.launch.plugins import PLUGIN
 from lmexp.models import families
 from lmexp.models.families import Parts
 from lmexp.parts import part
 from lmexp.parts.part import KINDS, TAKEN, Part
-from lmexp.paths import SWEEPS
+from lmexp.paths import CONF, SWEEPS
 from lmexp.settings.defaults import defaults
 from lmexp.settings.defaults import presets as all_presets
-from lmexp.settings.spec import NEWER_NAMES
+from lmexp.settings.spec import NEWER_NAMES, Flat, flatten
 from lmexp.store import sources
 from lmexp.store.folder import Store
-from lmexp.terminal import say_once
+from lmexp.terminal import LmexpError, literal, say_once, unknown
 
 
 def sweep_files() -> dict[str, Path]:
@@ -90,9 +90,7 @@ def _register(
         if (path := Path(KINDS[kind].folder, f"{plain}.py")).exists():
             say_once(f"Warning: {kind}={plain} is lmexp's own. Rename {path} to use that file.")
         if pinned:
-            ConfigStore.instance().store(
-                name, {"defaults": [plain]}, group=kind, package="_global_"
-            )
+            ConfigStore.instance().store(name, {"defaults": [plain]}, kind, "_global_")
         return None
     own = found[kind, name] = Part(kind, source or part.find(kind, name), taken)
     unset = {"optimizer": {"lr": 0.003, "weight_decay": 0.0}, "schedule": {"warmup": 0.0}}
@@ -133,3 +131,77 @@ def _names(text: str, known: list[str]) -> list[str]:
     if override.is_sweep_override():
         return list(override.sweep_string_iterator())
     return [str(override.value())]
+
+
+_TRAIN = """\
+Train the character-level MLP language model, once or over a sweep.
+
+Examples:
+  python -m lmexp.train                                      one run
+  python -m lmexp.train -m block_size=2,3,5,8 settle=true    go on until the answer is settled
+  python -m lmexp.train -m +sweep=context                    a sweep from a file
+  python -m lmexp.train -m model=mlp,lstm optimizer=adamw    compare families, or ./models/NAME.py
+  python -m lmexp.train task=lr_find                         find a learning rate
+  python -m lmexp.challenge model=mine                       is it better than the best so far?
+  python -m lmexp.tune data.path=towns.txt                   a good model for your own words
+"""
+_TUNE = """\
+Find a good model for a word list, within `budget` seconds. A setting that you give is held fixed,
+and a list or a range replaces the one in conf/tune.yaml.
+
+Examples:
+  python -m lmexp.tune data.path=towns.txt budget=60
+  python -m lmexp.tune n_layers=1 activation=relu,gelu 'n_hidden=range(32,257)'
+  python -m lmexp.tune model=lstm 'lr=tag(log,interval(0.001,0.03))'
+"""
+_CHALLENGE = """\
+Set the settings and files, as they are now, against the champion of the series `name`, each at its
+own best rate. The exit code is 0 if they become the champion, and 3 if not.
+
+Examples:
+  python -m lmexp.challenge steps=2000                    the first becomes the champion
+  python -m lmexp.challenge steps=2000 model=residual     run it again after each edit
+"""
+_ENDING = "`lmexp --help` shows how to read the results, and --hydra-help lists Hydra's own flags."
+
+
+def resolver(kind: str, chosen: Parts) -> Callable[[DictConfig], str]:
+    """Hydra calls it with the composed config, so that it shows the values in force."""
+
+    def text(_root_: DictConfig) -> str:
+        settings = OmegaConf.to_container(_root_)
+        assert isinstance(settings, dict)
+        opening = {"tune": _TUNE, "challenge": _CHALLENGE}.get(kind, _TRAIN)
+        return _text(opening, flatten({str(k): v for k, v in settings.items()}), chosen)
+
+    return text
+
+
+def _settings(title: str, helps: Mapping[str, str], values: Flat) -> list[str]:
+    rows = [f"  {f'{key}={literal(values[key])}':<24} {text}" for key, text in helps.items()]
+    return [f"{title}:", *map(str.rstrip, rows), ""]
+
+
+def _text(opening: str, values: Flat, chosen: Parts) -> str:
+    lines = [opening]
+    if values["model"] == "mlp":
+        lines += _settings("Settings of model=mlp", families.MLP_HELPS, values)
+    for (kind, name), own in chosen.items():
+        lines += _settings(f"Settings of {kind}={name}", own.helps(), own.defaults() | values)
+    for kind in KINDS:
+        for name in (n for n, path in part.files(kind).items() if not path.is_absolute()):
+            try:
+                if (kind, name) not in chosen:
+                    own = Part(kind, part.find(kind, name))
+                    lines += _settings(f"Settings of {kind}={name}", own.helps(), own.defaults())
+            except LmexpError as error:
+                lines += [f"{kind}={name} cannot be used: {error}", ""]
+    lines += _settings("Settings of every model", families.SHARED, values)
+    groups: dict[str, list[str]] = {}
+    for file in sorted(CONF.glob("*/**/*.yaml")):
+        groups.setdefault(file.parent.relative_to(CONF).as_posix(), []).append(file.stem)
+    groups |= {kind: [*groups[kind], *part.files(kind)] for kind in KINDS}
+    groups["+sweep"] = list(sweep_files())
+    choices = [f"  {f'{group}=':<24} {', '.join(sorted(names))}" for group, names in groups.items()]
+    heading = "Presets; model=NAME --help has that one's settings:"
+    return "\n".join([*lines, heading, *choices, "", _ENDING])

@@ -11,7 +11,6 @@ from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
-from lmexp.errors import LmexpError
 from lmexp.execution.jobs import Job
 from lmexp.launch import batches
 from lmexp.launch.command import Command, FinishedBefore, Member
@@ -19,13 +18,12 @@ from lmexp.launch.compose import Composer, Jobs, typed, without_hydra
 from lmexp.launch.plan import Plan, asking, by_key, saved
 from lmexp.search.settle import Search
 from lmexp.search.settle import settle as settling
-from lmexp.settings.fields import Flat
-from lmexp.stats.candidates import Evidence
+from lmexp.settings.spec import Flat
 from lmexp.stats.estimator import Band
+from lmexp.stats.recommendation import Evidence
 from lmexp.store.records import Run, Stage
-from lmexp.studies.decision import evidence, overfitting
-from lmexp.studies.study import Study
-from lmexp.terminal import override, say
+from lmexp.studies.study import Study, evidence, overfitting
+from lmexp.terminal import LmexpError, override, say
 
 
 class Driver:
@@ -56,8 +54,8 @@ class Driver:
         return Study.of(self.plan.store, self.plan.sweep)
 
     def overrides(self, values: Flat) -> list[str]:
-        base = self.champion if "side" in values else self.base
-        own = {key: override(key, value) for key, value in values.items() if key != "side"}
+        base = self.champion if "+side" in values else self.base
+        own = {key: override(key, value) for key, value in values.items() if key != "+side"}
         return list((base | own).values())
 
     def job(self, values: Flat) -> Job:
@@ -152,30 +150,27 @@ class Driver:
             except StopIteration:
                 return None
             overrides = [self.overrides(values) for values in batch.wanted]
-            stages: list[Stage] = ["champion" if "side" in v else batch.stage for v in batch.wanted]
+            stages: list[Stage] = [
+                "champion" if "+side" in v else batch.stage for v in batch.wanted
+            ]
             try:
                 jobs = self._admit(overrides, stages)
             except LmexpError as error:
                 if not self.command.plan:
                     raise
                 return f"The next batch cannot be run. {error}".rstrip(".")
-            runs, why = (
-                self._train(jobs, overrides, batch.why if batch.why != why else ""),
-                batch.why,
-            )
+            runs = self._train(jobs, overrides, batch.why if batch.why != why else "")
+            why = batch.why
 
     def _stop(self, why: str | None) -> None:
         """What a search added to the grid and never got is not missing from its sweep."""
         self.command.crew.runner.close()
         plan = self.plan
+        given, added = plan.requests[: self._given], plan.requests[self._given :]
         kept = [
-            request
-            for place, request in enumerate(plan.requests)
-            if place < self._given
-            or request.stage not in ("grid", "champion")
-            or plan.store.intact(request.job.id)
+            r for r in added if r.stage not in ("grid", "champion") or plan.store.intact(r.job.id)
         ]
-        plan = asking(plan, kept) if why else plan
+        plan = asking(plan, [*given, *kept]) if why else plan
         self.command.plan = saved(replace(plan, sweep=replace(plan.sweep, stopped=why)))
 
 

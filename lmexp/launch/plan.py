@@ -9,14 +9,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from lmexp.data.splits import load
-from lmexp.errors import LmexpError
 from lmexp.execution.jobs import Job
 from lmexp.paths import digest
-from lmexp.settings.fields import Flat
-from lmexp.settings.spec import Options
+from lmexp.settings.spec import Flat, Options
 from lmexp.store.folder import Store
 from lmexp.store.records import Kind, Stage, Sweep
-from lmexp.terminal import override
+from lmexp.terminal import LmexpError, override
 from lmexp.tracking.mirror import agents_sweep
 
 
@@ -136,9 +134,8 @@ def saved(plan: Plan) -> Plan:
     with plan.store.locked(name, wait=True):
         runs = next((sweep.runs for sweep in plan.store.sweeps() if sweep.id == name), {})
         for request in plan.requests:
-            runs[request.job.id] = {
-                k: v for k, v in request.values.items() if k in request.overrides
-            }
+            own = request.values
+            runs[request.job.id] = {key: own[key] for key in request.overrides if key in own}
         named = dict.fromkeys(key for values in runs.values() for key in values)
         taken = {k: dict.fromkeys(own[k] for own in runs.values() if k in own) for k in named}
         keys, command = [key for key in taken if len(taken[key]) > 1], plan.sweep.command

@@ -4,15 +4,9 @@ from itertools import islice
 
 import yaml
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep, Transformer
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-)
+from optuna import distributions
 
 from lmexp.data.splits import load
-from lmexp.errors import LmexpError
 from lmexp.execution.runner import workers
 from lmexp.launch import compose
 from lmexp.launch.driver import Driver
@@ -22,10 +16,10 @@ from lmexp.paths import CONF
 from lmexp.search.settle import can_fold
 from lmexp.search.tune import Space, Tuning, ends
 from lmexp.settings.defaults import preset_keys
-from lmexp.settings.fields import Flat
-from lmexp.studies.decision import answer
-from lmexp.studies.study import names_data
-from lmexp.training import costs
+from lmexp.settings.spec import Flat
+from lmexp.studies.study import answer, names_data
+from lmexp.terminal import LmexpError
+from lmexp.training import dispatch
 
 
 def tune(driver: Driver, given: dict[str, Override]) -> None:
@@ -60,14 +54,17 @@ def prepare(driver: Driver, given: dict[str, Override]) -> Tuning:
     known = {*families.SHARED, *command.parse.used}
     added = [f"{k}={v}" for k, v in usual.items() if k in known and k not in {*held, *space}]
     space |= _split(driver, compose.parse(added, driver.context.config_loader))
-    if isinstance(context := space.get("block_size"), IntDistribution) and not data.is_text:
+    if (
+        isinstance(context := space.get("block_size"), distributions.IntDistribution)
+        and not data.is_text
+    ):
         context.high = max(context.low, min(context.high, int(data.position.max())))
     if not space:
         raise LmexpError("Every setting is held fixed, so there is nothing to tune. Remove some.")
 
     def step_seconds(point: Flat) -> float:
         spec = driver.job(point).spec
-        return costs.step_seconds(spec, load(spec.data).vocab)
+        return dispatch.step_seconds(spec, load(spec.data).vocab)
 
     foldable = "data.folds" not in held and can_fold(start.settings)
     fixed = {key: value for key, value in start.settings.items() if key in held}
@@ -100,14 +97,14 @@ def _split(driver: Driver, overrides: dict[str, Override]) -> Space:
     return space
 
 
-def dimension_of(override: Override) -> BaseDistribution:
+def dimension_of(override: Override) -> distributions.BaseDistribution:
     span = override.value()
     if isinstance(span, IntervalSweep):
         assert span.start is not None and span.end is not None
         if isinstance(span.start, int):
-            return IntDistribution(span.start, int(span.end), log="log" in span.tags)
-        return FloatDistribution(span.start, span.end, log="log" in span.tags)
+            return distributions.IntDistribution(span.start, int(span.end), log="log" in span.tags)
+        return distributions.FloatDistribution(span.start, span.end, log="log" in span.tags)
     values = list(islice(override.sweep_iterator(Transformer.encode), compose.MAX_JOBS))
     if isinstance(span, RangeSweep) and values and isinstance(span.step, int):
-        return IntDistribution(min(values), max(values), step=abs(span.step))  # type: ignore[type-var, arg-type]
-    return CategoricalDistribution(values)  # type: ignore[arg-type]
+        return distributions.IntDistribution(min(values), max(values), step=abs(span.step))  # type: ignore[type-var, arg-type]
+    return distributions.CategoricalDistribution(values)  # type: ignore[arg-type]

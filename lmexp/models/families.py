@@ -3,25 +3,29 @@
 from collections.abc import Iterable
 from functools import cache
 
-from lmexp.errors import LmexpError, unknown
 from lmexp.models.family import Family, FileFamily, Profile
 from lmexp.models.mlp.family import MLP, MlpSpec
 from lmexp.parts import part
 from lmexp.parts.part import KINDS, Part
 from lmexp.parts.source import Source
-from lmexp.settings.fields import Config, Flat, described, flatten, former_values, nest, validated
-from lmexp.settings.spec import Options, RunSpec
+from lmexp.settings.spec import (
+    Config,
+    Flat,
+    Options,
+    RunSpec,
+    described,
+    flatten,
+    former_values,
+    nest,
+    validated,
+)
+from lmexp.terminal import LmexpError, unknown
 
 Parts = dict[tuple[str, str], Part]  # by kind, and name as typed
 SHARED = described(RunSpec) | described(Options)
 MLP_HELPS = {key: text for key, text in described(MlpSpec).items() if key not in SHARED}
-_SYNONYMS = {
-    "n_embd": "emb_dim",
-    "n_embed": "emb_dim",
-    "learning_rate": "lr",
-    "context": "block_size",
-    "epochs": "steps",
-} | {key.partition(".")[2]: key for key in SHARED if "." in key}
+_SYNONYMS = {"n_embd": "emb_dim", "n_embed": "emb_dim", "learning_rate": "lr", "epochs": "steps"}
+_SYNONYMS |= {"context": "block_size"} | {k.partition(".")[2]: k for k in SHARED if "." in k}
 
 
 def bundled(kind: str, name: str) -> Source | None:
@@ -38,9 +42,7 @@ def of(spec: RunSpec) -> Family:
 
 def stored(settings: Flat, source: Source) -> RunSpec:
     """A stored run, as far as its model goes."""
-    known = (
-        {*MLP_HELPS, *RunSpec.model_fields} if settings["model"] == "mlp" else RunSpec.model_fields
-    )
+    known = (MlpSpec if settings["model"] == "mlp" else RunSpec).model_fields
     config = {key: value for key, value in nest(settings).items() if key in known}
     if settings["model"] == "mlp":
         return MlpSpec.model_validate(config)

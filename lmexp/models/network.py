@@ -15,7 +15,7 @@ from lmexp.models.family import Profile, Weights
 from lmexp.parts import isolation
 from lmexp.parts.loading import PartError, blamed, execute
 from lmexp.parts.source import Source
-from lmexp.settings.fields import Flat, Value
+from lmexp.settings.spec import Flat, Value
 
 
 def logits_in(output: Any) -> Any:
@@ -64,10 +64,7 @@ class Network:
         wanted = [*inputs.shape, self.vocab] if self.sequence else [len(inputs), self.vocab]
         got = list(found.shape) if isinstance(found, Tensor) else f"a {type(found).__name__}"
         if got != wanted:
-            form, hint = (
-                "[B, vocab]",
-                "A model that predicts at every position sets `sequence = True`.",
-            )
+            form, hint = "[B, vocab]", "To predict at every position, it sets `sequence = True`."
             if self.sequence:
                 form, hint = "[B, L, vocab]", "Some models give every position only with targets."
             raise PartError(
@@ -101,9 +98,8 @@ class Network:
         for batch in Sequences(data, split, self.block_size).batches(self.positions):
             rows, columns = np.nonzero(batch.targets != IGNORED)
             log_probs = self.log_probs(batch.inputs)
-            nll[batch.examples[rows, columns]] = -log_probs[
-                rows, columns, batch.targets[rows, columns]
-            ]
+            targets = batch.targets[rows, columns]
+            nll[batch.examples[rows, columns]] = -log_probs[rows, columns, targets]
         return nll
 
     def _by_windows(self, data: Dataset, split: Split) -> Array:

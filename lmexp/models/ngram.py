@@ -1,15 +1,15 @@
-"""What counting alone achieves: the baselines that a network has to beat."""
+"""What counting alone achieves: Witten-Bell for a list, and for a text interpolated, modified
+Kneser-Ney (Chen and Goodman 1998)."""
 
 import math
 from collections.abc import Iterator
-from itertools import islice
+from itertools import count, islice
 from typing import Any, TypedDict
 
 import numpy as np
 
 from lmexp.data.batches import rank
 from lmexp.data.dataset import Array, Dataset, Split
-from lmexp.models import kneser_ney
 
 MAX_CONTEXT = 8
 BACKOFFS = (0.5, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0, 16.0)
@@ -73,19 +73,14 @@ def backoffs(data: Dataset) -> list[float]:
     if data.is_text:
         return [0.0]  # Kneser-Ney has none
     scale = data.mass("train") / data.size("train")
-    return sorted(
-        {
-            *BACKOFFS,
-            *(scale * b for b in BACKOFFS),
-            *(scale * 4 * b for b in BACKOFFS if scale != 1),
-        }
-    )
+    factors = (1,) if scale == 1 else (1, scale, 4 * scale)
+    return sorted({factor * backoff for backoff in BACKOFFS for factor in factors})
 
 
 def tune(data: Dataset) -> tuple[int, float]:
     """The context length and back-off weight that do best on a held-out tenth of training."""
     if data.is_text:
-        return kneser_ney.best_order(data) - 1, 0.0
+        return best_order(data) - 1, 0.0
     ends = np.flatnonzero(data.tokens[data.spans["train"]] == 0)[:TUNING_WORDS] + 1
     cut = int(ends[int(0.9 * len(ends)) - 1])
     options = backoffs(data)
@@ -105,7 +100,7 @@ def probabilities(data: Dataset, split: Split, context: int, backoff: Array | fl
     """[examples] The probability of each target in the split; a row for each back-off weight
     when given a column of them."""
     if data.is_text:
-        *_, found = kneser_ney.by_order(data, split, context + 1)
+        *_, found = by_order(data, split, context + 1)
         return found * np.ones(np.shape(backoff))
     p: Any = 1 / data.vocab
     for counts in islice(_counts(data, data.size("train"), data.spans[split]), context + 1):
@@ -125,11 +120,8 @@ def _fold_nll(data: Dataset, context: int, backoff: float) -> Array:
 def baselines(data: Dataset) -> Baselines:
     """Validation NLL of each baseline, pooled over the folds."""
     tuned = [tune(fold) for fold in data.folds]
-    parts = [_fold_nll(fold, *own) for fold, own in zip(data.folds, tuned, strict=True)]
-    means = [
-        [fold.mean(row, "val") for row in part]
-        for fold, part in zip(data.folds, parts, strict=True)
-    ]
+    pairs = zip(data.folds, tuned, strict=True)
+    means = [[fold.mean(row, "val") for row in _fold_nll(fold, *own)] for fold, own in pairs]
     unigram, bigram, ngram = np.average(means, 0, [f.mass("val") for f in data.folds]).tolist()
     return {
         "uniform": math.log(data.vocab),
@@ -139,3 +131,64 @@ def baselines(data: Dataset) -> Baselines:
         "ngram_context": tuned[0][0],
         "ngram_backoff": tuned[0][1],
     }
+
+
+MAX_ORDERS = {False: 9, True: 5}  # by whether the tokens are words
+
+
+def _orders(data: Dataset, query: slice) -> Iterator[tuple[Array, Array]]:
+    """For orders 1, 2...: the number of each example's gram and of its context, over the training
+    examples and then those in `query`."""
+
+    def earlier(distance: int) -> Array:
+        return np.concatenate([data.back(distance, span) for span in (data.spans["train"], query)])
+
+    gram = earlier(0).astype(np.int32)
+    context = np.zeros(len(gram), np.int32)
+    for order in count(1):
+        yield gram, context
+        before = earlier(order)
+        gram, context = (rank(ids * np.int64(data.vocab) + before) for ids in (gram, context))
+
+
+def _gram_counts(gram: Array, fit: int, longer: Array | None = None) -> Array:
+    """Below the top order, a gram counts once for each token that has come before it."""
+    if longer is None:
+        return np.bincount(gram[:fit], minlength=gram.max() + 1)
+    suffix = np.full(longer.max() + 1, -1, np.int32)
+    suffix[longer[:fit]] = gram[:fit]
+    return np.bincount(suffix[suffix >= 0], minlength=gram.max() + 1)
+
+
+def _discounts(counts: Array) -> Array:
+    """What is taken from a count of 0, 1, 2, and 3 or more."""
+    n = np.maximum(np.bincount(np.minimum(counts, 5), minlength=6), 1)  # grams seen once, twice...
+    times = np.arange(1, 4)
+    found = times - (times + 1) * n[1] / (n[1] + 2 * n[2]) * n[2:5] / n[1:4]
+    return np.append(0, np.clip(found, 0.1, times))
+
+
+def by_order(data: Dataset, split: Split, most: int) -> Iterator[Array]:
+    """[examples] Each target's probability under the models of order 1, 2... `most`."""
+    fit, previous = data.size("train"), None
+    shorter = np.full(data.size(split), 1 / data.vocab)
+    for gram, context in islice(_orders(data, data.spans[split]), most):
+        if previous:
+            shorter = _smooth(_gram_counts(previous[0], fit, gram), *previous, fit, shorter)
+        yield _smooth(_gram_counts(gram, fit), gram, context, fit, shorter)
+        previous = gram, context
+
+
+def _smooth(counts: Array, gram: Array, context: Array, fit: int, shorter: Array) -> Array:
+    taken = _discounts(counts)[np.minimum(counts, 3)]
+    owner = np.zeros(len(counts), np.int32)
+    owner[gram] = context
+    total, spare = (np.bincount(owner, each)[context[fit:]] for each in (counts, taken))
+    own = (counts - taken)[gram[fit:]]
+    return np.where(total > 0, (own + spare * shorter) / np.maximum(total, 1), shorter)
+
+
+def best_order(data: Dataset) -> int:
+    """On a held-out tenth of training."""
+    found = by_order(data.holding_out, "stop", MAX_ORDERS[data.vocabulary.of_words])
+    return 1 + int(np.argmax([np.log(p).mean() for p in found]))

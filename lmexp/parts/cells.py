@@ -10,10 +10,10 @@ from textwrap import dedent
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from lmexp.errors import LmexpError
 from lmexp.parts.loading import gather
 from lmexp.parts.part import KINDS, Part, built_in
 from lmexp.parts.source import Source
+from lmexp.terminal import LmexpError
 
 
 def _definition(thing: Any) -> tuple[str, dict[str, Any]]:

@@ -18,10 +18,10 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from lmexp.errors import LmexpError
 from lmexp.parts import isolation
 from lmexp.parts.source import Source, imported
 from lmexp.paths import PACKAGE, digest
+from lmexp.terminal import LmexpError
 
 _OWN_FRAME = re.compile(r"<(.+) [0-9a-f]{16}>")
 _SYSTEM = (str(Path(os.__file__).parent), str(PACKAGE), "/proc", "/sys", "/etc", "/usr/share")

@@ -10,14 +10,12 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from lmexp.errors import LmexpError, unknown
 from lmexp.parts import isolation
 from lmexp.parts.loading import PartError, blamed, execute, gather, text_of
 from lmexp.parts.source import Source
 from lmexp.paths import CONF, PACKAGE
-from lmexp.settings.fields import RULES, Config, Flat, Float, Int, Value, reason
-from lmexp.settings.spec import Options, RunSpec
-from lmexp.terminal import say_once
+from lmexp.settings.spec import RULES, Config, Flat, Float, Int, Options, RunSpec, Value, reason
+from lmexp.terminal import LmexpError, say_once, unknown
 
 
 class Kind(NamedTuple):
@@ -36,13 +34,8 @@ KINDS = {
     "loss": Kind("losses", "loss", 2, ("model",)),
 }
 REQUIRED = "???"  # Hydra's mark for a value that the user has to give
-_COLUMNS = "id status n_params flops seconds note date source train_nll val_nll side"
-TAKEN = frozenset([*RunSpec.model_fields, *Options.model_fields, *_COLUMNS.split()]) | {
-    "experiment",
-    "sweep",
-    "hydra",
-    "defaults",
-}
+_OTHERS = "id status n_params flops seconds note date source experiment sweep hydra defaults"
+TAKEN = frozenset([*RunSpec.model_fields, *Options.model_fields, *_OTHERS.split()])
 WRAPPER = """\
 A few lines at the end of the file adapt a class of another form:
 
@@ -104,9 +97,8 @@ def _model_faults(names: dict[str, Any]) -> Iterator[str]:
         yield WRAPPER.format(name if name != "Model" else "YourClassUnderAnotherName")
     for method, kind in {"loss": "loss", "configure_optimizers": "optimizer"}.items():
         if hasattr(classes[name], method):
-            say_once(
-                f"Warning: {name}.{method} is not used. It goes in {KINDS[kind].folder}/NAME.py."
-            )
+            place = f"{KINDS[kind].folder}/NAME.py"
+            say_once(f"Warning: {name}.{method} is not used. It goes in {place}.")
 
 
 @cache
@@ -165,7 +157,7 @@ class Part:
     def defaults(self) -> Flat:
         """With those that it gives to lmexp's own settings, such as lr."""
         numbers = [
-            p for p in _parameters(self.kind, self.source) if isinstance(p.default, int | float)
+            p for p in _parameters(self.kind, self.source) if type(p.default) in (int, float)
         ]
         shared = {p.name: p.default for p in numbers if p.name in KINDS[self.kind].given}
         own = {self.key(name): argument.default for name, argument in self.arguments.items()}

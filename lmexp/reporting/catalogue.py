@@ -5,15 +5,13 @@ import re
 from dataclasses import asdict
 from datetime import datetime
 
-from lmexp.errors import LmexpError, unknown
 from lmexp.reporting import commands
-from lmexp.settings.fields import Flat, flatten
+from lmexp.settings.spec import Flat, flatten
 from lmexp.store import removal
 from lmexp.store.folder import Store
 from lmexp.store.records import Run, Sweep
-from lmexp.studies.decision import deciding
-from lmexp.studies.study import Study
-from lmexp.terminal import label, literal
+from lmexp.studies.study import Study, deciding
+from lmexp.terminal import LmexpError, label, literal, unknown
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
@@ -21,9 +19,7 @@ _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator
 def sweep_row(store: Store, sweep: Sweep) -> Flat:
     study = Study.of(store, sweep)
     runs = study.every_run
-    sources = dict.fromkeys(
-        r.settings["data.path"] or r.settings["data.url"] or "bundled" for r in runs
-    )
+    sources = {r.settings["data.path"] or r.settings["data.url"] or "bundled": 0 for r in runs}
     scores = [run.val_nll for run in deciding(study).trained] if len(study.by_data()) == 1 else []
     return {
         "id": sweep.id,
@@ -49,15 +45,10 @@ def select(runs: list[Run], conditions: list[str], order: str | None) -> list[Ru
 
     for condition in conditions:
         if not (match := re.fullmatch(r"(.+?)(<=|>=|!=|=|<|>)(.*)", condition, re.DOTALL)):
-            raise LmexpError(
-                f"'{condition}' is no condition. Write one like 'val_nll<2.2' or seed=0."
-            )
+            raise LmexpError(f"'{condition}' is no condition. Write one like 'val_nll<2.2'.")
         key = checked(match[1].strip())
-        runs = [
-            run
-            for run in runs
-            if key in rows[run.id] and _meets(rows[run.id][key], match[2], match[3].strip())
-        ]
+        sign, wanted = match[2], match[3].strip()
+        runs = [r for r in runs if key in rows[r.id] and _meets(rows[r.id][key], sign, wanted)]
     if order is None:
         return runs
     key = checked(order.removeprefix("-"))

@@ -28,27 +28,24 @@ def _opening(found: Challenge, series: str, stopped: str | None) -> str:
     if found.run == found.champion:
         return "Same: nothing has changed since the champion."
     gain = Gain(found.gain, found.gain_low, found.gain_high)
-    effect = (
-        f"lowers the loss by {gain}" if gain.value >= 0 else f"raises the loss by {gain.reversed}"
-    )
-    why = f"{stopped}; the same command goes on" if stopped else "More seeds would not tell"
+    way, amount = ("lowers", gain) if gain.value >= 0 else ("raises", gain.reversed)
+    effect = f"{way} the loss by {amount}"
+    why = f"{stopped}; the same command goes on" if stopped else "It takes more validation words"
     return {
         "better": f"Better: it {effect}, and is the new champion.",
         "worse": f"Worse: it {effect}. The champion stays.",
         "same": f"Same: it {effect}, which is too little to matter. The champion stays.",
         "undecided": f"Undecided: it {effect}. {why}.",
-    }[found.outcome] + ("" if stopped or found.outcome != "undecided" else " It takes more words.")
+    }[found.outcome]
 
 
 def _side(name: str, run: Run, scored: list[Run], held: bool) -> str:
-    score = (
-        f"loss {fmean(r.val_nll for r in scored):.3f} on {counted(len(scored), 'seed')} "
-        if scored
-        else ""
-    )
-    rate = f"at lr={literal(run.settings['lr'])}{' as given' * held}"
+    text = f"at lr={literal(run.settings['lr'])}{' as given' * held}"
+    if scored:
+        nll, seeds = fmean(run.val_nll for run in scored), counted(len(scored), "seed")
+        text = f"loss {nll:.3f} on {seeds} {text}"
     cost = f"{run.n_params:,} parameters, {run.number('steps'):,} steps in {run.seconds:.1f} s"
-    return f"{name} {run.id}: {score}{rate}; {cost}."
+    return f"{name} {run.id}: {text}; {cost}."
 
 
 def _advantages(winner: Run, loser: Run) -> list[str]:
@@ -78,16 +75,11 @@ def verdict(store: Store, series: Series, found: Challenge, stopped: str | None)
 
 
 def table(series: Series) -> tuple[list[str], list[list[str]]]:
-    return ["", "outcome", "run", "val NLL", "gain", "low", "high", "what differs"], [
-        [
-            str(place),
-            found.outcome,
-            found.run,
-            *map(number, (found.val_nll, found.gain, found.gain_low, found.gain_high)),
-            _changes(found),
-        ]
-        for place, found in enumerate(series.challenges, 1)
-    ]
+    rows = []
+    for place, found in enumerate(series.challenges, 1):
+        figures = map(number, (found.val_nll, found.gain, found.gain_low, found.gain_high))
+        rows.append([str(place), found.outcome, found.run, *figures, _changes(found)])
+    return ["", "outcome", "run", "val NLL", "gain", "low", "high", "what differs"], rows
 
 
 def progress(store: Store, series: Series) -> str:

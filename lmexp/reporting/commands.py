@@ -5,8 +5,7 @@ from pathlib import Path
 
 from lmexp.models import families
 from lmexp.settings.defaults import shortest
-from lmexp.settings.fields import Flat, flatten
-from lmexp.settings.spec import DataSpec
+from lmexp.settings.spec import DataSpec, Flat, flatten
 from lmexp.store import datasets, sources
 from lmexp.store.folder import Store
 from lmexp.store.records import Run, Sweep

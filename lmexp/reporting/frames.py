@@ -6,17 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from lmexp.errors import LmexpError
 from lmexp.store.folder import Store
 from lmexp.store.records import METRICS, Run
 from lmexp.studies.study import Study, trained
-from lmexp.terminal import label
+from lmexp.terminal import LmexpError, label
 
 
 def runs_frame(runs: Sequence[Run]) -> pd.DataFrame:
-    frame = pd.DataFrame(
-        [run.row() for run in runs], columns=None if runs else ["id", "status", *METRICS]
-    )
+    frame = pd.DataFrame(map(Run.row, runs), columns=None if runs else ["id", "status", *METRICS])
     return frame.astype(dict.fromkeys(METRICS, float))
 
 
@@ -42,14 +39,10 @@ def configurations(study: Study) -> pd.DataFrame:
     for values, entries in study.configurations:
         if runs := trained(entries):
             name = f"run {runs[0].id[:8]}" if study.sweep.kind == "tune" else label(values)
-            means = {
-                "train_nll": fmean(run.metrics.train_nll or 0 for run in runs),
-                "val_nll": fmean(run.val_nll for run in runs),
-            }
+            means = {"val_nll": fmean(run.val_nll for run in runs)}
+            means["train_nll"] = fmean(run.metrics.train_nll or 0 for run in runs)
             ids = [run.id for run in runs]
-            rows.append(
-                {**runs[0].row(), **values, **means, "ids": ids, "label": name or "all runs"}
-            )
+            rows.append(runs[0].row() | values | means | {"ids": ids, "label": name or "all runs"})
     return pd.DataFrame(rows)
 
 
@@ -66,12 +59,9 @@ def grid(study: Study, rows: str, columns: str, eps: float) -> pd.DataFrame:
 
     def overfits(cell: "pd.Series[Any]") -> bool:
         smaller = cells[(cells[rows] <= cell[rows]) & (cells[columns] <= cell[columns])]
-        return any(
-            (smaller.train_nll - cell.train_nll > eps) & (smaller.val_nll - cell.val_nll < eps)
-        )
+        fits_better = smaller.train_nll - cell.train_nll > eps
+        return any(fits_better & (smaller.val_nll - cell.val_nll < eps))
 
-    cells = cells.assign(
-        gap=cells.val_nll - cells.train_nll, overfits=cells.apply(overfits, axis=1)
-    )
+    cells["gap"], cells["overfits"] = cells.val_nll - cells.train_nll, cells.apply(overfits, axis=1)
     kept = [rows, columns, "n_params", "train_nll", "val_nll", "gap", "overfits"]
     return cells[kept].sort_values([rows, columns], ignore_index=True)

@@ -1,17 +1,14 @@
 """The verdict on one key, in words: the evidence under a recommendation."""
 
-import math
 from dataclasses import asdict, dataclass
-from itertools import count, islice
 
-from lmexp.errors import LmexpError
 from lmexp.reporting import commands
-from lmexp.settings.fields import Flat, Value
+from lmexp.settings.spec import Flat, Value
 from lmexp.stats.estimator import Band
-from lmexp.stats.plateau import MORE_SEEDS, Judgement, Point
+from lmexp.stats.plateau import Judgement, Point
 from lmexp.studies.curves import Line, judged_keys, lines, linked
 from lmexp.studies.study import Study, names_data
-from lmexp.terminal import counted, label, listed, literal, number
+from lmexp.terminal import LmexpError, counted, label, listed, literal, number
 
 
 @dataclass
@@ -47,15 +44,12 @@ class Curve:
     @property
     def table(self) -> tuple[list[str], list[list[str]]]:
         rival = "a larger value" if self.ordered else "the best"
-        return [self.key, "val NLL", f"gain of {rival}", "low", "high", "verdict", "at"], [
-            [
-                literal(p.value),
-                *map(number, (p.val_nll, p.gain, p.gain_low, p.gain_high)),
-                "diverged" if p.diverged else p.verdict,
-                " / ".join(map(label, p.tuned)),
-            ]
-            for p in self.values
-        ]
+        rows = []
+        for p in self.values:
+            figures = map(number, (p.val_nll, p.gain, p.gain_low, p.gain_high))
+            verdict = "diverged" if p.diverged else p.verdict
+            rows.append([literal(p.value), *figures, verdict, " / ".join(map(label, p.tuned))])
+        return [self.key, "val NLL", f"gain of {rival}", "low", "high", "verdict", "at"], rows
 
 
 def every_curve(study: Study, eps: float) -> dict[str, list[Curve]]:
@@ -102,17 +96,11 @@ def _curve(study: Study, line: Line, eps: float, followers: list[str]) -> Curve:
         parts.append(f"{listed(followers)} moved with {key}, so each gain is theirs together.")
     parts.append(_scope(line, seeds))
 
-    settle, needed = None, MORE_SEEDS[0] if seeds < 2 else judgement.seeds_needed
-    if needed == math.inf:
-        parts.append("More seeds will not settle the rest: the validation set is the limit.")
-    elif needed and not line.settled:
-        have = {int(run.number("seed")) for run in study.runs}
-        fresh = islice(
-            (seed for seed in count() if seed not in have), max(int(needed) - len(have), 0)
-        )
-        all_seeds = ",".join(map(str, sorted([*have, *fresh])))
-        settle = commands.of_sweep(study.sweep, seed=all_seeds)
-
+    provisional = seeds < 2 and not line.settled
+    open_ = study.sweep.kind == "grid" and (provisional or not (judgement.answer or line.settled))
+    # settle=true takes one word list, and has nothing to add to its own sweep.
+    more = {"settle": "true"} if len(study.by_data()) == 1 else {"seed": "0,1,2"}
+    settle = commands.of_sweep(study.sweep, **more) if open_ else None
     warnings = study.troubles(line.entries) + _edge_warning(line)
     warnings += [
         f"{study.sweep.label(run.id)} overfits: it ended {run.overfit:.3f} above its best, so this "
@@ -128,7 +116,7 @@ def _curve(study: Study, line: Line, eps: float, followers: list[str]) -> Curve:
         eps=eps,
         plateau=found if line.ordered else None,
         winner=None if line.ordered else found,
-        provisional=seeds < 2 and not line.settled,
+        provisional=provisional,
         values=judgement.points,
         summary=" ".join(parts),
         warnings=warnings,
@@ -156,57 +144,36 @@ def _scope(line: Line, seeds: int) -> str:
 
 
 def _mishaps(key: str, points: list[Point]) -> list[str]:
-    found = [
-        f"{label({key: p.value})} diverged on {counted(p.diverged, 'seed')}."
-        for p in points
-        if p.diverged
-    ]
+    lost = [(label({key: p.value}), counted(p.diverged, "seed")) for p in points if p.diverged]
+    found = [f"{name} diverged on {seeds}." for name, seeds in lost]
     if worse := [point for point in points if point.harm]:
         values, harms = listed(p.value for p in worse), listed(f"{p.harm:.3f}" for p in worse)
         verb = "are" if len(worse) > 1 else "is"
-        found.insert(
-            0, f"Larger hurts: {values} {verb} worse than a smaller value, by {harms} nats."
-        )
+        return [f"Larger hurts: {values} {verb} worse than a smaller one, by {harms}.", *found]
     return found
 
 
-def _gain(key: str, point: Point) -> str:
-    return (
-        f"{key} {point.value} → {point.gain_at} gains {point.gain:.3f} nats "
-        f"(interval {point.gain_low:.3f} to {point.gain_high:.3f})"
-    )
-
-
-def _nearest(key: str, point: Point, points: list[Point], eps: float) -> str:
-    """The gain of the very next value if that is surely worthwhile, or else the largest gain."""
-    after = next(other for other in points if other.value > point.value and other.seeds)
-    gain, margin = after.step_gain or 0, after.step_margin or 0
-    step = Point(point.value, None, gain, gain - margin, gain + margin, gain_at=after.value)
-    return _gain(key, step if gain - margin > eps else point)
+def _gain(key: str, p: Point) -> str:
+    interval = f"interval {p.gain_low:.3f} to {p.gain_high:.3f}"
+    return f"{key} {p.value} → {p.gain_at} gains {p.gain:.3f} nats ({interval})"
 
 
 def _plateau(key: str, judgement: Judgement, eps: float) -> str:
     points = judgement.points
     gaining = [point for point in points if point.verdict == "gaining"]
-    last = f" Last worthwhile gain: {_nearest(key, gaining[-1], points, eps)}." if gaining else ""
+    last = f" Last worthwhile gain: {_gain(key, gaining[-1])}." if gaining else ""
     if at := judgement.answer:
-        earlier = [p.value for p in points if p.value < at.value and p.verdict == "undecided"]
-        sooner = f" It may come as early as {earlier[0]}." if earlier else ""
         most = "anything" if (at.gain_high or 0) <= 0 else f"more than {at.gain_high:.3f} nats"
         bound = f"no larger value gains {most} (ε = {eps:g})"
-        return f"Returns diminish at {key}={at.value}: {bound}.{sooner}{last}"
-    if gaining and gaining[-1] is points[-2]:
-        largest = f"{key}={points[-1].value}, the largest value tested"
-        return f"Still gaining at {largest} (ε = {eps:g}).{last}"
+        return f"Returns diminish at {key}={at.value}: {bound}.{last}"
     unclear = next(point for point in points if point.verdict != "gaining")
+    if gaining and unclear is points[-1]:
+        return f"Still gaining at {key}={unclear.value}, the largest tested (ε = {eps:g}).{last}"
     if unclear.verdict == "enough":  # but it gives up too much together with the other keys
         return f"{key}={unclear.value} would do alone, but the sweep needs the largest.{last}"
-    if any(not point.seeds for point in points if point.value >= unclear.value):
-        lacking = ", ".join(str(point.value) for point in points if not point.seeds)
-        return f"Undecided from {key}={unclear.value}: runs did not finish at {lacking}.{last}"
-    return (
-        f"Undecided from {key}={unclear.value}: {_gain(key, unclear)}, against ε = {eps:g}.{last}"
-    )
+    if lacking := [p.value for p in points if not p.seeds and p.value >= unclear.value]:
+        return f"Undecided from {key}={unclear.value}: no runs finish at {listed(lacking)}.{last}"
+    return f"Undecided from {key}={unclear.value}: {_gain(key, unclear)}; ε is {eps:g}.{last}"
 
 
 def _choice(key: str, judgement: Judgement) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean, stdev
 
 from lmexp.settings.defaults import GROUPS
-from lmexp.settings.fields import Flat
+from lmexp.settings.spec import Flat
 from lmexp.store.records import Run
 from lmexp.terminal import literal, number, printable
 
@@ -44,35 +44,15 @@ def varied(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
 def runs_table(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
     """A header and rows, with the settings that differ."""
     keys, values = varied(runs)
-    header = [
-        "id",
-        "status",
-        *keys,
-        "ran on",
-        "parameters",
-        "train NLL",
-        "val NLL",
-        "suggested lr",
-        "seconds",
-        "note",
-    ]
-    return header, [
-        [
-            run.id,
-            run.status,
-            *own,
-            run.engine if run.device == "cpu" else f"{run.engine}, {run.device}",
-            f"{run.n_params:,}",
-            *(
-                number(nll, ".4f" if run.trained else ".4g")
-                for nll in (run.metrics.train_nll, run.metrics.val_nll)
-            ),
-            f"{rate:g}" if (rate := run.metrics.suggested_lr) else "",
-            f"{run.seconds:.1f}",
-            remark(run),
-        ]
-        for run, own in zip(runs, values, strict=True)
-    ]
+    rows = []
+    for run, own in zip(runs, values, strict=True):
+        form, metrics = ".4f" if run.trained else ".4g", run.metrics
+        place = run.engine if run.device == "cpu" else f"{run.engine}, {run.device}"
+        scores = number(metrics.train_nll, form), number(metrics.val_nll, form)
+        rest = f"{metrics.suggested_lr or ''}", f"{run.seconds:.1f}", remark(run)
+        rows.append([run.id, run.status, *own, place, f"{run.n_params:,}", *scores, *rest])
+    figures = ["parameters", "train NLL", "val NLL", "suggested lr", "seconds"]
+    return ["id", "status", *keys, "ran on", *figures, "note"], rows
 
 
 def customary(settings: Flat) -> str:
@@ -125,6 +105,5 @@ def latex(runs: Sequence[Run]) -> str:
     escaped = (" & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) for row in rows)
     header, *body = (rf"{line} \\" for line in escaped)
     opening = rf"\begin{{tabular}}{{{'l' * keys}rrrr}}"
-    return "\n".join(
-        [opening, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
-    )
+    closing = [r"\bottomrule", r"\end{tabular}"]
+    return "\n".join([opening, r"\toprule", header, r"\midrule", *body, *closing])

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 
 from lmexp.search import rates
 from lmexp.search.settle import RUNGS, Batch, Search
-from lmexp.settings.fields import Flat
-from lmexp.stats.candidates import Candidate, Evidence, best_of
+from lmexp.settings.spec import Flat
 from lmexp.stats.estimator import Array, Band, Estimate, Gain
-from lmexp.stats.recommendation import MOST_SEEDS
+from lmexp.stats.recommendation import MOST_SEEDS, Candidate, Evidence, best_of
 from lmexp.store.records import Outcome
 
 ALPHA = 0.005  # a series takes this risk with every edit
@@ -34,8 +33,8 @@ class Duel:
     @property
     def rate_runs(self) -> list[Flat]:
         """What is still needed to find its rate."""
-        rival = [replace(self.champion, values={"side": "champion"})] if self.champion else []
-        evidence = Evidence([self.challenger, *rival], self.tokens, (), ["side"], (), self.held)
+        rival = [replace(self.champion, values={"+side": "champion"})] if self.champion else []
+        evidence = Evidence([self.challenger, *rival], self.tokens, (), ["+side"], (), self.held)
         return rates.wanted(evidence, self.band)
 
     @property
@@ -68,8 +67,7 @@ class Duel:
             return "better"
         if gain.high < -band.lower:
             return "worse"
-        level = abs(gain.value) < band.eps and max(gain.high, -gain.low) < band.upper
-        return "same" if level else "undecided"
+        return "same" if band.level(gain) else "undecided"
 
 
 def challenge(look: Callable[[], Duel], unchanged: bool = False) -> Search:
@@ -88,6 +86,6 @@ def challenge(look: Callable[[], Duel], unchanged: bool = False) -> Search:
         if decided or too_few_words or seeds == MOST_SEEDS:
             return
         seeds = next(rung for rung in RUNGS[1:] if rung > seeds)
-        sides: list[Flat] = [ours.values, {"side": "champion"}] if duel.champion else [ours.values]
+        sides: list[Flat] = [ours.values, {"+side": "champion"}] if duel.champion else [ours.values]
         wanted = [side | {"seed": duel.fresh + n} for n in range(seeds) for side in sides]
         yield Batch("Adding seeds that have had no part in any choice", wanted)

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from lmexp.settings.fields import Flat
-from lmexp.stats.candidates import LOWEST_RATE, Candidate, Evidence
+from lmexp.settings.spec import Flat
 from lmexp.stats.estimator import Band
-from lmexp.stats.recommendation import FAR, Ranking
+from lmexp.stats.recommendation import FAR, LOWEST_RATE, Candidate, Evidence, Ranking
 
 HIGHEST_RATE = 1e3
 STEEP = 0.04  # nats for a factor of two, at which the best rate is still far off

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from itertools import count, islice
 
 from lmexp.search import rates
-from lmexp.settings.fields import Flat, Value
-from lmexp.stats.candidates import Candidate, Evidence, without
+from lmexp.settings.spec import Flat, Value
 from lmexp.stats.estimator import Band
-from lmexp.stats.recommendation import MOST_SEEDS, Ranking
+from lmexp.stats.recommendation import MOST_SEEDS, Candidate, Evidence, Ranking, without
 from lmexp.store.records import Run, Stage
 from lmexp.terminal import label, listed
 

@@ -11,7 +11,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 
 from lmexp.search.settle import Batch, Search
 from lmexp.settings.defaults import defaults, presets
-from lmexp.settings.fields import Flat, Value
+from lmexp.settings.spec import Flat, Value
 from lmexp.store.records import Run, Stage
 
 Space = dict[str, BaseDistribution]

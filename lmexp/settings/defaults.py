@@ -5,7 +5,7 @@ from functools import cache
 import yaml
 
 from lmexp.paths import CONF
-from lmexp.settings.fields import Config, Flat, flatten
+from lmexp.settings.spec import Config, Flat, flatten
 
 GROUPS = ("model", "optimizer", "schedule", "loss")  # each choice brings defaults of its own
 
@@ -58,10 +58,6 @@ def _overrides(settings: Flat, preset: str | None, own: Flat) -> Flat:
 
 def shortest(settings: Flat, own: Flat) -> Flat:
     """The fewest overrides that give these settings. `own` is the defaults in its parts' files."""
-    fitting = [
-        name
-        for name in presets()
-        if defaults(name)["model"] == settings["model"]
-        and defaults(name)["data.url"] in (None, settings["data.url"])
-    ]
+    alike = [name for name in presets() if defaults(name)["model"] == settings["model"]]
+    fitting = [name for name in alike if defaults(name)["data.url"] in (None, settings["data.url"])]
     return min((_overrides(settings, name, own) for name in [None, *fitting]), key=len)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from lmexp.errors import LmexpError
+from lmexp.terminal import LmexpError
 
 Array = NDArray[Any]
 Losses = Mapping[Any, Array]  # by seed
@@ -43,6 +43,9 @@ class Band:
     @property
     def upper(self) -> float:
         return 1.5 * self.eps
+
+    def level(self, gain: "Gain") -> bool:
+        return abs(gain.value) < self.eps and max(gain.high, -gain.low) < self.upper
 
     def worthwhile(self, gain: "Gain") -> bool | None:
         """None if it is too soon to say."""
@@ -119,9 +122,8 @@ class Estimate:
         near = self.nll < self.nll.min() + NEAR
         pool = near if freedom[near].any() else freedom > 0
         pooled = max(1, int(freedom[pool].sum()))
-        self.usual = usual or Spread(
-            squares[pool].sum() / pooled, scatter[pool].sum() / pooled, pooled
-        )
+        own = Spread(squares[pool].sum() / pooled, scatter[pool].sum() / pooled, pooled)
+        self.usual = usual or own
         weight = BORROWED_FREEDOM + freedom
         self._spread = (BORROWED_FREEDOM * self.usual.score + squares) / weight
         self._scatter = (BORROWED_FREEDOM * self.usual.scatter + scatter) / weight
@@ -164,9 +166,8 @@ class Estimate:
         """The best one's NLL without the luck that made it the best. The scores plus simulated
         noise pick it, and the scores minus that noise, which are independent, rate it."""
         scores = self.nll[self.rivals]
-        variances, axes = np.linalg.eigh(
-            self._covariance + np.diag((self._spread / self.seeds)[self.rivals])
-        )
+        by_seeds = np.diag((self._spread / self.seeds)[self.rivals])
+        variances, axes = np.linalg.eigh(self._covariance + by_seeds)
         draws = np.random.default_rng(0).standard_normal((DRAWS // 2, len(scores)))
         noise = (draws * np.sqrt(np.maximum(variances, 0))) @ axes.T
         noise = np.vstack([noise, -noise])

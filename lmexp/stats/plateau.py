@@ -1,17 +1,14 @@
 """The ranking along one key, as a verdict on each of its values. docs/method.md explains it."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
-from lmexp.settings.fields import Flat
-from lmexp.stats.candidates import Candidate, Evidence
+from lmexp.settings.spec import Flat
 from lmexp.stats.estimator import ALPHA, Array, Band, Gain, Spread
-from lmexp.stats.recommendation import Ranking
-
-MORE_SEEDS = (3, 5, 8, 12, 20, 30, 50)
+from lmexp.stats.recommendation import Candidate, Evidence, Ranking
 
 
 @dataclass
@@ -59,23 +56,17 @@ class Judgement:
             point.val_nll, point.seeds = ranking.nll[candidate], len(candidate.losses)
             point.val_margin = ranking.estimate.seed_margin(number)
         self.answer: Point | None = None  # the plateau or the winner, whose value may be None
-        self.seeds_needed: float | None = None  # for the first open question; inf if none will do
         if ordered:
             self._by_size()
         else:
             self._by_choice()
 
-    def _hope(self, decided: Callable[[int], bool]) -> None:
-        have = min(len(candidate.losses) for candidate in self.ranking.field)
-        needed = next((n for n in MORE_SEEDS if n > have and decided(n)), math.inf)
-        self.seeds_needed = min(self.seeds_needed or math.inf, needed)
-
-    def _beyond(self, place: int, seeds: int = 1) -> tuple[Gain, str]:
+    def _beyond(self, place: int) -> tuple[Gain, str]:
         """The most that a larger value gains over this one, and the verdict on that."""
         ranking, eps = self.ranking, self.ranking.band.eps
         ours, *larger = ranking.field[place:]
-        values, _, highs = zip(*(ranking.gain(ours, c, ALPHA, seeds) for c in larger), strict=True)
-        low = max(ranking.gain(ours, c, ranking.shared_alpha, seeds).low for c in larger)
+        values, _, highs = zip(*(ranking.gain(ours, c) for c in larger), strict=True)
+        low = max(ranking.gain(ours, c, ranking.shared_alpha).low for c in larger)
         verdict = "gaining" if low > eps else "enough" if max(highs) < eps else "undecided"
         return Gain(max(values), low, max(highs)), verdict
 
@@ -96,33 +87,24 @@ class Judgement:
         chosen, later = points[ranking.choice], self.points[ranking.choice.cost[0] + 1 :]
         sure = chosen.verdict == "enough" or not ranking.doubts
         if sure and later and all(point.seeds for point in later):
-            return self.settle_on(chosen)
-        for place, ours in enumerate(ranking.field[:-1]):
-            if points[ours].verdict == "undecided" and ours.cost <= ranking.choice.cost:
-                self._hope(lambda n, place=place: self._beyond(place, n)[1] != "undecided")  # type: ignore[misc]
+            self.settle_on(chosen)
 
     def settle_on(self, point: Point) -> None:
         """The plateau is the recommendation. Its loss may be too near ε to call it enough."""
-        self.answer, self.seeds_needed = None if point is self.points[-1] else point, None
+        self.answer = None if point is self.points[-1] else point
         if self.answer and point.verdict != "enough":
             point.verdict = "close call"
 
     def _by_choice(self) -> None:
         """The best was picked by looking, so every pair that could have been shares the risk."""
-        ranking, best, undecided = self.ranking, self._points[self.ranking.best], []
+        ranking, best = self.ranking, self._points[self.ranking.best]
         alpha = ALPHA / max(1, math.comb(len(ranking.field), 2))
-        for candidate, point in self._points.items():
-            if candidate in ranking.field and point is not best:
+        others = {c: point for c, point in self._points.items() if point is not best}
+        for candidate, point in others.items():
+            if candidate in ranking.field:
                 found = ranking.gain(candidate, ranking.best, alpha)
                 (point.gain, point.gain_low, point.gain_high), point.gain_at = found, best.value
-                if found.low > 0:
-                    point.verdict = "worse"
-                else:
-                    undecided.append(candidate)
-            elif point.diverged and point is not best:
+            if (point.gain_low or 0) > 0 or (point.diverged and not point.seeds):
                 point.verdict = "worse"
-        if undecided:
-            gain = ranking.gain
-            self._hope(lambda n: any(gain(c, ranking.best, alpha, n).low > 0 for c in undecided))
-        elif len(ranking.field) > 1 or any(point.diverged for point in self.points):
+        if {p.verdict for p in others.values() if p.seeds or p.diverged} == {"worse"}:
             best.verdict, self.answer = "best", best

@@ -8,15 +8,13 @@ from pathlib import Path
 from lmexp.data.audit import Facts, audit, warnings
 from lmexp.data.dataset import Dataset
 from lmexp.data.splits import load
-from lmexp.errors import LmexpError
 from lmexp.fingerprints import source_hash
 from lmexp.models.ngram import Baselines, baselines
 from lmexp.paths import near
-from lmexp.settings.fields import nest
-from lmexp.settings.spec import DataSpec
+from lmexp.settings.spec import DataSpec, nest
 from lmexp.store.folder import Store
 from lmexp.store.records import Run, audit_from, encode, places_of_words
-from lmexp.terminal import listed
+from lmexp.terminal import LmexpError, listed
 
 
 class Audit(Facts):
@@ -39,7 +37,7 @@ def places(store: Store, data_id: str) -> list[DataSpec]:
 
 def remember(store: Store, spec: DataSpec) -> list[str]:
     """Returns the audit's warnings."""
-    data, source = load(spec), source_hash("data/*.py", "models/ngram.py", "models/kneser_ney.py")
+    data, source = load(spec), source_hash("data/*.py", "models/ngram.py")
     here = spec.model_copy(update={k: str(path.absolute()) for k, path in files(spec).items()})
     every = [place.model_dump() for place in dict.fromkeys([here, *places(store, data.id)])]
     known = store.read(f"data/{data.id}.json") or {}

@@ -18,21 +18,11 @@ from filelock import FileLock, Timeout
 from safetensors import numpy as safetensors
 
 from lmexp.data.dataset import Array
-from lmexp.errors import LmexpError
 from lmexp.paths import digest, near
-from lmexp.store.records import (
-    FORMAT,
-    Json,
-    Run,
-    Series,
-    Sweep,
-    encode,
-    run_from,
-    series_from,
-    sweep_from,
-)
-from lmexp.terminal import listed, say
-from lmexp.training.results import Row
+from lmexp.store import records
+from lmexp.store.records import FORMAT, Json, Run, Series, Sweep, encode
+from lmexp.terminal import LmexpError, listed, say
+from lmexp.training.engine import Row
 
 Folder = str | os.PathLike[str]
 HISTORY, WEIGHTS, WORDS = "history.json", "weights.safetensors", "words.safetensors"
@@ -153,11 +143,7 @@ class Store:
             yield
         except OSError as error:
             denied = isinstance(error, PermissionError) or error.errno == errno.EROFS
-            fix = (
-                "Mend its permissions or close what holds its files"
-                if denied
-                else "Free some space"
-            )
+            fix = "Mend its permissions or close what holds it" if denied else "Free some space"
             raise LmexpError(
                 f"Cannot write to the store {self.root}: {error.strerror}. Finished runs are "
                 f"safe. {fix}, or choose another with store=DIR."
@@ -174,12 +160,10 @@ class Store:
     def sweeps(self) -> list[Sweep]:
         """Oldest first."""
         found = []
-        for path in (
-            self.root / "sweeps" / n for n in self._names("sweeps") if n.endswith(".json")
-        ):
+        for path in self.root.glob("sweeps/[!.]*.json") if self._names("sweeps") else ():
             try:
                 with self._reading():
-                    found.append(sweep_from(self._decode(path.read_bytes())))
+                    found.append(records.sweep_from(self._decode(path.read_bytes())))
             except _UNREADABLE:
                 say(f"Skipping the damaged sweep {path}. Its command will write it again.")
         return sorted(found, key=lambda sweep: sweep.started)
@@ -193,9 +177,8 @@ class Store:
             )
         if name in (None, "latest"):
             return sweeps[-1]
-        if matches := [s for s in sweeps if s.name == name] or [
-            s for s in sweeps if s.id.startswith(str(name))
-        ]:
+        matches = [sweep for sweep in sweeps if sweep.name == name]
+        if matches := matches or [sweep for sweep in sweeps if sweep.id.startswith(str(name))]:
             return matches[-1]
         latest = ", ".join(sweep.id for sweep in sweeps[:-11:-1])
         raise LmexpError(f"No sweep '{name}' in {self.root}. The latest are: {latest}.")
@@ -205,7 +188,7 @@ class Store:
         found = []
         for name in self._names("series"):
             try:
-                found.append(series_from(self.read(f"series/{name}") or {}))
+                found.append(records.series_from(self.read(f"series/{name}") or {}))
             except _UNREADABLE as error:
                 path = self.shown / "series" / name
                 raise LmexpError(f"{path} is damaged. Restore it, or delete it.") from error
@@ -240,7 +223,7 @@ class Store:
         folder, name = self.folder(run_id), "run.json"
         try:
             with self._reading():
-                run = run_from(self._decode(_read(folder, name)))
+                run = records.run_from(self._decode(_read(folder, name)))
                 for name, checksum in run.files.items():
                     if zlib.crc32(_read(folder, name)) != checksum:
                         raise ValueError

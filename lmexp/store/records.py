@@ -10,10 +10,9 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 
 from lmexp.models import families
-from lmexp.settings.fields import Flat, Value
-from lmexp.settings.spec import NEWER_NAMES
+from lmexp.settings.spec import NEWER_NAMES, Flat, Value
 from lmexp.terminal import label
-from lmexp.training.results import Metrics
+from lmexp.training.engine import Metrics
 
 METRICS = ("train_nll", "val_nll", "best_val_nll", "best_step", "suggested_lr")
 SHORT_HASH = 8
@@ -55,9 +54,7 @@ class Run:
     data: str  # the id of the words and their split
     scored_on: str  # runs that share it can be compared
     alphabet: str | list[str]  # a list if the tokens are words
-    sources: dict[
-        str, dict[str, str]
-    ]  # for each part, its files' names in the store; its own first
+    sources: dict[str, dict[str, str]]  # each part's files and their hashes, its own first
     defaults: Flat  # of the settings that those files declare
     embedding: str | None  # the tensor that has a row for each token
     witnesses: list[str]  # the first validation words, which show that a model scores as it did

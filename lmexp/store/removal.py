@@ -5,9 +5,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from lmexp.errors import LmexpError
 from lmexp.store.folder import Store
 from lmexp.store.records import Sweep
+from lmexp.terminal import LmexpError
 
 
 def paths(store: Store, run_id: str) -> list[Path]:

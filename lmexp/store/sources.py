@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-from lmexp.errors import LmexpError
 from lmexp.fingerprints import meaning
 from lmexp.models import families
 from lmexp.parts import part
@@ -12,7 +11,7 @@ from lmexp.paths import digest
 from lmexp.settings.spec import RunSpec
 from lmexp.store.folder import Store
 from lmexp.store.records import Run
-from lmexp.terminal import listed
+from lmexp.terminal import LmexpError, listed
 
 
 def _text(store: Store, name: str) -> str | None:

@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 
 from lmexp.data.dataset import Split
-from lmexp.errors import LmexpError
 from lmexp.inference.model import Model
-from lmexp.settings.fields import Value
-from lmexp.stats.candidates import best_of
+from lmexp.settings.spec import Value
 from lmexp.stats.estimator import Gain, gain
+from lmexp.stats.recommendation import best_of
 from lmexp.store import datasets, sources
 from lmexp.store.folder import WORDS, Store
 from lmexp.store.records import Run, Series
 from lmexp.studies.study import Study, candidate, names_data, trained
-from lmexp.terminal import listed, literal
+from lmexp.terminal import LmexpError, listed, literal
 
 SHOWN_WORDS = 8
 
@@ -63,9 +62,7 @@ class Comparison:
                 "this round. settle=true or lmexp.challenge finds it."
             )
         if len(self.a) == len(self.b) == 1:
-            lines.append(
-                "That is for these two models. To count a seed's luck, compare two sweeps."
-            )
+            lines.append("That is for these two models. To count seeds' luck, compare two sweeps.")
         for side, leads in (("A", self.a_better), ("B", self.b_better)):
             ahead = [f"{word} ({lead:.1f})" for word, lead in leads.items()]
             lines += [f"{side} is ahead most on {listed(ahead)}."] if ahead else []
@@ -83,13 +80,9 @@ def compare(store: Store, a: list[Run], b: list[Run], split: Split = "val") -> C
     folds = data.folds if data else ()
     if data and split == "test":
         folds = (replace(data, spans={"val": data.spans["test"]}),)
-        before, after = (
-            {
-                r.settings["seed"]: folds[0].by_word(Model(store, r).example_nll("test"))
-                for r in runs
-            }
-            for runs in (a, b)
-        )
+        models = ({run.settings["seed"]: Model(store, run) for run in runs} for runs in (a, b))
+        by_word = folds[0].by_word
+        before, after = ({s: by_word(m.example_nll("test")) for s, m in o.items()} for o in models)
         tokens = folds[0].word_tokens
     else:
         before, after = (dict(candidate(store, {}, runs).losses) for runs in (a, b))
@@ -161,9 +154,7 @@ def source_diff(store: Store, a: Run, b: Run) -> str:
 def differences(a: Run, b: Run, *ignored: str) -> dict[str, tuple[Value, Value]]:
     """Where the same words are kept is no difference."""
     ours, theirs = (run.settings | {"source": run.provenance.source} for run in (a, b))
-    keys = [
-        k for k in ours | theirs if k not in ignored and not (a.data == b.data and names_data(k))
-    ]
+    keys = [k for k in ours | theirs if not (k in ignored or (a.data == b.data and names_data(k)))]
     return {k: (ours.get(k), theirs.get(k)) for k in keys if ours.get(k) != theirs.get(k)}
 
 

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
-from lmexp.settings.fields import Flat, Value
-from lmexp.stats.candidates import Candidate, best_of, without
+from lmexp.settings.spec import Flat, Value
 from lmexp.stats.estimator import Band
 from lmexp.stats.plateau import Judgement
+from lmexp.stats.recommendation import Candidate, best_of, without
 from lmexp.store.records import Run
-from lmexp.studies.decision import Answer, answer
-from lmexp.studies.study import FRACTION, Entry, Study, grouped, names_data, trained
+from lmexp.studies.study import FRACTION, Answer, Entry, Study, answer, grouped, names_data, trained
 
 TUNED = ("lr", "weight_decay")
 
@@ -80,9 +79,7 @@ def _line(whole: Answer, key: str, fixed: Flat, tuned: list[str], entries: list[
     settled = False
     for point in (point for point in judgement.points if point.seeds):
         chosen = line[point.value]
-        own = trained(
-            e for e in by_value[point.value] if without(e.values, "seed") == chosen.values
-        )
+        own = trained(e for e in by_value[point.value] if e.values.items() >= chosen.values.items())
         runs += own
         point.train_nll = fmean(run.metrics.train_nll or 0 for run in own)
         point.tuned = [{name: chosen.values[name] for name in tuned}] if tuned else []

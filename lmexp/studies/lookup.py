@@ -1,12 +1,10 @@
 """Which sweep or run a reading command means."""
 
-from lmexp.errors import LmexpError
 from lmexp.store.folder import Folder, Store
 from lmexp.store.records import Run
 from lmexp.studies.comparison import differences
-from lmexp.studies.decision import answer
-from lmexp.studies.study import Study
-from lmexp.terminal import say
+from lmexp.studies.study import Study, answer
+from lmexp.terminal import LmexpError, say
 
 
 def open_study(store: Folder | Store, sweep: str | None) -> Study:
@@ -68,9 +66,8 @@ def configuration(store: Store, name: str) -> list[Run]:
     chosen = answer(first_list(open_study(store, name)))
     runs = chosen.runs
     if chosen.run not in runs:  # not the folds, which no other sweep is likely to share
-        runs = [
-            r for r in chosen.study.at("grid").trained if not differences(r, chosen.run, "seed")
-        ]
+        grid = chosen.study.at("grid").trained
+        runs = [run for run in grid if not differences(run, chosen.run, "seed")]
     spent = chosen.ranking.choice.spent
     fresh = [run for run in runs if run.settings["seed"] not in spent]
     return fresh if len(fresh) > 1 else runs or [chosen.run]

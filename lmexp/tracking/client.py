@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,17 +21,19 @@ import numpy as np
 import wandb
 from wandb.sdk.lib import wbauth
 
-from lmexp.errors import LmexpError
 from lmexp.inference.model import Model
-from lmexp.settings.fields import Flat, nest
+from lmexp.settings.spec import Flat, nest
 from lmexp.store.folder import WEIGHTS, Store
 from lmexp.store.records import FORMAT, Json, Run, Tracking, run_from
+from lmexp.terminal import LmexpError
 from lmexp.tracking import layout
 from lmexp.tracking.layout import MODES, PROJECT, SERIES, Place, logged, series
-from lmexp.training.results import Row
+from lmexp.training.engine import Row
 
 MAX_LIVE = 32  # more runs than this at once are logged when they end
 ORPHAN_SECONDS = 10
+_UNWATCHED: Any = {"console": "off", "disable_git": True, "x_save_requirements": False}
+_UNWATCHED |= {f"x_disable_{what}": True for what in ("stats", "meta", "machine_info")}
 
 
 @dataclass
@@ -74,6 +76,8 @@ class Client:
             for interrupted in self.store.root.glob(f"wandb/offline-run-*-{tracking.id}"):
                 shutil.rmtree(interrupted, ignore_errors=True)
         begun = self._state(tracking, place) == "started" and not self.settings.sweep_id
+        mode: Any = "online" if self.online else "offline"
+        stop = partial(self.answer, stop=True)
 
         def start(**retries: Any) -> Any:
             return wandb.init(
@@ -87,17 +91,7 @@ class Client:
                 dir=self.store.root,
                 reinit="create_new",
                 resume="allow" if begun else None,
-                settings=wandb.Settings(
-                    mode="online" if self.online else "offline",
-                    console="off",
-                    disable_git=True,
-                    x_disable_stats=True,
-                    x_disable_meta=True,
-                    x_disable_machine_info=True,
-                    x_save_requirements=False,
-                    stop_fn=lambda: self.answer(stop=True),
-                    **retries,
-                ),
+                settings=wandb.Settings(mode=mode, stop_fn=stop, **_UNWATCHED, **retries),
             )
 
         if not (run := unless_deleted(start)):
@@ -150,9 +144,8 @@ class Client:
 
     def analysis(self, tracking: Json, table: Json, figures: dict[str, str], summary: Flat) -> None:
         own = Tracking(**tracking)
-        live = self._init(
-            own, self._place(own.entity, own.project), {"sweep": own.group}, "analysis"
-        )
+        place = self._place(own.entity, own.project)
+        live = self._init(own, place, {"sweep": own.group}, "analysis")
         assert live  # its id is new
         images = {f"figures/{name}": wandb.Image(path) for name, path in figures.items()}
         live.run.log({"runs": wandb.Table(**table, allow_mixed_types=True)} | images)
@@ -230,9 +223,8 @@ MAX_EMBEDDED = 2000
 
 def attach(run: Any, store: Store, stored: Run, samples: list[str] | None) -> None:
     metrics = asdict(stored.metrics)
-    summary = {
-        k: getattr(stored, k) for k in ("status", "engine", "n_params", "flops", "seconds", "error")
-    }
+    shown = "status", "engine", "n_params", "flops", "seconds", "error"
+    summary = {name: getattr(stored, name) for name in shown}
     summary |= metrics | logged(metrics) | {"run_id": stored.id}
     if stored.trained:  # in the history, the tables' sizes would be drawn as charts
         summary |= _tables(Model(store, stored), stored.embedding, samples)
@@ -252,9 +244,7 @@ def _tables(model: Model, embedding: str | None, samples: list[str] | None) -> d
         rows: list[Any] = [[token, *vector] for token, vector in zip(tokens, vectors, strict=True)]
         tables["embeddings"] = wandb.Table(columns, rows)
     try:
-        tables["samples"] = wandb.Table(
-            ["word"], [[word] for word in samples or model.sample(seed=0)]
-        )
+        tables["samples"] = wandb.Table(["word"], [[w] for w in samples or model.sample(seed=0)])
     except LmexpError as error:  # the model's source has changed since
         tables["samples_error"] = str(error)
     return tables

@@ -23,32 +23,25 @@ def _lines(name: str, **options: Any) -> Any:
 def sections(store: Store, notes: str) -> list[Any]:
     """Panels only for what the store's runs have logged."""
     runs = list(filter(None, map(store.intact, store.run_ids())))
-    kinds = {
-        tuple(r.settings.get(k) for k in ("task", "model", "n_layers", "activation")): r
-        for r in runs
-        if r.status == "finished"
-    }
+    shape = "task", "model", "n_layers", "activation"
+    kinds = {tuple(map(r.settings.get, shape)): r for r in runs if r.status == "finished"}
     columns = {column for run in kinds.values() for row in store.history(run) for column in row}
     keys = list(dict.fromkeys(k for sweep in store.sweeps() for k in sweep.keys))
-    keys = [
-        key for key in keys if key not in ("seed", "experiment")
-    ]  # a preset is not in the config
+    keys = [key for key in keys if key not in ("seed", "experiment")]  # no preset is in the config
     score = wr.SummaryMetric(metric("val_nll"))
     panels: dict[str, list[Any]] = {}
     if notes:
         panels["Searches and their answers"] = [wr.MarkdownPanel(markdown=notes)]
     if "val_nll" in columns:
         panels["NLL"] = [_lines(metric(c)) for c in ("val_nll", "train_nll", "batch_loss", "lr")]
-        panels["What each setting buys"] = [
-            wr.ScatterPlot(title=f"val/nll against {key}", x=wr.Config(key), y=score)
-            for key in keys
-            if key != "model"
-        ]
+
+        def against(name: str, x: Any, log: bool = False) -> Any:
+            return wr.ScatterPlot(title=f"val/nll against {name}", x=x, y=score, log_x=log)
+
+        panels["What each setting buys"] = [against(k, wr.Config(k)) for k in keys if k != "model"]
+        costs = "n_params", "flops"
         panels["Families and cost"] = [
-            wr.ScatterPlot(
-                title=f"val/nll against {cost}", x=wr.SummaryMetric(cost), y=score, log_x=True
-            )
-            for cost in ("n_params", "flops")
+            against(cost, wr.SummaryMetric(cost), True) for cost in costs
         ]
         if len({run.settings["model"] for run in runs}) > 1:
             panels["Families and cost"].append(_lines(metric("val_nll"), groupby="model"))
@@ -60,9 +53,7 @@ def sections(store: Store, notes: str) -> list[Any]:
         panels["Range test"] = [_lines(metric("loss"), x="lr", log_x=True)]
     health = sorted(c for c in columns if c.rpartition("_")[0] in DIAGNOSTICS)
     panels["Diagnostics"] = [_lines(metric(column)) for column in health]
-    return [
-        ws.Section(name=name, panels=some, is_open=True) for name, some in panels.items() if some
-    ]
+    return [ws.Section(name=k, panels=some, is_open=True) for k, some in panels.items() if some]
 
 
 def save(store: Store, where: Place, notes: str) -> str:

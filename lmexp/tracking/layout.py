@@ -8,14 +8,8 @@ from lmexp.store.records import Json, Tracking, encode, places_from
 
 PROJECT = "lmexp"
 MODES = {"dryrun": "offline", "run": "online", "shared": "online"}  # wandb's other names for them
-_RENAMED = {
-    "train_nll": "train/nll",
-    "val_nll": "val/nll",
-    "batch_loss": "train/batch_loss",
-    "loss": "finder/loss",
-    "loss_low": "finder/loss_low",
-    "loss_high": "finder/loss_high",
-}
+_RENAMED = {"train_nll": "train/nll", "val_nll": "val/nll", "batch_loss": "train/batch_loss"}
+_RENAMED |= {column: f"finder/{column}" for column in ("loss", "loss_low", "loss_high")}
 DIAGNOSTICS = ("saturated", "dead", "grad_norm", "update_ratio")
 SERIES = "series"  # a config key that is the same for a configuration's seeds
 

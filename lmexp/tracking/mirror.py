@@ -1,7 +1,8 @@
-"""Mirror runs to wandb without ever waiting on it for long."""
+"""Mirror runs to wandb. A sweep never waits on it for long; the `lmexp` command fails with it."""
 
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -10,20 +11,22 @@ import tempfile
 import threading
 import time
 import uuid
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import asdict
+from importlib.util import find_spec
+from pathlib import Path
 from queue import SimpleQueue
+from subprocess import PIPE
 from typing import Any
 
 import psutil
 
-from lmexp.errors import LmexpError
-from lmexp.execution.tasks import Done, Event, Progress, Started
+from lmexp.execution.jobs import Done, Event, Progress, Started
 from lmexp.process import GC_THRESHOLD
-from lmexp.settings.fields import Flat
+from lmexp.settings.spec import Flat
 from lmexp.store.folder import Store
-from lmexp.store.records import Run
-from lmexp.terminal import counted
+from lmexp.store.records import Run, Sweep
+from lmexp.terminal import LmexpError, counted, say
 from lmexp.tracking import layout
 from lmexp.tracking.layout import MODES
 
@@ -133,14 +136,8 @@ class Mirror:
         env.pop("WANDB_SERVICE", None)  # an agent's service would outlive or block ours
         command = [sys.executable, "-c", CLIENT, str(self.store.root), self.mode]
         self._deadline = time.monotonic() + STARTUP_SECONDS
-        self._process = process = subprocess.Popen(
-            command,
-            env=env,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-        )
+        pipes: Any = {"stdin": PIPE, "stdout": PIPE, "stderr": subprocess.DEVNULL}
+        self._process = process = subprocess.Popen(command, env=env, bufsize=0, **pipes)
         threading.Thread(target=self._write, args=[process.stdin], daemon=True).start()
         threading.Thread(target=self._read, args=[process.stdout], daemon=True).start()
 
@@ -207,8 +204,61 @@ class Mirror:
                 f"{self.problem}. The store has them all; `lmexp sync` uploads the rest."
             )
         later = " `lmexp sync` uploads them after `wandb login`." if self.mode == "offline" else ""
-        return (
-            f"wandb: {counted(self.closed, 'run')} logged {self.mode}.{later}"
-            if self.closed
-            else None
+        logged = f"wandb: {counted(self.closed, 'run')} logged {self.mode}.{later}"
+        return logged if self.closed else None
+
+
+def sync(store: Store, silence: float, project: str | None, entity: str | None) -> int:
+    """Upload each run that is not yet online, and count them."""
+    with store.locked("sync", wait=True), closing(Mirror(store, "online", silence)) as mirror:
+        for run in filter(None, map(store.intact, store.run_ids())):
+            mirror.log(run, project, entity)
+        mirror.drain()
+    if mirror.deleted:
+        say(f"Deleted on the server, and so left out: {', '.join(mirror.deleted)}.")
+    if mirror.problem:
+        raise LmexpError(
+            f"Uploaded {counted(mirror.closed, 'run')}, and then stopped: {mirror.problem}. "
+            "Run `lmexp sync` again for the rest."
         )
+    return mirror.closed
+
+
+def dashboard(store: Store, project: str | None, entity: str | None, notes: str) -> str:
+    """Create or update the workspace, and return its address."""
+    folder = shlex.quote(str(store.root / "wandb"))
+    offline = f"With no account, see the offline runs with: wandb leet {folder}"
+    if not (run := next(filter(None, map(store.intact, store.sweep().runs)), None)):
+        raise LmexpError("The latest sweep has no runs to show yet. Run its command again.")
+    if not find_spec("wandb_workspaces"):
+        raise LmexpError(
+            f"Dashboards need `wandb login` and an extra: pip install '.[dashboard]'. {offline}"
+        )
+    with closing(Mirror(store, "online")) as mirror:
+        own = asdict(run.tracking)
+        mirror.send("dashboard", tracking=own, entity=entity, project=project, notes=notes)
+        mirror.drain()
+    if mirror.problem:
+        raise LmexpError(f"No dashboard: {mirror.problem}. {offline}")
+    return mirror.url
+
+
+def analysis(
+    store: Store, sweep: Sweep, runs: list[Run], figures: dict[str, bytes], summary: Flat
+) -> None:
+    """Log a sweep's table, PNG figures and verdicts as one run."""
+    if not runs:
+        raise LmexpError(f"Sweep {sweep.id} has no runs to log. Run its command again.")
+    with tempfile.TemporaryDirectory() as folder, closing(Mirror(store, "auto")) as mirror:
+        paths = {name: f"{folder}/{name}.png" for name in figures}
+        for name, path in paths.items():
+            Path(path).write_bytes(figures[name])
+        mirror.analysis(sweep.id, runs, paths, summary)
+        mirror.drain()
+    if mirror.problem or mirror.mode == "disabled":
+        raise LmexpError(
+            f"The analysis did not reach wandb: {mirror.problem or 'wandb is disabled'}. "
+            "The report is written; run the command again once that is mended."
+        )
+    later = " After `wandb login`, the same command logs it online." * (mirror.mode == "offline")
+    say(f"wandb: the analysis run is logged {mirror.mode}.{later}")

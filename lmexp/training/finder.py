@@ -7,9 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from lmexp.data.dataset import Array
-from lmexp.training.costs import TRIAL_RUNS
-from lmexp.training.dispatch import Setup
-from lmexp.training.results import DIVERGED_ABOVE_UNIFORM, Metrics, Result, Row, finite
+from lmexp.training.dispatch import TRIAL_RUNS, Setup
+from lmexp.training.engine import DIVERGED_ABOVE_UNIFORM, Metrics, Result, Row, finite
 from lmexp.training.schedules import lr_share, spread
 
 POINTS = 50

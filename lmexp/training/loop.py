@@ -12,8 +12,18 @@ from lmexp.data.dataset import WITNESSES, Array, Dataset, Split
 from lmexp.models.family import Weights
 from lmexp.settings.spec import RunSpec
 from lmexp.training.dispatch import Setup
-from lmexp.training.engine import Engine, Measure, Numbers, under, weights_of
-from lmexp.training.results import DIVERGED_ABOVE_UNIFORM, Result, Row, finite, summarise
+from lmexp.training.engine import (
+    DIVERGED_ABOVE_UNIFORM,
+    Engine,
+    Measure,
+    Numbers,
+    Result,
+    Row,
+    finite,
+    summarise,
+    under,
+    weights_of,
+)
 from lmexp.training.schedules import lr_share, spread
 
 LOOKS = 100
@@ -145,9 +155,7 @@ class Training:
             ends = {name: len(own) - (self.step - point) for name, own in pending.items()}
             row = {name: own[: ends[name]].mean() for name, own in pending.items()}
             row |= {"lr": rates[point - start - 1]} | (measured if point == self.step else {})
-            self.history.append(
-                {"step": point} | {name: finite(value) for name, value in row.items()}
-            )
+            self.history.append({"step": point} | {k: finite(value) for k, value in row.items()})
             pending = {name: own[ends[name] :] for name, own in pending.items()}
         self.pending = pending
 
@@ -166,10 +174,8 @@ class Training:
         metrics = summarise(self.history, train_nll, val_nll)
         metrics.kept_step = int(self.keeper.best_step) or None
         nll = self.engine.example_nll("val") if self._final is None else self._final
-        weights, by_word = (
-            weights_of(self.engine.state()),
-            self.data.by_word(nll).astype(np.float32),
-        )
+        weights = weights_of(self.engine.state())
+        by_word = self.data.by_word(nll).astype(np.float32)
         return Result(self.history, metrics, diverged, weights, by_word, nll[:WITNESSES])
 
 

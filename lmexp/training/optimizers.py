@@ -41,7 +41,4 @@ class Optimizer(NamedTuple):
     slots: tuple[str, ...] = ()  # state kept per parameter, starting at zero
 
 
-OPTIMIZERS = {
-    "sgd": Optimizer(sgd),
-    "adamw": Optimizer(adamw, ("mean", "square")),
-}
+OPTIMIZERS = {"sgd": Optimizer(sgd), "adamw": Optimizer(adamw, ("mean", "square"))}

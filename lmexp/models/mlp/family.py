@@ -7,13 +7,12 @@ import numpy as np
 from pydantic import model_validator
 
 from lmexp.data.dataset import Dataset
-from lmexp.errors import unknown
 from lmexp.fingerprints import as_loaded
 from lmexp.models.family import Profile, Weights
 from lmexp.parts.source import Source
 from lmexp.paths import PACKAGE
-from lmexp.settings.fields import Config, Float, Int, Positive, setting, validated
-from lmexp.settings.spec import RunSpec
+from lmexp.settings.spec import Config, Float, Int, Positive, RunSpec, setting, validated
+from lmexp.terminal import unknown
 
 
 class MlpSpec(RunSpec):

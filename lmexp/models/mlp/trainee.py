@@ -16,9 +16,8 @@ class Trainee(nn.Module):
         super().__init__()
         self.spec, self.names = spec, list(weights)
         for name, value in weights.items():
-            setattr(
-                self, name, (nn.Parameter if is_trained(name) else nn.Buffer)(torch.tensor(value))
-            )
+            kind = nn.Parameter if is_trained(name) else nn.Buffer
+            setattr(self, name, kind(torch.tensor(value)))
 
     def forward(self, context: Tensor, keys: Tensor | None = None) -> Tensor:
         """In training, `keys` holds one random number for each example."""

@@ -11,13 +11,12 @@ from typing import Literal, NamedTuple
 from matplotlib.figure import Figure
 from PIL import Image
 
-from lmexp.errors import LmexpError
-from lmexp.reporting.figures import histories, layers, losses, returns
-from lmexp.reporting.figures.embeddings import embeddings
+from lmexp.reporting.figures import histories, inside, losses, returns
+from lmexp.reporting.figures.inside import embeddings
 from lmexp.reporting.figures.style import render
 from lmexp.reporting.plateaus import Curve
-from lmexp.studies.decision import answer, deciding
-from lmexp.studies.study import Study
+from lmexp.studies.study import Study, answer, deciding
+from lmexp.terminal import LmexpError
 
 
 class Picture(NamedTuple):
@@ -90,12 +89,8 @@ def together(studies: Sequence[Study], eps: float) -> Iterator[Exhibit]:
     if len({run.flops for study in studies for run in study.trained}) > 1:
         caption = "A line against cost joins the configurations that nothing cheaper beats."
         repeats = len({*keys} - {"lr"}) == len(studies) == 1  # the key's own figure
-        yield Exhibit(
-            "frontier",
-            "training" if repeats else "answer",
-            caption,
-            partial(losses.frontier, studies, eps),
-        )
+        draw = partial(losses.frontier, studies, eps)
+        yield Exhibit("frontier", "training" if repeats else "answer", caption, draw)
     shown = [_watched(study) for study in studies]
     caption = "Dashes are the loss on training words. A wide gap means that the model memorises."
     yield Exhibit("learning", "training", caption, partial(histories.learning_curves, shown))
@@ -110,9 +105,8 @@ def details(study: Study, eps: float, trust: bool) -> Iterator[Exhibit]:
         return
     sizes = [k for k in study.sizes if len({r.settings.get(k) for r in study.trained} - {None}) > 1]
     if len(sizes) > 1 and study.sweep.kind != "tune":
-        rows, columns = (
-            ("emb_dim", "n_hidden") if {"emb_dim", "n_hidden"} <= set(sizes) else sizes[:2]
-        )
+        usual = ["emb_dim", "n_hidden"]
+        rows, columns = usual if {*usual} <= {*sizes} else sizes[:2]
         caption = (
             "Each cell is the mean over seeds, at the best of any other varied setting. A model "
             "overfits when it beats a smaller one by more than ε on training words but not on "
@@ -122,17 +116,13 @@ def details(study: Study, eps: float, trust: bool) -> Iterator[Exhibit]:
         yield Exhibit("heatmaps", "evidence", caption, draw)
     shown = _watched(study)
     with suppress(LmexpError):  # the words have moved, or the model's file has changed
-        draw = partial(layers.histograms, layers.probes(shown, trust))
-        caption = (
-            "Each layer's outputs. A tanh that piles up at ±1 is saturated, and learns slowly."
-        )
+        draw = partial(inside.histograms, inside.probes(shown, trust))
+        caption = "Each layer's outputs. A tanh that piles up at ±1 is saturated, and slow."
         yield Exhibit("activations", "inside", caption, partial(draw, "outputs"))
         caption = "The loss's gradient at those outputs. Layers far apart learn at unequal speeds."
         yield Exhibit("gradients", "inside", caption, partial(draw, "gradients"))
-    caption = (
-        "How far one step moves each tensor. The dotted line is 0.001, a common rule of thumb."
-    )
-    yield Exhibit("updates", "inside", caption, partial(layers.update_ratios, shown))
+    caption = "How far one step moves each tensor. The dotted line is 0.001, a rule of thumb."
+    yield Exhibit("updates", "inside", caption, partial(inside.update_ratios, shown))
     if histories.with_diagnostics(shown):
         caption = "The hidden layers' health, in the best of each activation's deepest runs."
         yield Exhibit("diagnostics", "inside", caption, partial(histories.diagnostics, shown))

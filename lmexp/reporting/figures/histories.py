@@ -8,24 +8,12 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from lmexp.errors import LmexpError
 from lmexp.reporting import frames
-from lmexp.reporting.figures.style import (
-    COLOURS,
-    INK,
-    NLL,
-    colour,
-    legend_below,
-    legible,
-    log_scale,
-    panels,
-    render,
-    step_axis,
-    styled,
-)
+from lmexp.reporting.figures import style
+from lmexp.reporting.figures.style import COLOURS, INK, NLL, colour, legible, styled
 from lmexp.store.records import Run
 from lmexp.studies.study import Study, grouped
-from lmexp.terminal import label
+from lmexp.terminal import LmexpError, label
 
 _HEALTH = {
     "saturated": ("Saturated tanh units", "share of outputs"),
@@ -51,24 +39,14 @@ def learning_curves(studies: Sequence[Study]) -> Figure:
     )
     curves = history.groupby(["label", "step"]).mean(numeric_only=True)
     logged = {"batch_loss": "Batch loss, smoothed"}
-    logged |= {
-        name: f"The loss's {legible(name[5:])}"
-        for name in curves.columns
-        if name.startswith("loss/")
-    }
-    figure, (left, *others) = panels(1 + len(logged))
+    logged |= {k: f"The loss's {legible(k[5:])}" for k in curves.columns if k.startswith("loss/")}
+    figure, (left, *others) = style.panels(1 + len(logged))
     for rank, name in enumerate(means.label):
         curve, named = curves.loc[name], rank < len(COLOURS)
         look: dict[str, Any] = {"color": colour(rank), "zorder": 2 + named}
         look["linewidth"] = 1.3 if named else 0.5
-        shown = legible(name) if len(means) > 1 else "validation"
-        left.plot(
-            curve.val_nll.dropna(),
-            ".-" if named else "-",
-            markersize=3,
-            label=shown if named else None,
-            **look,
-        )
+        shown = None if not named else legible(name) if len(means) > 1 else "validation"
+        left.plot(curve.val_nll.dropna(), ".-" if named else "-", ms=3, label=shown, **look)
         if len(means) <= len(COLOURS):
             left.plot(curve.train_nll.dropna(), "--", color=colour(rank), linewidth=0.8)
         for ax, column in zip(others, logged, strict=True):
@@ -76,18 +54,18 @@ def learning_curves(studies: Sequence[Study]) -> Figure:
     if len(means) <= len(COLOURS):
         left.plot([], "--", color=INK, linewidth=0.8, label="train")
     some = f"best {len(COLOURS)} of {len(means)}" if len(means) > len(COLOURS) else None
-    legend_below(left, 3, some)
+    style.legend_below(left, 3, some)
     left.set(title="Loss during training", ylabel=NLL)
-    step_axis(left)
+    style.step_axis(left)
     for ax, title in zip(others, logged.values(), strict=True):
         ax.set_title(title)
-        step_axis(ax)
+        style.step_axis(ax)
     return figure
 
 
 @styled
 def finder(study: Study) -> Figure:
-    figure, (ax,) = panels(1)
+    figure, (ax,) = style.panels(1)
     figure.set_size_inches(6.4, 4.8)
     tests = [entry for entry in study.entries if entry.run and entry.run.range_test]
     if not tests:
@@ -98,53 +76,34 @@ def finder(study: Study) -> Figure:
         curve = own.groupby("lr")[["loss", "loss_low", "loss_high"]].median()
         name = legible(label(values)) or "median of the repeats"
         rates = [rate for e in entries if e.run and (rate := e.run.metrics.suggested_lr)]
+        shade, named = colour(rank), rank < len(COLOURS)
         if rates:
             rate = float(np.median(rates))
             name += f": lr={rate:.2g}"
-            ax.plot(
-                rate,
-                np.interp(np.log(rate), np.log(curve.index), curve.loss),
-                "v",
-                color=colour(rank),
-                mec="white",
-                markersize=10,
-                zorder=4,
-            )
-        named = rank < len(COLOURS)
-        ax.plot(curve.loss, color=colour(rank), label=name if named else None, zorder=2 + named)
+            loss = np.interp(np.log(rate), np.log(curve.index), curve.loss)
+            ax.plot(rate, loss, "v", color=shade, mec="white", markersize=10, zorder=4)
+        ax.plot(curve.loss, color=shade, label=name if named else None, zorder=2 + named)
         if named:
-            ax.fill_between(
-                curve.index,
-                curve.loss_low,
-                curve.loss_high,
-                color=colour(rank),
-                alpha=0.2,
-                linewidth=0,
-            )
+            ax.fill_between(curve.index, curve.loss_low, curve.loss_high, fc=shade, alpha=0.2)
     if history.loss.notna().any():  # the climb to divergence would flatten all the rest
         low, start = history.loss.min(), history.groupby("id").loss.first().max()
         ax.set_ylim(low - 0.05, start + 0.2 * (start - low) + 0.05)
-    log_scale(ax.xaxis, history.lr.min(), history.lr.max())
-    legend_below(ax, 2)
-    ax.set(
-        title="Range test: middle half of the repeats shaded, ▼ suggested",
-        xlabel="learning rate",
-        ylabel=f"training {NLL}",
-    )
+    style.log_scale(ax.xaxis, history.lr.min(), history.lr.max())
+    style.legend_below(ax, 2)
+    ax.set_title("Range test: middle half of the repeats shaded, ▼ suggested")
+    ax.set(xlabel="learning rate", ylabel=f"training {NLL}")
     return figure
 
 
 def save_finder(study: Study) -> str:
     name = f"figures/{study.sweep.id}.png"
-    study.store.write(name, render(finder(study), "png"))
+    study.store.write(name, style.render(finder(study), "png"))
     return str(study.store.root / name)
 
 
 def with_diagnostics(study: Study) -> list[Run]:
     families = {run.settings["model"]: run for run in study.trained}
-    logged = [
-        name for name, run in families.items() if "grad_norm_1" in study.store.history(run)[-1]
-    ]
+    logged = {k for k, run in families.items() if "grad_norm_1" in study.store.history(run)[-1]}
     return [run for run in study.trained if run.settings["model"] in logged]
 
 
@@ -158,34 +117,22 @@ def diagnostics(study: Study) -> Figure:
     runs = {run.settings["activation"]: run for run in ranked}
     wide = frames.history_frame(study.store, list(runs.values())).dropna(subset="val_nll")
     wide["activation"] = wide.id.map({run.id: name for name, run in runs.items()})
-    long = wide.melt(
-        ["activation", "step"], wide.filter(regex=r"^[a-z_]+_\d+$").columns.tolist()
-    ).dropna()
+    layered = wide.filter(regex=r"^[a-z_]+_\d+$").columns.tolist()
+    long = wide.melt(["activation", "step"], layered).dropna()
     long[["kind", "layer"]] = long.variable.str.rsplit("_", n=1, expand=True)
     kinds = [kind for kind in _HEALTH if (long.kind == kind).any()]
-    figure, axes = panels(len(kinds))
-    hue, style = ("activation", "layer") if len(runs) > 1 else ("layer", None)
+    figure, axes = style.panels(len(kinds))
+    hue, dashes = ("activation", "layer") if len(runs) > 1 else ("layer", None)
     names = list(pd.unique(long[hue]))
-    shades = COLOURS if len(names) <= len(COLOURS) else sns.color_palette("viridis", len(names))
+    look: Any = {"hue": hue, "style": dashes, "marker": ".", "legend": 1 < len(names) <= 12}
     for ax, kind in zip(axes, kinds, strict=True):
         some = long[long.kind == kind]
-        sns.lineplot(
-            some,
-            x="step",
-            y="value",
-            hue=hue,
-            style=style,
-            palette=dict(zip(names, shades, strict=False)),
-            marker=".",
-            errorbar=None,
-            legend=1 < len(names) <= 12,
-            ax=ax,
-        )
+        sns.lineplot(some, x="step", y="value", palette=style.shades(len(names)), ax=ax, **look)
         if kind in ("saturated", "dead"):
             ax.set_ylim(-0.002, max(0.05, 1.15 * some.value.max()))
         elif (positive := some.value[some.value > 0]).size:
-            log_scale(ax.yaxis, positive.min(), positive.max())
+            style.log_scale(ax.yaxis, positive.min(), positive.max())
         ax.set(title=_HEALTH[kind][0], ylabel=_HEALTH[kind][1])
-        step_axis(ax)
-        legend_below(ax, 5, None if style else hue)
+        style.step_axis(ax)
+        style.legend_below(ax, 5, None if dashes else hue)
     return figure

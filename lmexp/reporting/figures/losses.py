@@ -14,11 +14,10 @@ from matplotlib.figure import Figure
 from lmexp.reporting import frames
 from lmexp.reporting.figures import style
 from lmexp.reporting.figures.style import FAINT, INK, LOSS, colour, legible, styled
-from lmexp.settings.fields import Flat, Value
+from lmexp.settings.spec import Flat, Value
 from lmexp.store.records import Run, Series, Stage
 from lmexp.studies.curves import TUNED
-from lmexp.studies.decision import answer
-from lmexp.studies.study import Study, names_data, trained
+from lmexp.studies.study import Study, answer, names_data, trained
 from lmexp.terminal import label, literal
 
 MAX_NAMED = 12  # values of a key; more are placed on a scale
@@ -31,7 +30,6 @@ class Point:
 
     settings: Flat
     runs: list[Run]
-    stage: Stage
     recommended: bool
 
     @property
@@ -45,13 +43,9 @@ def points(study: Study, eps: float | None = None) -> list[Point]:
     tuned = study.sweep.kind == "tune"
     stages: tuple[Stage, ...] = ("grid", "probe", "longer", "final") if tuned else ("grid",)
     deciding = found.study.stage if tuned else "grid"
+    chosen = deciding, found.ranking.choice.values
     return [
-        Point(
-            runs[0].settings | values,
-            runs,
-            stage,
-            stage == deciding and values == found.ranking.choice.values,
-        )
+        Point(runs[0].settings | values, runs, (stage, values) == chosen)
         for stage in stages
         for values, entries in study.at(stage).configurations
         if (runs := trained(entries))
@@ -79,9 +73,7 @@ def _line(study: Study, found: list[Point], key: str) -> list[Point]:
 
 
 def _finish(ax: Axes, studies: Sequence[Study], every: list[Point]) -> None:
-    if (
-        studies[0].sweep.kind == "tune" and len(every) > 12
-    ):  # its worst trials would flatten the rest
+    if studies[0].sweep.kind == "tune" and len(every) > 12:  # its worst would flatten the rest
         low, high = np.quantile([p.nll for p in every], [0, 0.85])
         ax.set_ylim(low - 0.08 * (high - low) - 1e-3, high + 0.1 * (high - low) + 1e-3)
     for audit in list(studies[0].audits.values())[:1]:
@@ -172,9 +164,8 @@ def frontier(studies: Sequence[Study], eps: float | None = None) -> Figure:
     for study in studies:
         for p in points(study, eps):
             name = str(p.settings["model"]) if "model" in study.keys else "best for its cost"
-            series.setdefault(name_among(study, studies) if len(studies) > 1 else name, []).append(
-                p
-            )
+            name = name_among(study, studies) if len(studies) > 1 else name
+            series.setdefault(name, []).append(p)
     every = [p for some in series.values() for p in some]
     for ax, (cost, name) in zip(axes, COSTS.items(), strict=True):
         for rank, (title, some) in enumerate(series.items()):

@@ -11,18 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from lmexp.reporting import frames
-from lmexp.reporting.figures.style import (
-    COLOURS,
-    INK,
-    NLL,
-    colour,
-    legend_below,
-    legible,
-    level,
-    name_ticks,
-    panels,
-    styled,
-)
+from lmexp.reporting.figures import style
+from lmexp.reporting.figures.style import COLOURS, INK, NLL, colour, legible, styled
 from lmexp.reporting.plateaus import Curve
 from lmexp.studies.study import Study
 from lmexp.terminal import label, literal
@@ -30,7 +20,7 @@ from lmexp.terminal import label, literal
 
 @styled
 def plateau(study: Study, curves: Sequence[Curve]) -> Figure:
-    figure, (left, right) = panels(2)
+    figure, (left, right) = style.panels(2)
     first = curves[0]
     values = list(dict.fromkeys(point.value for curve in curves for point in curve.values))
     names = [literal(value) for value in values]
@@ -42,84 +32,54 @@ def plateau(study: Study, curves: Sequence[Curve]) -> Figure:
         numbers = points.drop(columns=["value", "verdict", "gain_at", "tuned"]).astype(float)
         x = np.array([values.index(point.value) for point in curve.values], float)
         x += 0.05 * (rank - (len(curves) - 1) / 2) * (len(curves) <= len(COLOURS))
-        look: dict[str, Any] = {
-            "color": colour(rank),
-            "zorder": 3 - rank / len(curves),
-            "markersize": 5,
-        }
+        look: Any = {"color": colour(rank), "zorder": 3 - rank / len(curves), "markersize": 5}
+        bars: Any = look | {"capsize": 2, "fmt": "o"}
         name = legible(label(curve.fixed)) if len(curves) > 1 else "validation"
         named = rank < len(COLOURS)
-        left.errorbar(
-            x,
-            numbers.val_nll,
-            numbers.val_margin,
-            fmt="o" + "-" * joined,
-            capsize=2,
-            label=name if named else None,
-            **look,
-        )
+        line = {"fmt": "o-" if joined else "o", "label": name if named else None}
+        left.errorbar(x, numbers.val_nll, numbers.val_margin, **bars | line)
         if named:
             left.plot(x, numbers.train_nll, "--" if joined else "_", linewidth=1, alpha=0.7, **look)
         if curve.plateau is not None and named:
             at = [point.value for point in curve.values].index(curve.plateau)
-            left.plot(
-                x[at], numbers.val_nll[at], "o", mfc="none", color=colour(rank), markersize=13
-            )
+            left.plot(x[at], numbers.val_nll[at], "o", mfc="none", color=colour(rank), ms=13)
         if first.ordered:
-            right.errorbar(
-                x[1:] - 1,
-                numbers.step_gain[1:],
-                numbers.step_margin[1:],
-                fmt="o",
-                capsize=2,
-                **look,
-            )
+            right.errorbar(x[1:] - 1, numbers.step_gain[1:], numbers.step_margin[1:], **bars)
         else:
             behind = numbers.val_nll - numbers.val_nll.min()
-            right.errorbar(x, behind, numbers.gain_high - numbers.gain, fmt="o", capsize=2, **look)
+            right.errorbar(x, behind, numbers.gain_high - numbers.gain, **bars)
 
     left.plot([], "--" if joined else "_", color=INK, linewidth=1, label="train")
     if any(curve.plateau is not None for curve in curves):
         left.plot([], "o", color=INK, mfc="none", markersize=9, label="plateau")
     if len(study.audits) == 1:
         (audit,) = study.audits.values()
-        level(left, audit["baselines"]["bigram"], "bigram")
-        level(left, audit["baselines"]["ngram"], "n-gram")
-    legend_below(left, 3 if len(label(first.fixed)) < 18 else 2)
+        style.level(left, audit["baselines"]["bigram"], "bigram")
+        style.level(left, audit["baselines"]["ngram"], "n-gram")
+    style.legend_below(left, 3 if len(label(first.fixed)) < 18 else 2)
     left.set(title=f"NLL against {first.key}", xlabel=first.key, ylabel=NLL)
-    name_ticks(left, names)
+    style.name_ticks(left, names)
     right.axhline(0, color=INK, linewidth=0.8)
     if first.ordered:
-        level(right, first.eps, f"ε = {first.eps:g}")
+        style.level(right, first.eps, f"ε = {first.eps:g}")
         right.set(title="What each step gains", xlabel=first.key, ylabel="validation gain (nats)")
-        name_ticks(right, [f"{a}→{b}" for a, b in pairwise(names)])
+        style.name_ticks(right, [f"{a}→{b}" for a, b in pairwise(names)])
     else:
         right.set(title="How far behind the best", xlabel=first.key, ylabel="difference (nats)")
-        name_ticks(right, names)
+        style.name_ticks(right, names)
     return figure
 
 
 @styled
 def heatmaps(study: Study, rows: str, columns: str, eps: float) -> Figure:
-    figure, axes = panels(2)
+    figure, axes = style.panels(2)
     cells = frames.grid(study, rows, columns, eps).set_index([rows, columns])
     over = cells.overfits.unstack(fill_value=False).to_numpy(bool)
-    shown = [
-        ("val_nll", "Validation NLL", "mako_r"),
-        ("gap", "Validation minus train NLL", "rocket_r"),
-    ]
-    for ax, (name, title, colours) in zip(axes, shown, strict=True):
+    titles = {"val_nll": "Validation NLL", "gap": "Validation minus train NLL"}
+    look = {"fmt": ".3f", "linewidths": 0.5, "annot_kws": {"size": 9}, "cbar_kws": {"label": NLL}}
+    for ax, (name, title), shades in zip(axes, titles.items(), ("mako_r", "rocket_r"), strict=True):
         table = cells[name].unstack()
-        sns.heatmap(
-            table,
-            ax=ax,
-            cmap=colours,
-            annot=max(table.shape) <= 7,
-            fmt=".3f",
-            linewidths=0.5,
-            annot_kws={"size": 9},
-            cbar_kws={"label": "nats per token"},
-        )
+        sns.heatmap(table, ax=ax, cmap=shades, annot=max(table.shape) <= 7, **look)
         ax.invert_yaxis()
         ax.tick_params("y", rotation=0)
         ax.set_title(title)
@@ -138,4 +98,4 @@ def _outline(ax: Axes, inside: np.ndarray) -> None:
         ax.hlines(y, column, column + 1, **look)  # type: ignore[arg-type]
     name = "the models inside overfit" if inside.any() else "no model here overfits"
     ax.plot([], color=COLOURS[4], linewidth=3 * inside.any(), label=name)
-    legend_below(ax, 1)
+    style.legend_below(ax, 1)

@@ -128,3 +128,7 @@ def render(figure: Figure, form: str) -> bytes:
     content, undated = BytesIO(), {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(form)
     figure.savefig(content, format=form, dpi=DPI, metadata=undated)
     return content.getvalue()
+
+
+def shades(count: int) -> list[Any]:
+    return COLOURS[:count] if count <= len(COLOURS) else sns.color_palette("husl", count)

@@ -7,30 +7,28 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import jinja2
-import numpy as np
 
-from lmexp.errors import LmexpError
-from lmexp.inference import sampling
 from lmexp.inference.model import Model
+from lmexp.inference.sampling import MAX_LENGTH
 from lmexp.reporting import catalogue, challenges, commands, tables
 from lmexp.reporting.figures import gallery, losses
 from lmexp.reporting.figures.gallery import Exhibit, Picture
 from lmexp.reporting.plateaus import every_curve
+from lmexp.reporting.printing import audit_facts
 from lmexp.reporting.recommendation import finder_lines, overfit_warning, recommend
-from lmexp.reporting.terminal import listing
 from lmexp.settings.defaults import GROUPS
-from lmexp.settings.fields import Flat
+from lmexp.settings.spec import Flat
 from lmexp.store import datasets, sources
-from lmexp.store.datasets import stored_audit
 from lmexp.store.folder import Store, replace_file
 from lmexp.store.records import Challenge, Run
-from lmexp.studies.decision import answer, deciding
-from lmexp.studies.study import FRACTION, Study, names_data
-from lmexp.terminal import counted, label, listed, printable
-from lmexp.tracking import uploads
+from lmexp.studies.study import FRACTION, Study, answer, deciding, names_data
+from lmexp.terminal import LmexpError, counted, label, listed, printable, writing
+from lmexp.tracking import mirror
 
+_STRICT: Any = {"undefined": jinja2.StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
 WORDS = 24
 PASSAGE = {"char": 400, "word": 80}  # tokens of a text
 
@@ -43,31 +41,15 @@ class Samples:
     copies: set[str] = field(default_factory=set)  # of training words
 
 
-def beside_counting(store: Store, named: dict[str, Run], trust: bool) -> list[Samples]:
-    """The runs share their validation words."""
-    runs = list(named.values())
-    is_text = runs[0].settings["data.kind"] == "text"
-    count, length = WORDS, sampling.MAX_LENGTH
-    if is_text:
-        count, length = 1, PASSAGE[str(runs[0].settings["data.unit"])]
-    found, models = [], [Model(store, run, (), trust) for run in runs]
-    for seed, (name, model) in enumerate(zip(named, models, strict=True)):
-        try:
-            drawn = model.sample(count, seed=seed, max_length=length)
-            found.append(Samples(name, drawn, is_text))
-        except LmexpError as error:  # the model's source has changed since
-            found.append(Samples(str(error), []))
+def _samples(store: Store, name: str, run: Run, trust: bool, seed: int) -> Samples:
+    model, is_text = Model(store, run, (), trust), run.settings["data.kind"] == "text"
+    count, length = (1, PASSAGE[str(run.settings["data.unit"])]) if is_text else (WORDS, MAX_LENGTH)
+    try:
+        found = Samples(name, model.sample(count, seed=seed, max_length=length), is_text)
+    except LmexpError as error:  # the model's source may not be executed
+        return Samples(str(error), [])
     with suppress(LmexpError):  # the words have moved
-        data = models[0].data
-        if audit := stored_audit(store, data.id):
-            tuned = audit["baselines"]
-            odds = sampling.predictor(data, tuned["ngram_context"], tuned["ngram_backoff"])
-            rng = np.random.default_rng(len(models))
-            drawn = sampling.sample(odds, data.vocabulary, count, rng, max_length=length)
-            found.append(Samples("The n-gram", drawn, is_text))
-        seen = set() if is_text else set(data.words("train"))
-        for samples in found:
-            samples.copies = seen.intersection(samples.drawn)
+        found.copies = set() if is_text else {*found.drawn} & {*model.data.words("train")}
     return found
 
 
@@ -126,7 +108,7 @@ class Section:
         for curve in (curve for curve in self.curves if curve.ordered):
             summary[f"plateau/{curve.key} {label(curve.fixed)}".strip()] = curve.plateau
         figures = {exhibit.name: exhibit.file("png") for exhibit in self.exhibits}
-        uploads.analysis(study.store, study.sweep, study.every_run, figures, summary)
+        mirror.analysis(study.store, study.sweep, study.every_run, figures, summary)
 
 
 def question(studies: Sequence[Study]) -> str:
@@ -163,9 +145,8 @@ class Overview:
         self.trust = section.trust
         if len(self.trained) > 1:
             self.overlaid = list(gallery.together([s for s, _ in self.trained], section.eps))
-            self.exhibits = self.overlaid + [
-                e for e in self.exhibits if e.name.startswith("finder")
-            ]
+            tests = [exhibit for exhibit in self.exhibits if exhibit.name.startswith("finder")]
+            self.exhibits = self.overlaid + tests
         self.shown = [e for e in self.exhibits if e.place == "answer"] or self.exhibits
         self.folded = [e for e in self.exhibits if e not in self.shown]
 
@@ -200,12 +181,12 @@ class Overview:
 
     @cached_property
     def samples(self) -> list[Samples]:
-        named = {}
-        for study, eps in self.trained:
+        found = []
+        for seed, (study, eps) in enumerate(self.trained):
             run = answer(study, eps).run
-            source = losses.name_among(study, self.studies) if self.overlaid else "The model"
-            named[f"{source} (run {run.id})"] = run
-        return beside_counting(self.studies[0].store, named, self.trust) if named else []
+            name = losses.name_among(study, self.studies) if self.overlaid else "The model"
+            found.append(_samples(study.store, f"{name} (run {run.id})", run, self.trust, seed))
+        return found
 
 
 def overviews(sections: Sequence[Section]) -> list[Overview]:
@@ -233,33 +214,16 @@ def write(sections: Sequence[Section], out: Path, figures: Path | None, form: st
             value = str(value).replace(folder, "")
         return printable(value) if type(value) is str else value
 
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=shown,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    views = overviews(sections)
-    page = environment.get_template("report.html").render(
-        sections=sections,
-        views=views,
-        question=question([section.study for section in sections]),
-        date=datetime.fromtimestamp,
-        audit_facts=listing.audit_facts,
-        counted=counted,
-        challenges=challenges,
-    )
+    loader, views = jinja2.FileSystemLoader(Path(__file__).parent), overviews(sections)
+    environment = jinja2.Environment(loader=loader, autoescape=True, finalize=shown, **_STRICT)
+    environment.globals.update(date=datetime.fromtimestamp, counted=counted, challenges=challenges)
+    asked, template = question([s.study for s in sections]), environment.get_template("report.html")
+    page = template.render(sections=sections, views=views, question=asked, audit_facts=audit_facts)
     files = {out: page.encode(errors="backslashreplace")}
     named = [(section.study.sweep.id, section.exhibits) for section in sections]
     named += [(f"together{i}", view.overlaid) for i, view in enumerate(views, 1)]
     for name, exhibits in named if figures else ():
         files |= {Path(figures or "", f"{name}-{e.name}.{form}"): e.file(form) for e in exhibits}
     for path, content in files.items():
-        try:
+        with writing(path):
             replace_file(path, content)
-        except OSError as error:
-            raise LmexpError(
-                f"Cannot write {path}: {error.strerror}. Choose another place for it."
-            ) from error

@@ -29,9 +29,8 @@ class ModuleEngine:
 
     def __init__(self, spec: RunSpec, data: Dataset, device: str) -> None:
         self.spec, self.data, self.device = spec, data, device
-        self.network = network = Network(
-            families.of(spec).source, spec.own(), data.vocab, spec.seed, device
-        )
+        source = families.of(spec).source
+        self.network = network = Network(source, spec.own(), data.vocab, spec.seed, device)
         self.rows = Sequences(data, "train", network.block_size) if network.sequence else None
         self.draws_more = any("random" in t for p in spec.parts for t in p.source.files.values())
         own_optimizer, self.own_loss = part.of(spec, "optimizer"), part.of(spec, "loss")
@@ -39,9 +38,8 @@ class ModuleEngine:
             self.module = network.module = self._module()
             isolation.seed(spec.seed, device)
             network.next_log_probs(np.zeros((2, 0), int))  # a lazy layer makes its weights
-            self.trained: Tensors = {
-                k: p for k, p in self.module.named_parameters() if p.requires_grad
-            }
+            named = self.module.named_parameters()
+            self.trained: Tensors = {name: p for name, p in named if p.requires_grad}
             self.update: BuiltIn | Theirs
             if own_optimizer:
                 self.update = Theirs(spec, self.trained, own_optimizer, self.module, data.vocab)

@@ -24,11 +24,8 @@ def _tensors(member: ModuleEngine) -> tuple[Tensors, Tensors, Tensors]:
     """Those that are trained, the module's others, and the optimizer's."""
     assert isinstance(member.update, BuiltIn)
     every = dict([*member.module.named_parameters(), *member.module.named_buffers()])
-    return (
-        member.trained,
-        {k: t for k, t in every.items() if k not in member.trained},
-        member.update.slots,
-    )
+    others = {name: tensor for name, tensor in every.items() if name not in member.trained}
+    return member.trained, others, member.update.slots
 
 
 class Stack:
@@ -56,9 +53,8 @@ class Stack:
 
         trained = {name: tensor.detach().requires_grad_() for name, tensor in tensors[0].items()}
         logits = vmap(forward)(trained | tensors[1], *inputs).flatten(0, -2)
-        losses = (
-            F.cross_entropy(logits, targets.flatten(), reduction="none").view_as(targets).mean(1)
-        )
+        each = F.cross_entropy(logits, targets.flatten(), reduction="none")
+        losses = each.view_as(targets).mean(1)
         grads = descend(losses.sum(), trained, tensors[2], lr, self.decay, step, self.first.spec)
         return losses.detach(), grads
 

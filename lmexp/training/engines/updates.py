@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils import _pytree as pytree
 
 from lmexp.models.family import Weights
 from lmexp.parts.loading import PartError, blamed
@@ -14,6 +15,7 @@ from lmexp.settings.spec import RunSpec
 from lmexp.training.optimizers import CLIP_EPS, OPTIMIZERS
 
 Tensors = dict[str, Tensor]
+_NUMBERS = int, float
 
 
 def arrays(tensors: Tensors) -> Weights:
@@ -82,8 +84,8 @@ class Theirs:
         self.peak = spec.lr if spec.lr != "auto" else float(part.defaults().get("lr") or 1)
         with blamed(part.source):
             made = part.load(**dict(spec) | {"lr": self.peak, "vocab": vocab})(module)
-        self.optimizers: list[Any] = list(made) if isinstance(made, list | tuple) else [made]
-        for optimizer in self.optimizers or [None]:
+        self.every: list[Any] = list(made) if isinstance(made, list | tuple) else [made]
+        for optimizer in self.every or [None]:
             name = f"{part.source.path}: {type(optimizer).__name__}"
             if not isinstance(optimizer, torch.optim.Optimizer):
                 raise PartError(
@@ -91,7 +93,7 @@ class Theirs:
                 )
             if isinstance(optimizer, torch.optim.LBFGS):
                 raise PartError(f"{name} needs the same batch many times over. Choose another.")
-        groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
+        groups = [group for optimizer in self.every for group in optimizer.param_groups]
         self.shares = [float(group.get("lr") or 0) / self.peak for group in groups]
         # A file that does not ask for weight_decay gets lmexp's, and then none of its own.
         self.decay = 0 if part.takes("weight_decay") else spec.weight_decay
@@ -105,19 +107,19 @@ class Theirs:
         loss.backward()
         if self.spec.grad_clip is not None:
             nn.utils.clip_grad_norm_(self.trained.values(), self.spec.grad_clip)
-        groups = (group for optimizer in self.optimizers for group in optimizer.param_groups)
+        groups = (group for optimizer in self.every for group in optimizer.param_groups)
         for group, share in zip(groups, self.shares, strict=True):
             group["lr"] = share * float(lr)
             for p in group["params"] if self.decay else ():
                 p.data.mul_(1 - group["lr"] * self.decay * p.requires_grad)
         with blamed(self.source, " in a step"):
-            for optimizer in self.optimizers:
+            for optimizer in self.every:
                 optimizer.step()
         return {name: p.grad for name, p in self.trained.items() if p.grad is not None}
 
     def switch(self, training: bool) -> None:
         """Going there and back rounds the weights, so the exact ones are put aside."""
-        modal = [o for o in self.optimizers if hasattr(o, "train") and hasattr(o, "eval")]
+        modal = [o for o in self.every if hasattr(o, "train") and hasattr(o, "eval")]
         if modal and not training:
             self.inner = {name: p.detach().clone() for name, p in self.trained.items()}
         with blamed(self.source):
@@ -127,46 +129,23 @@ class Theirs:
             self.trained[name].data.copy_(exact)
 
     def state(self) -> Weights:
-        tensors: Tensors = {}
-
-        def plain(value: Any) -> Any:
-            """As JSON, which has neither tensors, tuples nor numbers as keys."""
-            if isinstance(value, Tensor):
-                tensors[name := f"optimizer/{len(tensors)}"] = value
-                return ["tensor", [name, str(value.dtype).removeprefix("torch.")]]
-            if isinstance(value, dict | list | tuple):
-                items = value.items() if isinstance(value, dict) else value
-                kind = next(k for k in ("dict", "list", "tuple") if isinstance(value, _KINDS[k]))
-                return [kind, [*map(plain, items)]]
-            if not isinstance(value, int | float | str | None):
-                name = type(value).__name__
-                raise PartError(
-                    f"{self.source.path} keeps a {name}. Keep tensors and numbers only."
-                )
-            return value
-
-        counters = [
-            {k: v for k, v in vars(o).items() if type(v) in (int, float)} for o in self.optimizers
-        ]
-        tree = plain([[o.state_dict() for o in self.optimizers], counters, self.inner])
-        return arrays(tensors) | {
-            "optimizer/tree": np.frombuffer(json.dumps(tree).encode(), np.uint8)
-        }
+        """Tensors under their own names, and all else as JSON."""
+        numbers = [{k: v for k, v in vars(o).items() if type(v) in _NUMBERS} for o in self.every]
+        states = [optimizer.state_dict() for optimizer in self.every]
+        leaves, shape = pytree.tree_flatten([states, numbers, self.inner])
+        tensors = {f"optimizer/{i}": v for i, v in enumerate(leaves) if isinstance(v, Tensor)}
+        rest = [str(leaf.dtype) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+        with blamed(self.source, " as its optimizer was saved, which takes tensors and numbers"):
+            tree = json.dumps([pytree.treespec_dumps(shape), rest]).encode()
+        return arrays(tensors) | {"optimizer/tree": np.frombuffer(tree, np.uint8)}
 
     def load(self, state: Weights) -> None:
-        def rich(value: Any) -> Any:
-            if not isinstance(value, list):
-                return value
-            kind, content = value
-            if kind == "tensor":
-                return torch.tensor(state[content[0]]).to(getattr(torch, content[1]))
-            return _KINDS[kind](map(rich, content))
-
-        if "optimizer/tree" in state:
-            states, counters, self.inner = rich(json.loads(state["optimizer/tree"].tobytes()))
-            for optimizer, own, counted in zip(self.optimizers, states, counters, strict=True):
-                optimizer.load_state_dict(own)
-                vars(optimizer).update(counted)
-
-
-_KINDS: dict[str, Any] = {"dict": dict, "list": list, "tuple": tuple}
+        if "optimizer/tree" not in state:
+            return
+        shape, leaves = json.loads(state["optimizer/tree"].tobytes())
+        for i in (i for i in range(len(leaves)) if f"optimizer/{i}" in state):
+            leaves[i] = torch.tensor(state[f"optimizer/{i}"]).to(getattr(torch, leaves[i][6:]))
+        states, numbers, self.inner = pytree.tree_unflatten(leaves, pytree.treespec_loads(shape))
+        for optimizer, own, counted in zip(self.every, states, numbers, strict=True):
+            optimizer.load_state_dict(own)
+            vars(optimizer).update(counted)

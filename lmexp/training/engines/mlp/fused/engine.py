@@ -10,13 +10,13 @@ from lmexp.data.dataset import Array, Dataset, Split
 from lmexp.models.family import Weights
 from lmexp.models.mlp.family import MLP, MlpSpec, step_flops
 from lmexp.models.mlp.noise import FIRST_LAYER_GROUP, GROUP
-from lmexp.training.costs import most_threads
+from lmexp.training.dispatch import most_threads
 from lmexp.training.engine import Numbers, draws
 from lmexp.training.engines.mlp.diagnostics import Diagnosed
 from lmexp.training.engines.mlp.fused import passes
+from lmexp.training.engines.mlp.fused.compiler import together
 from lmexp.training.engines.mlp.fused.matmul import LANES, padded
 from lmexp.training.engines.mlp.fused.pointwise import ACTIVATION_CODES
-from lmexp.training.engines.mlp.fused.teams import together
 from lmexp.training.optimizers import ADAM_EPS, OPTIMIZERS
 
 # As in the definition, which cannot be imported without torch. The parity check compares them.

@@ -13,7 +13,6 @@ from numba.extending import intrinsic
 from lmexp.data.dataset import Array
 from lmexp.training.engines.mlp.fused import compiler
 from lmexp.training.engines.mlp.fused.compiler import helper
-from lmexp.training.engines.mlp.fused.pointwise import f32
 
 # A tile of ROWS by LANES sums fills most vector registers and leaves the rest for the operands.
 SQUARE = compiler.REGISTER
@@ -58,7 +57,9 @@ def _tile(
         pointer = _pointers(context, builder, signature, arguments)
         vector = ir.VectorType(ir.FloatType(), LANES)
         fma = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{LANES}f32"
+            builder.module,
+            ir.FunctionType(vector, [vector] * 3),
+            f"llvm.fmuladd.v{LANES}np.float32",
         )
 
         def repeated(scalar: Any) -> Any:
@@ -93,14 +94,21 @@ def _tile(
 
 @helper
 def matmul(
-    c: Array, a: Array, b: Array, rows: tuple[int, int], k: int, n: int, scale: f32, keep: f32
+    c: Array,
+    a: Array,
+    b: Array,
+    rows: tuple[int, int],
+    k: int,
+    n: int,
+    scale: np.float32,
+    keep: np.float32,
 ) -> None:
     """c[rows, :n] = a[rows, :k] @ b[:k, :n], or unless `keep` is 0, keep * c + scale * that.
     The rows of b and c are `padded`, since n is rounded up to whole tiles; a may be a transpose."""
     depth, end = -(-k // max(1, k // DEPTH)), rows[1]
     for i0 in range(rows[0], end, HEIGHT):
         for k0 in range(0, k, depth):
-            k1, kept = min(k0 + depth, k), f32(1 if k0 else keep)
+            k1, kept = min(k0 + depth, k), np.float32(1 if k0 else keep)
             for j in range(0, n, LANES):
                 for i in range(i0, min(i0 + HEIGHT, end), ROWS):
                     _tile(c, a, b, i, j, end, k0, k1, scale, kept)

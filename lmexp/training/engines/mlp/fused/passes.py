@@ -11,22 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from lmexp.data.dataset import Array
-from lmexp.training.engines.mlp.fused import norms
-from lmexp.training.engines.mlp.fused.compiler import entry_point, helper, inlined, view
-from lmexp.training.engines.mlp.fused.matmul import LANES, ROWS, matmul, transpose
-from lmexp.training.engines.mlp.fused.norms import differentiate, exponentiate
-from lmexp.training.engines.mlp.fused.pointwise import (
-    ONE,
-    ZERO,
-    activate,
-    adamw,
-    clip,
-    drop,
-    f32,
-    multiply,
-    sgd,
+from lmexp.training.engines.mlp.fused import pointwise
+from lmexp.training.engines.mlp.fused.compiler import (
+    Team,
+    entry_point,
+    helper,
+    inlined,
+    meet,
+    share,
+    view,
 )
-from lmexp.training.engines.mlp.fused.teams import Team, meet, share
+from lmexp.training.engines.mlp.fused.matmul import LANES, ROWS, matmul, transpose
+from lmexp.training.engines.mlp.fused.pointwise import ONE, ZERO, drop, f32
 
 DIRECT, AFFINE = -2, -1  # the blocks that follow the levels' own
 PIECE = 4096  # parameters that are updated in one call
@@ -42,7 +38,7 @@ class Net(NamedTuple):
     slopes: Array  # the activation's derivative, times the dropout mask
     deltas: Array  # the loss's gradient
     normed: Array  # batch norm's output before its gain and bias
-    stats: Array  # [hidden layer * unit, 3] see norms.normalise
+    stats: Array  # [hidden layer * unit, 3] see pointwise.normalise
     flipped: Array  # [example, unit] scratch
     peak: Array  # [example] the largest logit
     total: Array  # [example] the softmax's denominator
@@ -108,10 +104,10 @@ def _forward(team: Team, net: Net, contexts: Array, keys: Array) -> None:
             break
         for u in range(start, stop if net.batchnorm else 0):
             i, normed = (level - 1) * units + u, net.normed[level, u]
-            norms.normalise(z[u][:n], normed, affine[i], net.stats[i], training, *net.norm)
+            pointwise.normalise(z[u][:n], normed, affine[i], net.stats[i], training, *net.norm)
         for u in range(start, stop, net.band):
             band = u, min(u + net.band, stop)
-            activate(
+            pointwise.activate(
                 net.activation, _flat(net.outputs, level, band), _flat(net.slopes, level, band)
             )
         for u in range(start, stop if training and net.dropout else 0):
@@ -121,7 +117,7 @@ def _forward(team: Team, net: Net, contexts: Array, keys: Array) -> None:
     meet(team)
     logits, (start, stop) = net.outputs[top][: net.sizes[top]], share(team, n, LANES)
     for first in range(start, stop, LANES):
-        exponentiate(logits, net.deltas[top], net.peak, net.total, first)
+        pointwise.exponentiate(logits, net.deltas[top], net.peak, net.total, first)
 
 
 @inlined
@@ -140,17 +136,17 @@ def _backward(
     in_product = not len(net.slots) and not net.grad_clip
     d_logits, examples = net.deltas[top][: net.sizes[top]], share(team, n, LANES)
     for first in range(examples[0], examples[1], LANES):
-        differentiate(d_logits, net.total, targets, first)
+        pointwise.differentiate(d_logits, net.total, targets, first)
 
     affine, d_affine = block(net.weights, net.blocks, AFFINE), block(net.grads, net.blocks, AFFINE)
     for level in range(top, 0, -1):
         delta, units, inputs = net.deltas[level], net.sizes[level], net.sizes[level - 1]
         start, stop = own = share(team, units, ROWS)
         if level < top:
-            multiply(_flat(net.deltas, level, own), _flat(net.slopes, level, own))
+            pointwise.multiply(_flat(net.deltas, level, own), _flat(net.slopes, level, own))
             for u in range(start, stop if net.batchnorm else 0):
                 i, normed = (level - 1) * units + u, net.normed[level, u]
-                norms.backpropagate(delta[u][:n], normed, affine[i], net.stats[i], d_affine[i])
+                pointwise.backpropagate(delta[u][:n], normed, affine[i], net.stats[i], d_affine[i])
         meet(team)
         transpose(net.flipped, net.outputs[level - 1], inputs + 1, examples)
         w, d_w = block(net.weights, net.blocks, level), block(net.grads, net.blocks, level)
@@ -167,7 +163,7 @@ def _backward(
         matmul(d_w, d_logits, net.flipped, share(team, len(w), ROWS), n, inputs, ONE, ZERO)
         matmul(net.deltas[0], w.T, d_logits, own, len(w), n, ONE, ONE)
     if net.emb_dropout:
-        multiply(_flat(net.deltas, 0, own), _flat(net.slopes, 0, own))
+        pointwise.multiply(_flat(net.deltas, 0, own), _flat(net.slopes, 0, own))
     meet(team)
     _scatter(team, net, contexts)
 
@@ -193,22 +189,22 @@ def _scatter(team: Team, net: Net, contexts: Array) -> None:
 def _update(team: Team, net: Net, lr: f32, shrink: f32, step: int) -> None:
     if net.grad_clip:
         if team.rank == 0:
-            clip(net.grads, net.grad_clip)
+            pointwise.clip(net.grads, net.grad_clip)
         meet(team)
     if not len(net.slots) and not net.grad_clip:  # `_backward` has stepped the layers' matrices
         table, rest = net.blocks[1, 0], net.blocks[DIRECT, 0]
         if team.rank == 0:
-            sgd(net.weights[:table], net.grads[:table], lr, shrink)
+            pointwise.sgd(net.weights[:table], net.grads[:table], lr, shrink)
         if team.rank == team.size - 1:
-            sgd(net.weights[rest:], net.grads[rest:], lr, shrink)
+            pointwise.sgd(net.weights[rest:], net.grads[rest:], lr, shrink)
         return
     start, stop = share(team, len(net.weights), PIECE)
     for i in range(start, stop, PIECE):
         p, grad = net.weights[i : i + PIECE], net.grads[i:]
         if len(net.slots):
-            adamw(p, grad, net.slots[0][i:], net.slots[1][i:], lr, shrink, step, net.adam)
+            pointwise.adamw(p, grad, net.slots[0][i:], net.slots[1][i:], lr, shrink, step, net.adam)
         else:
-            sgd(p, grad, lr, shrink)
+            pointwise.sgd(p, grad, lr, shrink)
 
 
 @entry_point

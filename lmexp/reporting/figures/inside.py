@@ -1,22 +1,25 @@
-"""Inside the network: a panel for each value of a key, so that a bad one stands out."""
+"""Inside the network: its layers, with a panel for each value of a key, and its embeddings."""
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-import seaborn as sns
 from matplotlib.figure import Figure
 
-from lmexp.errors import LmexpError
+from lmexp.data.dataset import Array
+from lmexp.inference.model import Model
 from lmexp.reporting import frames
 from lmexp.reporting.figures import style
-from lmexp.reporting.figures.style import COLOURS, INK, legible, styled
+from lmexp.reporting.figures.style import FAINT, INK, colour, legend_below, legible, panels, styled
 from lmexp.store import datasets
+from lmexp.store.datasets import stored_audit
+from lmexp.store.folder import Store
 from lmexp.store.records import Run
 from lmexp.studies.study import Study, grouped, names_data
-from lmexp.terminal import label
+from lmexp.terminal import LmexpError, label
 
 if TYPE_CHECKING:
     from lmexp.inference.probing import Layer
@@ -55,10 +58,6 @@ def probes(study: Study, trust: bool = False) -> Probes:
     return {name: moments for name, moments in found.items() if moments["start"]}
 
 
-def _shades(count: int) -> Sequence[Any]:
-    return COLOURS if count <= len(COLOURS) else sns.color_palette("husl", count)
-
-
 @styled
 def histograms(found: Probes, of: Literal["outputs", "gradients"]) -> Figure:
     def values(layer: Layer) -> np.ndarray:
@@ -69,9 +68,7 @@ def histograms(found: Probes, of: Literal["outputs", "gradients"]) -> Figure:
 
     def span(moments: Sequence[dict[str, list[Layer]]]) -> tuple[float, float]:
         every = [values(layer) for own in moments for some in own.values() for layer in some]
-        ends = [np.quantile(some, [0.002, 0.998]) for some in every if some.size] or [
-            np.arange(2.0)
-        ]
+        ends = [np.quantile(some, [0.002, 0.998]) for some in every if some.size] or [np.ones(2)]
         return float(np.min(ends)) - 1e-3, float(np.max(ends)) + 1e-3
 
     figure, axes = style.panels(len(found))
@@ -79,7 +76,7 @@ def histograms(found: Probes, of: Literal["outputs", "gradients"]) -> Figure:
         ends = span([moments] if of == "outputs" else [*found.values()])
         edges = np.linspace(*ends, BINS + 1)
         for moment, some in moments.items():
-            for layer, shade in zip(some, _shades(len(some)), strict=False):
+            for layer, shade in zip(some, style.shades(len(some)), strict=False):
                 counts, _ = np.histogram(values(layer), edges)
                 look: Any = {"color": shade, "linestyle": "--" if moment == "start" else "-"}
                 ax.stairs(counts / len(layer.outputs), edges, baseline=None, **look)
@@ -103,7 +100,7 @@ def update_ratios(study: Study) -> Figure:
         history = frames.history_frame(study.store, [run]).set_index("step")
         ratios = history.filter(like="update_ratio_").dropna(how="all")
         ratios = ratios.where(ratios > 0)
-        for column, shade in zip(ratios, _shades(ratios.shape[1]), strict=False):
+        for column, shade in zip(ratios, style.shades(ratios.shape[1]), strict=False):
             tensor = str(column).removeprefix("update_ratio_")
             tensor = f"W{tensor}" if tensor.isdigit() else tensor
             ax.plot(ratios[column], ".-", color=shade, linewidth=1, label=legible(tensor, 26))
@@ -115,4 +112,77 @@ def update_ratios(study: Study) -> Figure:
         style.legend_below(ax, 5)
     rows = max(len(ax.get_legend_handles_labels()[1]) for ax in axes) // 2
     figure.set_figheight(figure.get_figheight() * (1 + 0.045 * max(0, rows - 3)))  # for the legend
+    return figure
+
+
+MAX_LABELS = 70
+FREQUENT = 1000  # words among which neighbours are sought
+
+
+def is_vowel(character: str) -> bool:
+    return unicodedata.normalize("NFD", character.lower())[0] in "aeiouæøœ"
+
+
+def _words(vectors: Array, words: list[str], counts: list[int] | None) -> Figure:
+    """Frequent words, each with the others that point most nearly its way."""
+    by_count = np.argsort(-np.array(counts or [0] * len(words)), kind="stable")
+    common = [i for i in by_count[: 4 * FREQUENT] if words[i].isalpha()][:FREQUENT] or [by_count[0]]
+    directions = vectors[common] / (np.linalg.norm(vectors[common], axis=1, keepdims=True) + 1e-9)
+    shown = np.unique(np.geomspace(1, min(len(common), 300), 18).astype(int)) - 1
+    figure, (ax,) = panels(1)
+    figure.set_size_inches(6.4, 1 + 0.27 * len(shown))
+    for row, i in enumerate(shown):
+        nearest = [j for j in np.argsort(-directions @ directions[i]) if j != i][:4]
+        ax.text(0, -row, legible(words[common[i]], 14), weight="bold", va="center")
+        for column, j in enumerate(nearest, 1):
+            ax.text(column, -row, legible(words[common[j]], 12), color=colour(0), va="center")
+    ax.set(title="Frequent words and their nearest neighbours", xlim=(0, 5), ylim=(-len(shown), 1))
+    ax.set_axis_off()
+    return figure
+
+
+@styled
+def embeddings(store: Store, run: Run) -> Figure:
+    """The commonest characters get labels."""
+    model, audit = Model(store, run), stored_audit(store, run.data)
+    if not run.embedding:
+        raise LmexpError(f"Run {run.id} has no nn.Embedding of its tokens. Name a run that has.")
+    counts = audit["character_counts"] if audit else None
+    if run.settings["data.unit"] == "word":
+        return _words(model.weights[run.embedding][1:].astype(float), list(model.alphabet), counts)
+    figure, (ax,) = panels(1)
+    figure.set_size_inches(6, 5)
+    points, names = model.weights[run.embedding].astype(float), ["dimension 1", "dimension 2"]
+    title = "Character embeddings"
+    if points.shape[1] > 2:
+        u, s, _ = np.linalg.svd(points - points.mean(0), full_matrices=False)
+        title += f", {points.shape[1]} dimensions by PCA"
+        names = [f"component {i + 1} ({s[i] ** 2 / (s**2).sum():.0%} of variance)" for i in (0, 1)]
+        points = u[:, :2] * s[:2]
+    elif points.shape[1] == 1:
+        points, names[1] = np.column_stack([points, np.arange(len(points))]), "token number"
+
+    common = np.argsort(-np.array(counts or [0] * len(model.alphabet)), kind="stable") + 1
+    x, y = points.T
+    ax.scatter(x, y, s=6, color=FAINT, linewidths=0, rasterized=len(common) > 500)
+    span, placed = np.ptp(points, axis=0) + 1e-9, list[tuple[np.ndarray, float]]()
+    boundary = "." if run.settings["data.kind"] == "list" else "¶"
+    for token in [0, *common[: 10 * MAX_LABELS]]:
+        character = model.alphabet[token - 1] if token else boundary
+        text = "␣" if character == " " else legible(character)
+        at, half = points[token] / span, 0.012 + 0.009 * len(text)
+        crowded = any((abs(at - other) < [half + width, 0.045]).all() for other, width in placed)
+        if len(placed) > MAX_LABELS or (crowded and len(common) > MAX_LABELS):
+            continue
+        placed.append((at, half))
+        shade = colour(6 if not token else 1 if is_vowel(character) else 0)
+        shape = "circle" if len(text) == 1 and not is_vowel(character) else "square"
+        box = {"boxstyle": f"{shape},pad=0.2", "fc": shade, "ec": "white", "alpha": 0.9}
+        look: Any = {"zorder": 4 - len(placed) / 100, "size": 6.5 if text[1:] else 10}
+        ax.text(x[token], y[token], text, color="white", ha="center", va="center", bbox=box, **look)
+    for marker, rank, name in [("s", 1, "vowel"), ("o", 0, "other"), ("o", 6, "boundary")]:
+        ax.plot([], marker, color=colour(rank), label=name)
+    legend_below(ax, 3)
+    ax.margins(0.08)
+    ax.set(title=title, xlabel=names[0], ylabel=names[1])
     return figure

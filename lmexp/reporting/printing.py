@@ -1,0 +1,251 @@
+"""What the commands print: a sweep's closing lines, and the reading commands' tables."""
+
+import csv
+import json
+import math
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from statistics import fmean, stdev
+
+from lmexp.inference.evaluation import Scores
+from lmexp.inference.model import Model, Score
+from lmexp.reporting import commands, tables
+from lmexp.reporting.plateaus import Curve
+from lmexp.reporting.recommendation import finder_lines, overfit_warning, recommend
+from lmexp.settings.spec import Flat
+from lmexp.store.datasets import Audit
+from lmexp.store.records import Run
+from lmexp.studies.comparison import Comparison
+from lmexp.studies.study import Entry, Study, answer, deciding, evidence, trained
+from lmexp.terminal import LmexpError, counted, literal, number, say, show, table
+
+
+def print_json(content: object) -> None:
+    print(json.dumps(content, allow_nan=False))
+
+
+def _inert(value: object) -> object:
+    """Spreadsheets run a cell that starts like a formula."""
+    formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if formula else value
+
+
+def print_csv(rows: Sequence[Mapping[str, object]]) -> None:
+    columns = dict.fromkeys(key for row in rows for key in row)
+    writer = csv.DictWriter(sys.stdout, list(columns), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
+
+
+def print_runs(runs: Sequence[Run]) -> None:
+    if runs:
+        table(*tables.runs_table(runs))
+    else:
+        say("No runs to list. Train with `python -m lmexp.train`, or pass --store DIR.")
+
+
+def print_curve(curve: Curve) -> None:
+    table(*curve.table)
+    show(f"\n{curve.sentence}")
+    if curve.settle:
+        show(f"To settle it: {curve.settle}")
+    for warning in curve.warnings:
+        show(f"Warning: {warning}")
+
+
+def print_evaluation(scores: Scores, settings: Flat) -> None:
+    rows: list[tuple[str, int | None, float | None]] = [("all", scores["examples"], scores["nll"])]
+    together = len(scores["members"]) > 1
+    rows += [(f"run {i} alone", None, nll) for i, nll in scores["members"].items() if together]
+    if "mixed_nll" in scores:
+        counts = "trigram" if settings["data.unit"] == "word" else "n-gram"
+        rows.append((f"{counts} alone", None, scores["ngram_nll"]))
+        rows.append((f"mixed, {scores['network_weight']:.0%} network", None, scores["mixed_nll"]))
+    if scores["by_position"]:
+        *earlier, last = scores["by_position"]
+        parts = {"words seen in training": scores["seen"], "words not seen": scores["unseen"]}
+        parts |= {f"position {part['position']}": part for part in earlier}
+        parts[f"position {last['position']} and on"] = last
+        rows += [(name, part["examples"], part["nll"]) for name, part in parts.items()]
+    title = "ensemble" if together else f"run {scores['id']}"
+    cells = [
+        [name, f"{count:,}" if count else "", number(nll, ".4f"), tables.converted(nll, settings)]
+        for name, count, nll in rows
+    ]
+    table([title, "examples", f"{scores['split']} NLL", tables.customary(settings)], cells)
+
+
+def print_word_scores(scores: Sequence[Score]) -> None:
+    rows = []
+    for score in scores:
+        each = (f"{_one_line(t.token) or '(end)'} {t.log_prob:.2f}" for t in score.tokens[:60])
+        figures = number(score.log_prob), number(score.nll)
+        rows.append([_one_line(score.word[:60]), *figures, "  ".join(each)])
+    table(["word", "log prob", "NLL per token", "log prob of each token"], rows)
+
+
+def print_comparison(found: Comparison) -> None:
+    def side(ids: list[str]) -> str:
+        return ids[0] if len(ids) == 1 else counted(len(ids), "seed")
+
+    rows = [["runs", side(found.a), side(found.b)]]
+    rows += [[key, *map(literal, pair)] for key, pair in found.differences.items()]
+    table(["", "A", "B"], [*rows, [f"{found.split} NLL", number(found.a_nll), number(found.b_nll)]])
+    if found.source_diff:
+        show(f"\n{found.source_diff}")
+    show("\n".join(["", *found.lines]))
+
+
+def _one_line(text: str) -> str:
+    return text.replace("\n", "⏎")
+
+
+def _some(characters: str, most: int = 120) -> str:
+    rest = f" and {len(characters) - most:,} more" if len(characters) > most else ""
+    return f"'{characters[:most]}'{rest}"
+
+
+def _by_split(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {split}" for split, count in counts.items())
+
+
+def audit_facts(audit: Audit) -> dict[str, str]:
+    scores, alphabet = audit["baselines"], audit["alphabet"]
+    leaked = f"{_by_split(audit['also_in_train'])} words"
+    if any(audit["also_in_train"].values()):
+        leaked += "; data.split=grouped keeps copies together"
+    facts = {
+        "Words": f"{audit['words']:,} ({_by_split(audit['split_words'])})",
+        "Examples": _by_split(audit["split_examples"]),
+        "Duplicates": f"{audit['duplicates']:,}",
+        "Also in training": leaked,
+        "Vocabulary": f"{len(alphabet) + 1:,}: the boundary and {_some(alphabet)}"
+        if isinstance(alphabet, str)
+        else counted(len(alphabet) + 1, "word"),
+        "Rare characters": _some(audit["rare"]) if audit["rare"] else "none",
+        "Lengths": "{min:,} to {max:,}, median {median:g}".format(**audit["lengths"]),
+        "Context → target": "   ".join(
+            _one_line(f"{c} → {target}") for c, target in audit["examples"]
+        ),
+        "Baselines (val NLL)": "uniform {uniform:.3f}, unigram {unigram:.3f}, bigram {bigram:.3f}, "
+        "n-gram {ngram:.3f} (context {ngram_context})".format(**scores),
+    }
+    if audit["kind"] == "text":
+        for name in ("Words", "Duplicates", "Also in training", "Lengths"):
+            del facts[name]
+    if audit["unit"] == "word":
+        del facts["Rare characters"]
+    if audit["warning"]:
+        facts["Warning"] = audit["warning"]
+    return facts
+
+
+def print_facts(facts: Mapping[str, str]) -> None:
+    width = max(map(len, facts)) + 2
+    for name, fact in facts.items():
+        for line in fact.split("\n"):
+            show(f"{name:<{width}}{line}")
+
+
+MAX_ROWS = 16
+SAMPLES = 10
+
+
+def print_all(study: Study) -> None:
+    parts = [part for part in study.by_data() if part.trained]
+    tuned = study.sweep.kind == "tune" and bool(parts)
+    shown = deciding(study)
+    answers = [answer(part) for part in parts]
+    warning = overfit_warning(shown, [run for found in answers for run in found.overfitting])
+    for line in ["", *warning] if warning else ():
+        show(line)
+    show()
+    _print_table(shown, _telling(shown) if tuned else list(shown.keys))
+    show()
+    lines = [*shown.troubles(limit=3), *finder_lines(study)]
+    for part in parts:
+        if len(parts) > 1:
+            lines += ["", f"On {study.data_name(part.best().scored_on)}:"]
+        found = recommend(part)
+        if warning and found.next_command and found.next_command in warning[-1]:
+            found.next_command = None
+        lines += found.lines if len(study.configurations) > len(parts) or tuned else found.outlook
+    if tuned:
+        with suppress(LmexpError):  # its file was edited meanwhile
+            words = Model(study.store, answer(study).run).sample(SAMPLES, seed=0)
+            text = answer(study).run.settings["data.kind"] == "text"
+            lines.append(f"A sample: {words[0]}" if text else f"Samples: {', '.join(words)}")
+    for line in lines:
+        show(line)
+    if any(run.range_test for run in study.runs):
+        from lmexp.reporting.figures.histories import save_finder
+
+        show(f"The curve is in {save_finder(study)}")
+
+
+def _telling(finalists: Study) -> list[str]:
+    """A search varies more keys than fit on a line, so show a few that tell its finalists apart."""
+    rows = [values for values, _ in finalists.configurations]
+    return [key for key in finalists.keys if len({row.get(key) for row in rows}) > 1][:4]
+
+
+def _mean(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def _row(values: Flat, entries: list[Entry], keys: list[str]) -> list[str]:
+    runs = [entry.run for entry in entries if entry.run]
+    metrics = [run.metrics for run in [run for run in runs if run.status == "finished"] or runs]
+    scores = [run.val_nll for run in trained(entries)]
+    short = [entry.status for entry in entries if entry.status != "finished"]
+    notes = [f"{short.count(s)} {s}" if len(entries) > 1 else s for s in dict.fromkeys(short)]
+    train_nll = val_nll = ""
+    if any(run.settings["task"] == "train" for run in runs):
+        style = ".3f" if scores else ".4g"
+        train_nll = number(_mean([m.train_nll for m in metrics]), style)
+        val_nll = number(_mean([m.val_nll for m in metrics]), style)
+    rate = _mean([m.suggested_lr for m in metrics])
+    return [
+        entries[0].id[:8] if len(entries) == 1 else counted(len(entries), "seed"),
+        *(literal(values[key]) if key in values else "-" for key in keys),
+        f"{runs[0].n_params:,}" if runs else "-",
+        train_nll,
+        val_nll,
+        f"{stdev(scores):.3f}" if len(scores) > 1 else "",
+        tables.converted(fmean(scores), runs[0].settings) if scores else "",
+        f"{rate:.2g}" if rate else "",
+        ", ".join(notes),
+    ]
+
+
+def _print_table(study: Study, keys: list[str]) -> None:
+    groups = study.configurations
+    if study.sweep.kind == "settle" and study.trained:  # the other rates were only a means
+        scored = [(c.values, {*c.losses, *c.diverged}) for c in evidence(study).candidates]
+        own = [(values, next(e for v, e in groups if v == values), s) for values, s in scored]
+        groups = [
+            (v, [e for e in some if e.values.get("seed", 0) in s] or some) for v, some, s in own
+        ]
+    total = len(groups)
+    if len(groups) > MAX_ROWS:
+        groups = sorted(
+            groups, key=lambda group: fmean([r.val_nll for r in trained(group[1])] or [math.inf])
+        )[: MAX_ROWS - 4]
+    rows = [_row(values, entries, keys) for values, entries in groups]
+    settings = {run.scored_on: run.settings for run in study.runs}
+    for scored_on, audit in study.audits.items():
+        on = study.data_name(scored_on) if len(study.audits) > 1 else ""
+        scores = {"bigram": audit["baselines"]["bigram"], "n-gram": audit["baselines"]["ngram"]}
+        for name, score in scores.items():
+            usual = tables.converted(score, settings[scored_on])
+            rows.append([name, *[""] * (len(keys) + 2), number(score), "", usual, "", on])
+    unit = " or ".join(filter(None, dict.fromkeys(map(tables.customary, settings.values()))))
+    header = ["parameters", "train NLL", "val NLL", "± seeds", unit, "suggested lr", "note"]
+    table(["run", *keys, *header], rows)
+    if study.trained:
+        show("NLL is the loss per token, in nats; lower is better. val is data not trained on.")
+    if hidden := total - len(groups):
+        listing = commands.reading(study.store, "runs")
+        show(f"These are the best {len(groups)}; `{listing}` has the other {hidden:,}.")
