@@ -18,6 +18,7 @@ test:
 # The report's test needs a browser: one on the PATH, or else Playwright's own.
 pytest: .venv/.dev
 	command -v chromium || command -v google-chrome || $(BIN)/playwright install chromium
+	$(BIN)/pytest -q tests/test_engines.py -k hundreds  # or each worker would compile the kernels
 	$(BIN)/pytest -n auto --dist worksteal
 
 lint: .venv/.dev

@@ -42,7 +42,7 @@ PAIRS = [
     ("block_size=8 n_hidden=512", "block_size=8 activation=relu batchnorm=true", 0.00625),
     ("optimizer=adamw n_hidden=16 emb_dim=4", "optimizer=adamw n_hidden=256 n_layers=2", 0.000375),
     ("n_layers=4 n_hidden=128 emb_dim=30", "n_hidden=64 activation=gelu", 0.00625),
-    ("grad_clip=0.05", "grad_clip=1", 0.1),
+    ("grad_clip=0.1", "grad_clip=1", 0.05),
 ]
 
 

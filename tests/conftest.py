@@ -2,6 +2,7 @@ import gc
 import io
 import json
 import os
+import pickle
 import shlex
 import shutil
 import subprocess
@@ -14,6 +15,12 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra._internal.core_plugins.importlib_resources_config_source import (
+    ImportlibResourcesConfigSource,
+)
+from hydra._internal.hydra import Hydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from PIL import Image
 
 from lmexp.data.files import BUNDLED
@@ -39,6 +46,27 @@ os.environ |= {
     "OPENBLAS_NUM_THREADS": "1",
 }
 gc.set_threshold(GC_THRESHOLD)
+
+
+def _remember(owner, method, key):
+    """Each call gets a copy of the first one's answer."""
+    real, answers = getattr(owner, method), {}
+
+    def remembered(self, *arguments, **named):
+        name = key(self), *arguments, *named.values()
+        if name not in answers:
+            answers[name] = pickle.dumps(real(self, *arguments, **named))
+        return pickle.loads(answers[name])
+
+    setattr(owner, method, remembered)
+
+
+# Hydra parses the same files and overrides three times for each command, and composes it once only
+# to find that no config sets hydra.mode. The commands that run as processes have Hydra as it is.
+for source in (FileConfigSource, ImportlibResourcesConfigSource):
+    _remember(source, "load_config", lambda self: self.path)
+_remember(OverridesParser, "parse_rule", lambda self: None)
+Hydra.get_mode = lambda *_, **__: None
 
 
 @cache

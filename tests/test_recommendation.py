@@ -129,7 +129,7 @@ def test_keys_that_move_together_share_the_credit():
     (curve,) = lmexp.plateau("emb_dim")
     assert "n_hidden moved with emb_dim" in curve.summary
     assert "n_hidden moved with emb_dim" in report()
-    follow(curve.settle)
+    follow(f"{curve.settle} eps=0.5 evals=1")
     runs = lmexp.load_runs(sweep="latest")
     assert len(runs) >= 6 and runs.n_hidden.equals(runs.emb_dim)
 

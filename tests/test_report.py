@@ -63,9 +63,7 @@ def test_the_page_reads_and_sorts_on_a_desktop_and_a_phone(swept, page, here):
     assert_first_screen(page, "Loss against block_size")
     training = set(lmexp.load_model(store=swept[0]).data.words("train"))
     marked = page.locator(".words .copy").all_text_contents()
-    assert marked and marked == [
-        w for w in page.locator(".words li").all_text_contents() if w in training
-    ]
+    assert marked == [w for w in page.locator(".words li").all_text_contents() if w in training]
     page.get_by_text("Every run").click()
     column = page.locator(".sortable th").all_inner_texts().index("parameters") + 1
     for descending in (False, True):
@@ -150,3 +148,9 @@ def test_a_page_that_cannot_be_written_says_so():
     train("steps=1", "evals=1")
     with pytest.raises(lmexp.LmexpError, match="Cannot write"):
         report("--out", "runs")
+
+
+def test_samples_that_copy_a_training_word_are_marked(here):
+    (here / "words.txt").write_text("\n".join(["ann", "bo", "cy"] * 20))
+    train("evals=1", "lr=0.5")
+    assert '<li dir="auto" class="copy">ann</li>' in report()

@@ -125,9 +125,10 @@ def diagnostics(study: Study) -> Figure:
     hue, dashes = ("activation", "layer") if len(runs) > 1 else ("layer", None)
     names = list(pd.unique(long[hue]))
     look: Any = {"hue": hue, "style": dashes, "marker": ".", "legend": 1 < len(names) <= 12}
+    look["palette"] = dict(zip(names, style.shades(len(names)), strict=True))
     for ax, kind in zip(axes, kinds, strict=True):
         some = long[long.kind == kind]
-        sns.lineplot(some, x="step", y="value", palette=style.shades(len(names)), ax=ax, **look)
+        sns.lineplot(some, x="step", y="value", ax=ax, **look)
         if kind in ("saturated", "dead"):
             ax.set_ylim(-0.002, max(0.05, 1.15 * some.value.max()))
         elif (positive := some.value[some.value > 0]).size:

@@ -9,6 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numpy import float32 as f32
 
 from lmexp.data.dataset import Array
 from lmexp.training.engines.mlp.fused import compiler
@@ -59,7 +60,7 @@ def _tile(
         fma = cgutils.get_or_insert_function(
             builder.module,
             ir.FunctionType(vector, [vector] * 3),
-            f"llvm.fmuladd.v{LANES}np.float32",
+            f"llvm.fmuladd.v{LANES}f32",
         )
 
         def repeated(scalar: Any) -> Any:
@@ -100,15 +101,15 @@ def matmul(
     rows: tuple[int, int],
     k: int,
     n: int,
-    scale: np.float32,
-    keep: np.float32,
+    scale: f32,
+    keep: f32,
 ) -> None:
     """c[rows, :n] = a[rows, :k] @ b[:k, :n], or unless `keep` is 0, keep * c + scale * that.
     The rows of b and c are `padded`, since n is rounded up to whole tiles; a may be a transpose."""
     depth, end = -(-k // max(1, k // DEPTH)), rows[1]
     for i0 in range(rows[0], end, HEIGHT):
         for k0 in range(0, k, depth):
-            k1, kept = min(k0 + depth, k), np.float32(1 if k0 else keep)
+            k1, kept = min(k0 + depth, k), f32(1 if k0 else keep)
             for j in range(0, n, LANES):
                 for i in range(i0, min(i0 + HEIGHT, end), ROWS):
                     _tile(c, a, b, i, j, end, k0, k1, scale, kept)
