@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from conftest import cli, run, train, training, wait_until
+from conftest import cli, launch, run, train, training, wait_until
 from wandb_server import KEY, Server
 
 import lmexp
@@ -228,6 +228,14 @@ def test_the_dashboard_names_only_what_is_logged_and_updates_in_place(server):
     assert {"val/nll", "finder/loss", "layer2/dead", "config:activation.value"} < names
     assert names - logged == set() and {"model.value", "summary:flops"} < names
     assert "Use model=" in view["spec"] and '"limit":100' in view["spec"].replace(" ", "")
+
+
+def test_a_challenge_is_a_group_with_its_outcome_and_its_losss_numbers(server):
+    words = ["data.path=words.txt", "steps=4", "evals=1", "lr=0.1", "loss=smoothed"]
+    launch(words, kind="challenge")
+    *trained, verdict = sorted(server.runs.values(), key=lambda run: run["jobType"] == "analysis")
+    assert {run["groupName"] for run in trained} == {verdict["groupName"]} and len(trained) == 4
+    assert verdict["summary"]["outcome"] == "first" and "loss/nll" in trained[0]["history"][0]
 
 
 def test_a_report_is_logged_as_one_analysis_run(server, swept):

@@ -1,5 +1,5 @@
 # @package _global_
-# The best model that trains in minutes. docs/results.md has its score and how it was found.
+# The best model that trains in minutes. docs/results.md has its score.
 defaults:
   - override /optimizer: adamw
   - override /schedule: linear

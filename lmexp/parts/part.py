@@ -44,10 +44,13 @@ A few lines at the end of the file adapt a class of another form:
 
       def __init__(self, vocab: int, block_size: int = 32):
           super().__init__()
-          self.inner = {}(Config(vocab_size=vocab, block_size=block_size))
+          self.inner = {}({}(vocab_size=vocab, block_size=block_size))
 
       def forward(self, tokens):  # [B, L] -> [B, L, vocab]
-          return self.inner(tokens)  # time-major: self.inner(tokens.T).transpose(0, 1)"""
+          return self.inner(tokens)
+
+If it is time-major, return self.inner(tokens.T).transpose(0, 1). If it gives every position only
+when it has targets, return self.inner(tokens, tokens)."""
 
 
 class Argument(NamedTuple):
@@ -94,7 +97,8 @@ def _model_faults(names: dict[str, Any]) -> Iterator[str]:
     if name != "Model" or "vocab" not in taken:
         if "block_size" not in taken and not hasattr(classes[name], "sequence"):
             yield f"{name} needs a block_size setting, or `sequence = True`, or both."
-        yield WRAPPER.format(name if name != "Model" else "YourClassUnderAnotherName")
+        config = next((key for key in names if key.endswith("Config")), "Config")
+        yield WRAPPER.format(name if name != "Model" else "YourRenamedClass", config)
     for method, kind in {"loss": "loss", "configure_optimizers": "optimizer"}.items():
         if hasattr(classes[name], method):
             place = f"{KINDS[kind].folder}/NAME.py"

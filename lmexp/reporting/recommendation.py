@@ -168,10 +168,10 @@ def _further(found: Answer) -> tuple[str, str] | None:
     if longer and found.longer and found.study.stage == "grid":
         run = found.study.at("check").runs[0]
         gain = nll - found.longer.nll[longer]
-        ways.append((gain, f"{gain:.3f}, from training longer", commands.of_run(store, run)))
+        ways.append((gain, f"to train longer, which gains {gain:.3f}", commands.of_run(store, run)))
     if (counting := _counting(found)) and found.study.sweep.kind != "tune":
         gain, tuning = nll - counting[1], commands.of_tuning(store, found.run)
-        ways.append((gain, f"the {gain:.3f} to the {counting[0]}, by tuning all settings", tuning))
+        ways.append((gain, "to close that gap, by tuning all the settings", tuning))
     if not ways or max(ways)[0] < ranking.band.eps:
         return None
     _, what, command = max(ways)
