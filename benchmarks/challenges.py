@@ -100,7 +100,8 @@ def idle_edits(bench: Bench) -> None:
             )
             kept, lowest = kept + (nll < lowest), min(nll, lowest)
     bench.line("crowned, of 20", outcomes.count("better"), "{}", most=0)
-    bench.line("called the same", outcomes.count("same"), "{}")
+    for outcome in ("same", "undecided", "worse"):
+        bench.line(outcome, outcomes.count(outcome), "{}")
     bench.line("kept by the rule: keep if lower", kept, "{}")
 
 

@@ -14,6 +14,7 @@ from conftest import spec_with
 from lmexp.data.splits import from_words
 from lmexp.execution import computing
 from lmexp.execution.jobs import identify, plan
+from lmexp.launch.app import compose_spec
 from lmexp.paths import PACKAGE
 from lmexp.store.folder import Store
 from lmexp.terminal import LmexpError, label
@@ -298,3 +299,8 @@ def test_the_matrix_kernels_are_right_at_each_vector_width_and_cached_apart(floa
         assert np.array_equal(flipped[:n, :k], b[:k, :n].T)
         for result, rows, columns in [(product, m, n), (flipped, padded(n), k)]:  # and no further
             assert (result[rows:] == -1).all() and (result[:, padded(columns) :] == -1).all()
+
+
+@pytest.mark.parametrize("name", ["quick", "best", "bengio", "tiny"])
+def test_the_presets_pass_the_check_that_gives_them_the_fused_engine(name):
+    assert parity.mismatch(compose_spec([f"experiment={name}"])) is None

@@ -30,7 +30,7 @@ def _opening(found: Challenge, series: str, stopped: str | None) -> str:
     gain = Gain(found.gain, found.gain_low, found.gain_high)
     way, amount = ("lowers", gain) if gain.value >= 0 else ("raises", gain.reversed)
     effect = f"{way} the loss by {amount}"
-    why = f"{stopped}; the same command goes on" if stopped else "It takes more validation words"
+    why = f"{stopped}; the same command goes on" if stopped else "More seeds would hardly tell"
     return {
         "better": f"Better: it {effect}, and is the new champion.",
         "worse": f"Worse: it {effect}. The champion stays.",

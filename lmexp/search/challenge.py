@@ -53,7 +53,13 @@ class Duel:
             return None
         return Estimate(losses, self.tokens).gain(1, 0, ALPHA, seeds)
 
-    def outcome(self, seeds: int = 1) -> Outcome:
+    @property
+    def words_are_the_limit(self) -> bool:
+        """Whether all the seeds that are left would hardly narrow the interval."""
+        now, then = self.gain(), self.gain(MOST_SEEDS)
+        return bool(now and then and now.high - now.low < 1.1 * (then.high - then.low))
+
+    def outcome(self) -> Outcome:
         ours, band = self.challenger, self.band
         if self.rate_runs:
             return "undecided"
@@ -61,7 +67,7 @@ class Duel:
             return "worse"
         if not self.champion:
             return "first"
-        if not (gain := self.gain(seeds)):
+        if not (gain := self.gain()):
             return "undecided"
         if gain.low > band.lower:
             return "better"
@@ -82,8 +88,7 @@ def challenge(look: Callable[[], Duel], unchanged: bool = False) -> Search:
         if ours.rate != rate:  # the best one may diverge on a later seed
             seeds, rate = 0, ours.rate
         decided = ours.diverged or (seeds and duel.outcome() != "undecided")
-        too_few_words = seeds > RUNGS[1] and duel.outcome(MOST_SEEDS) == "undecided"
-        if decided or too_few_words or seeds == MOST_SEEDS:
+        if decided or (seeds > RUNGS[1] and duel.words_are_the_limit) or seeds == MOST_SEEDS:
             return
         seeds = next(rung for rung in RUNGS[1:] if rung > seeds)
         sides: list[Flat] = [ours.values, {"+side": "champion"}] if duel.champion else [ours.values]

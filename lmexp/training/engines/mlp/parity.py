@@ -50,6 +50,8 @@ def _stages(name: str, spec: MlpSpec, data: Dataset) -> dict[str, Array]:
     start, rng, rate = engine.state(), np.random.default_rng(0), np.array([spec.lr])
     for key in sorted(engine.parameters()):  # off the zeros and ones that would hide a missing term
         start[key] += 0.2 * rng.standard_normal(start[key].shape, np.float32)
+    for key in (key for key in start if key.startswith("square/")):
+        start[key] += 1e-4  # or AdamW would blow the rounding of a tiny gradient up to a whole step
     engine.load(start)
     stages = {"loss": engine.advance(0, rate)["batch_loss"]}
     stages |= {f"gradient of {key}": value.copy() for key, value in engine.gradients().items()}
