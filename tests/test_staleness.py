@@ -108,8 +108,10 @@ def test_a_model_that_reads_a_file_is_refused(lines):
 
 def test_a_package_counts_by_its_version_and_a_variable_by_its_value(monkeypatch):
     model(top="import os, yaml", init="self.unused = os.environ.get('LMEXP_TRIAL')")
-    ids = {trained("model=mine")["id"]}
+    first = trained("model=mine")
+    ids = {first["id"]}
     monkeypatch.setenv("LMEXP_TRIAL", "1")
+    assert "$LMEXP_TRIAL is not as run" in follow(first["command"], status=1).stderr
     ids.add(trained("model=mine")["id"])
     real = source.installed_version
     assert real("yaml") == sys.modules["yaml"].__version__
@@ -233,3 +235,9 @@ def test_the_seeds_of_a_text_share_its_windows(stop):
     before = batches._windows.cache_info().misses
     train("-m", "data.kind=text", "seed=range(6)", f"early_stop={stop}", "steps=2")
     assert batches._windows.cache_info().misses - before <= 8  # with the parity check's own
+
+
+def test_a_run_of_a_bundled_model_keeps_it_when_a_file_hides_it():
+    first = trained("model=wavenet", "n_hidden=4")
+    model("wavenet")
+    assert "0 runs to train" in follow(loaded("show", first["id"])["command"]).stderr

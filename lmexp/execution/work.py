@@ -30,6 +30,8 @@ from lmexp.terminal import LmexpError
 from lmexp.training import dispatch
 from lmexp.training.engine import Metrics, Result
 
+_version = cache(version)
+
 
 def finished(store: Store, run_id: str) -> Run | None:
     """The run, if the store holds a result that need not be trained again."""
@@ -140,7 +142,7 @@ class Work:
             metrics=metrics,
             tracking=tracking,
             date=datetime.now().astimezone().isoformat(timespec="seconds"),
-            provenance=provenance(job.code[:SHORT_HASH]),
+            provenance=provenance(job),
         )
 
 
@@ -158,10 +160,15 @@ def _files(job: Job, result: Result) -> dict[str, bytes]:
 
 
 @cache
-def provenance(source: str) -> Provenance:
-    commit = None
-    if (PACKAGE.parent / ".git").exists() and shutil.which("git"):
-        describe = ["git", "-C", str(PACKAGE), "describe", "--always", "--dirty", "--abbrev=12"]
-        commit = subprocess.run(describe, capture_output=True, text=True).stdout.strip() or None
-    versions = {name: version(name) for name in ("lmexp", "torch", "numba", "numpy")}
-    return Provenance(versions, platform.python_version(), platform.machine(), commit, source)
+def _commit() -> str | None:
+    if not (PACKAGE.parent / ".git").exists() or not shutil.which("git"):
+        return None
+    describe = ["git", "-C", str(PACKAGE), "describe", "--always", "--dirty", "--abbrev=12"]
+    return subprocess.run(describe, capture_output=True, text=True).stdout.strip() or None
+
+
+def provenance(job: Job) -> Provenance:
+    versions = {k: v for p in job.spec.parts for k, v in p.source.surroundings.items() if v}
+    versions |= {name: _version(name) for name in ("lmexp", "torch", "numba", "numpy")}
+    system = platform.python_version(), platform.machine()
+    return Provenance(versions, *system, _commit(), job.code[:SHORT_HASH])

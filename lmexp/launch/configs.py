@@ -84,6 +84,10 @@ def _register(
         if (run := store.find(prefix)).settings[kind] != plain:
             raise LmexpError(f"Run {run.id} has {kind}={run.settings[kind]}. Use that name.")
         source = sources.runnable(store, run, given.get("trust_source", "").lower() == "true", kind)
+        then, now = run.provenance.versions, source.surroundings
+        named = [k for k in then | now if k[0] == "$" and k[1:] in "".join(source.files.values())]
+        if changed := [key for key in named if then.get(key) != now.get(key)]:
+            raise LmexpError(f"{changed[0]} is not as run {run.id} had it. Make it an argument.")
     if plain in part.built_in(kind):
         if source and source.version != getattr(families.bundled(kind, plain), "version", None):
             raise LmexpError(f"lmexp's own {plain} is not as {name} has it. Use that lmexp.")

@@ -76,7 +76,9 @@ def find(kind: str, name: str) -> Source:
         error = unknown(kind, name, [*built_in(kind), *files(kind)], every=True)
         raise LmexpError(f"{error} Your own would go in {KINDS[kind].folder}/{name}.py.")
     if path.is_absolute():
-        return Source(path.relative_to(PACKAGE.parent).as_posix(), text_of(path), bundled=True)
+        source = Source(path.relative_to(PACKAGE.parent).as_posix(), text_of(path), bundled=True)
+        source.trust()  # a file of the user's may come to hide it
+        return source
     return gather(Source(path.as_posix(), text_of(path)))
 
 

@@ -45,7 +45,7 @@ class Source:
             found |= {n: installed_version(n) for n in names - own - sys.stdlib_module_names}
             if "environ" in text or "getenv" in text:
                 quoted = {node.value for node in _nodes(text) if isinstance(node, ast.Constant)}
-                found |= {f"${key}": os.environ[key] for key in os.environ if key in quoted}
+                found |= {f"${k}": digest(value) for k, value in os.environ.items() if k in quoted}
         return found
 
     @property
