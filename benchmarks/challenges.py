@@ -69,7 +69,7 @@ def _quietly(function, *words: str, **settings):
 
 def simulated(bench: Bench) -> None:
     """Challenges among simulated runs, with the noise of the bundled names."""
-    crowns = [worlds.series(0.0, "names", 100, trial) for trial in range(60)]
+    crowns = [worlds.series(0.0, "names", 100, trial).count("better") for trial in range(60)]
     bench.line(
         "of 60 series of 100 idle edits, any crowned",
         np.mean(np.greater(crowns, 0)),

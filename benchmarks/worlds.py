@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from lmexp.search.challenge import FIRST_SEED, Duel, challenge
+from lmexp.search.challenge import Duel, challenge
 from lmexp.search.settle import settle
 from lmexp.stats.estimator import Band
 from lmexp.stats.recommendation import Candidate, Evidence, Ranking, at_own_rates
@@ -26,6 +26,7 @@ class World:
         self.truth, self.trial, (self.by_seed, self.by_words) = truth, trial, NOISES[noise]
         self.grid = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
         self.sizes, self.keys = list(grid) if sizes is None else sizes, list(grid)
+        self.risk = lambda **_: 0  # of diverging
         self.stages, self.runs, self.deciding, self.reasons = {}, 0, "grid", []
 
     def train(self, values, stage="grid"):
@@ -40,11 +41,15 @@ class World:
         candidate = candidates.setdefault(
             tuple(own.values()), Candidate(own, cost, {}, rate=own.get("lr"))
         )
-        assert values["seed"] not in candidate.losses
+        if values["seed"] in candidate.seeds:  # the store has it
+            return
+        self.runs += folds
+        if rng.random() < self.risk(**own):
+            candidate.diverged.append(values["seed"])
+            return
         candidate.losses[values["seed"]] = (
             self.truth(**own) + suits * WORDS**0.5 + luck / folds**0.5
         )
-        self.runs += folds
 
     def look(self, stage):
         self.deciding, tried = stage, [c.values for c in self.stages["grid"].values()]
@@ -135,43 +140,39 @@ def runs_on_three_keys(trials):
     return ours / trials, theirs / trials
 
 
-def _duel(world, champion, edit, rate, fresh):
-    """Runs one challenge of configuration `edit` against `champion`, a number and a rate."""
+def _duel(world, title, edit, rate):
+    """Runs one challenge of configuration `edit`. `title` is the champion's, or None."""
 
     def own(number):
-        return [c for c in world.stages["grid"].values() if c.values["edit"] == number]
-
-    def train(values):
-        if not any(
-            c.rate == values["lr"] and values["seed"] in c.losses for c in own(values["edit"])
-        ):
-            world.train(values)
+        return {c.rate: c for c in world.stages["grid"].values() if c.values["edit"] == number}
 
     def look():
-        theirs = champion and next(c for c in own(champion[0]) if c.rate == champion[1])
-        return Duel(own(edit), theirs, np.ones(WORDS), Band(EPS), False, fresh)
+        theirs = cliff = None
+        if title:
+            theirs, cliff = (own(0).get(getattr(c, "rate", None)) for c in (title, title.cliff))
+        return Duel([*own(edit).values()], theirs, np.ones(WORDS), Band(EPS), False, 2, cliff)
 
     world.train({"edit": edit, "lr": rate, "seed": 0})
-    for batch in challenge(look):
-        for values in batch.wanted:
-            theirs = {"edit": champion[0], "lr": champion[1]} if "+side" in values else {}
-            train(values | theirs)
+    for values in (values for batch in challenge(look) for values in batch.wanted):
+        world.train(values)
     return look()
 
 
-def series(gain, noise, edits, trial):
-    """How many are crowned, of edits that each gain this much over the first champion."""
+def series(gain, noise, edits, trial, risk=None):
+    """The outcomes of edits that each gain this much over the first champion. With a `risk`, the
+    best rate diverges that often, and higher ones always."""
 
     def truth(edit, lr):
-        return 2.1 - gain * bool(edit) + 0.012 * np.log2(lr / 0.25) ** 2
+        return 2.1 - gain * bool(edit) + 0.012 * np.log2(lr / (0.5 if risk else 0.25)) ** 2
 
     world = World(truth, {"edit": (), "lr": ()}, trial, noise, sizes=[])
-    champion, crowns = (0, _duel(world, None, 0, 0.1, FIRST_SEED).challenger.rate), 0
+    world.risk = lambda edit, lr: risk * (lr > 0.3) + (lr > 0.6) if risk else 0
+    title, outcomes = _duel(world, None, 0, 0.1).challenger, []
     for edit in range(1, edits + 1):
-        crowns += _duel(world, champion, edit, champion[1], FIRST_SEED).outcome() == "better"
+        outcomes.append(_duel(world, title, edit, title.rate).outcome())
         world.stages["grid"] = {k: c for k, c in world.stages["grid"].items() if not k[0]}
-    return crowns
+    return outcomes
 
 
 def crowned(gain, noise, trials):
-    return np.mean([series(gain, noise, 1, trial) for trial in range(trials)])
+    return np.mean([series(gain, noise, 1, trial) == ["better"] for trial in range(trials)])

@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from conftest import NAMES, cli, edit, latest, launch, loaded, report, train, wait_until
 
@@ -195,3 +196,20 @@ def test_interrupted_or_simultaneous_challenges_crown_no_one_wrongly():
 def test_simulated_series_crown_true_gains_and_not_luck():
     assert worlds.crowned(0.0, "noisy seeds", 300) == 0
     assert worlds.crowned(0.02, "names", 60) >= 0.8
+
+
+@pytest.mark.parametrize("risk", [0.1, 0.3])
+def test_luck_in_which_side_diverges_decides_nothing(risk):
+    outcomes = [o for trial in range(30) for o in worlds.series(0.0, "names", 4, trial, risk)]
+    assert outcomes.count("better") + outcomes.count("worse") <= 1 and "same" in outcomes
+
+    def truth(kind, lr):
+        return 2.1 + 0.03 * abs(np.log2(lr / 0.4))
+
+    wrong = 0
+    for trial in range(40):
+        world = worlds.World(truth, {"kind": (0, 1), "lr": (0.1,)}, trial, sizes=[])
+        world.risk = lambda kind, lr: risk * (lr > 0.3) + (lr > 0.6)
+        ranking = world.settle()
+        wrong += ranking.settled and np.ptp([*ranking.nll.values()]) > 0.02
+    assert wrong <= 2

@@ -18,13 +18,13 @@ from lmexp.data.splits import load
 from lmexp.execution.jobs import GIVE_WAY, STOP, Emit, Orders, Progress, Task
 from lmexp.inference import sampling
 from lmexp.models import families
-from lmexp.models.family import Weights
+from lmexp.models.family import Weights, under
 from lmexp.settings.spec import Options
 from lmexp.store.folder import WEIGHTS, Store, pack
 from lmexp.terminal import LmexpError
 from lmexp.training import dispatch, finder
 from lmexp.training.dispatch import Setup, stack_of
-from lmexp.training.engine import Result, pooled, under
+from lmexp.training.engine import Result, pooled
 from lmexp.training.loop import Checkpoint, Training, advance
 
 SAMPLES = 20

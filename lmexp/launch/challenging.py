@@ -16,6 +16,7 @@ from lmexp.reporting import challenges, commands
 from lmexp.search.challenge import FIRST_SEED, Duel, challenge
 from lmexp.settings.spec import Flat, Options
 from lmexp.stats.estimator import Band, Gain
+from lmexp.stats.recommendation import Candidate
 from lmexp.store.folder import Store
 from lmexp.store.records import Challenge, Outcome, Run, Series
 from lmexp.studies.comparison import differences, refuse_other_data
@@ -57,7 +58,7 @@ def _call_champion(driver: Driver, store: Store, champion: Run) -> None:
 def _decide(driver: Driver, store: Store, series: Series, held: bool) -> Challenge | None:
     title, start = series.champion, Flat(seed=0)
     theirs = store.find(title.run) if title else None
-    unchanged = False
+    unchanged, cliff = False, title.cliff if title else None
     if title and theirs:
         _call_champion(driver, store, theirs)
         driver.command.salt = title.run
@@ -70,6 +71,9 @@ def _decide(driver: Driver, store: Store, series: Series, held: bool) -> Challen
     def look() -> Duel:
         study = driver.study()
         defending = [run for run in study.at("champion").runs if run.status != "failed"]
+        risky = [run for run in defending if run.settings["lr"] == cliff]
+        defending = [run for run in defending if run not in risky]
+        survivors = candidate(store, {}, risky).losses if risky else {}
         known = [theirs] if theirs else study.trained
         return Duel(
             options=study.candidates(study.entries),
@@ -78,6 +82,7 @@ def _decide(driver: Driver, store: Store, series: Series, held: bool) -> Challen
             band=Band(study.sweep.eps),
             held=held,
             fresh=title.fresh if title else FIRST_SEED,
+            champion_cliff=Candidate({"lr": cliff}, (0, 0), survivors) if cliff else None,
         )
 
     driver.follow(challenge(look, unchanged), [driver.overrides(start)])
@@ -88,28 +93,32 @@ def _decide(driver: Driver, store: Store, series: Series, held: bool) -> Challen
     ours = [run for run in study.runs if duel.challenger.rate in (None, run.settings["lr"])]
     scored, defended = (
         [run for run in runs if run.trained and run.number("seed") >= duel.fresh]
-        for runs in (ours, study.at("champion").runs)
+        for runs in (ours, [r for r in study.at("champion").runs if r.settings["lr"] != cliff])
     )
     outcome: Outcome = "same" if unchanged else duel.outcome()
     gain = Gain(0.0, 0.0, 0.0) if unchanged else None if duel.challenger.diverged else duel.gain()
     run = theirs if unchanged and theirs else ours[0]
+    nll = fmean(r.val_nll for r in scored or [run]) if run.trained else None
     unshared = run.settings.keys() ^ (theirs or run).settings.keys()
     found = Challenge(
         outcome=outcome,
         gain=gain.value if gain else None,
         gain_low=gain.low if gain else None,
         gain_high=gain.high if gain else None,
-        val_nll=fmean(r.val_nll for r in scored or [run]) if run.trained else None,
+        val_nll=title.val_nll if title and unchanged else nll,
         run=run.id,
         champion=title.run if title else None,
         differences=differences(theirs, run, "seed", *unshared) if theirs else {},
         sweep=study.sweep.id,
         held=held,
+        cliff=getattr(duel.challenger.cliff, "rate", None),
         scored=[r.id for r in scored],
         champion_scored=[r.id for r in defended],
         fresh=1 + max(int(r.number("seed")) for r in ours) if outcome == "better" else duel.fresh,
     )
-    if unchanged and title:
-        found.val_nll = title.val_nll
     found.lines = challenges.verdict(store, series, found, study.sweep.stopped)
+    if duel.hedged:
+        found.lines.insert(
+            1, "That counts one side at a higher lr, where it diverges on some seeds."
+        )
     return found

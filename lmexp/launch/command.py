@@ -30,6 +30,8 @@ from lmexp.studies.study import Study
 from lmexp.terminal import LmexpError, show
 from lmexp.tracking.mirror import Mirror
 
+_VERDICT = "outcome", "gain", "gain_low", "gain_high"
+
 
 class Abort(BaseException):
     """Carries an error past Hydra, which would add a complaint of its own to an Exception."""
@@ -77,9 +79,7 @@ class Command:
                 self.print_answer()
                 if found := self.challenge:
                     runs = [run for run in self.crew.results.values() if run]
-                    summary = {
-                        k: vars(found)[k] for k in ("outcome", "gain", "gain_low", "gain_high")
-                    }
+                    summary = {key: getattr(found, key) for key in _VERDICT}
                     self.crew.mirror.analysis(found.sweep, runs, {}, summary)
                 batches.finish(self.crew)
 
@@ -144,12 +144,8 @@ class Command:
         self._held.enter_context(plan.store.locked(f"sweep-{plan.sweep.id}"))  # against `rm`
         if self.kind == "tune" and not plan.options.force:
             # Its course depends on the clock, so repeating it would give another answer.
-            for old in plan.store.sweeps():
-                if (
-                    old.id == plan.sweep.id
-                    and not old.stopped
-                    and all(map(plan.store.intact, old.runs))
-                ):
+            for old in (s for s in plan.store.sweeps() if s.id == plan.sweep.id and not s.stopped):
+                if all(map(plan.store.intact, old.runs)):
                     self.plan = saved(replace(plan, sweep=replace(old, started=plan.sweep.started)))
                     raise FinishedBefore
         return saved(plan)

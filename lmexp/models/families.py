@@ -8,17 +8,7 @@ from lmexp.models.mlp.family import MLP, MlpSpec
 from lmexp.parts import part
 from lmexp.parts.part import KINDS, Part
 from lmexp.parts.source import Source
-from lmexp.settings.spec import (
-    Config,
-    Flat,
-    Options,
-    RunSpec,
-    described,
-    flatten,
-    former_values,
-    nest,
-    validated,
-)
+from lmexp.settings.spec import Config, Flat, Options, RunSpec, described, flatten, nest, validated
 from lmexp.terminal import LmexpError, unknown
 
 Parts = dict[tuple[str, str], Part]  # by kind, and name as typed
@@ -52,7 +42,7 @@ def stored(settings: Flat, source: Source) -> RunSpec:
 @cache
 def former_settings(name: str) -> Flat:
     """For each setting that was added later, the value that runs had before it existed."""
-    return former_values(MlpSpec if name == "mlp" else RunSpec)
+    return (MlpSpec if name == "mlp" else RunSpec).former_values()
 
 
 def profile(spec: RunSpec, vocab: int) -> Profile:

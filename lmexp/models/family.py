@@ -10,6 +10,14 @@ from lmexp.settings.spec import RunSpec
 Weights = dict[str, Array]
 
 
+def weights_of(state: Weights) -> Weights:
+    return {name: value for name, value in state.items() if "/" not in name}
+
+
+def under(tensors: Weights, prefix: str) -> Weights:
+    return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+
+
 @dataclass(frozen=True)
 class Profile:
     """One model's tensors and cost."""

@@ -213,6 +213,8 @@ def _standing(found: Answer) -> tuple[str, str | None]:
     more = commands.of_sweep(sweep, settle="true") if sweep.kind == "grid" and one_grid else None
     if ranking.unfair:
         doubt = _unfair(ranking)
+    elif ranking.unlucky:
+        doubt = f"{_name(ranking.unlucky[0])} does as well at a rate that diverges on some seeds"
     elif ranking.gaining:
         doubt = f"{listed(ranking.gaining)} may gain more beyond the largest value tried"
     elif ranking.one_seed:

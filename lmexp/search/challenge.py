@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from lmexp.search import rates
 from lmexp.search.settle import RUNGS, Batch, Search
 from lmexp.settings.spec import Flat
-from lmexp.stats.estimator import Array, Band, Estimate, Gain
+from lmexp.stats.estimator import Array, Band, Estimate, Gain, Losses, gain
 from lmexp.stats.recommendation import MOST_SEEDS, Candidate, Evidence, best_of
 from lmexp.store.records import Outcome
 
@@ -25,6 +25,7 @@ class Duel:
     band: Band
     held: bool
     fresh: int
+    champion_cliff: Candidate | None = None
 
     @property
     def challenger(self) -> Candidate:
@@ -37,21 +38,31 @@ class Duel:
         evidence = Evidence([self.challenger, *rival], self.tokens, (), ["+side"], (), self.held)
         return rates.wanted(evidence, self.band)
 
-    @property
-    def sides(self) -> list[Candidate]:
-        """The challenger at its best rate, and any champion, on the seeds that count."""
+    def _scores(self, side: Candidate | None) -> Losses:
+        return {s: row for s, row in (side.losses if side else {}).items() if s >= self.fresh}
+
+    def _gain(self, hopeful: bool, seeds: int = 1) -> Gain | None:
+        """If `hopeful`, a side counts at its cliff if it does better there when it finishes."""
         ours = next(option for option in self.options if option.rate == self.challenger.rate)
-        return [
-            replace(side, losses={s: row for s, row in side.losses.items() if s >= self.fresh})
-            for side in filter(None, [ours, self.champion])
-        ]
+        losses = [self._scores(self.champion), self._scores(ours)]
+        if min(map(len, losses)) < RUNGS[1]:
+            return None
+        for side, cliff in enumerate([self.champion_cliff, self.challenger.cliff] * hopeful):
+            if (survivors := self._scores(cliff)) and gain(
+                losses[side], survivors, self.tokens
+            ).value > 0:
+                losses[side] = survivors
+        return Estimate(losses, self.tokens).gain(0, 1, ALPHA, seeds)
+
+    @property
+    def hedged(self) -> bool:
+        """Whether a win would rest on which side has been seen to diverge."""
+        plain, hopeful = (self._judge(self._gain(hopeful)) for hopeful in (False, True))
+        return plain in ("better", "worse") and hopeful != plain
 
     def gain(self, seeds: int = 1) -> Gain | None:
         """With `seeds`, what to expect of its bounds once each side has that many."""
-        losses = [side.losses for side in self.sides]
-        if len(losses) < 2 or min(map(len, losses)) < RUNGS[1]:
-            return None
-        return Estimate(losses, self.tokens).gain(1, 0, ALPHA, seeds)
+        return self._gain(self.hedged, seeds)
 
     @property
     def words_are_the_limit(self) -> bool:
@@ -60,20 +71,17 @@ class Duel:
         return bool(now and then and now.high - now.low < 1.1 * (then.high - then.low))
 
     def outcome(self) -> Outcome:
-        ours, band = self.challenger, self.band
         if self.rate_runs:
             return "undecided"
-        if ours.diverged:  # at its best rate, and so at every rate
+        if self.challenger.diverged:  # at its best rate, and so at every rate
             return "worse"
-        if not self.champion:
-            return "first"
-        if not (gain := self.gain()):
-            return "undecided"
-        if gain.low > band.lower:
-            return "better"
-        if gain.high < -band.lower:
-            return "worse"
-        return "same" if band.level(gain) else "undecided"
+        found = self._judge(self.gain()) if self.champion else "first"
+        return "undecided" if self.hedged and found != "same" else found
+
+    def _judge(self, found: Gain | None) -> Outcome:
+        if found and max(found.low, -found.high) > self.band.lower:
+            return "better" if found.value > 0 else "worse"
+        return "same" if found and self.band.level(found) else "undecided"
 
 
 def challenge(look: Callable[[], Duel], unchanged: bool = False) -> Search:
@@ -91,6 +99,8 @@ def challenge(look: Callable[[], Duel], unchanged: bool = False) -> Search:
         if decided or (seeds > RUNGS[1] and duel.words_are_the_limit) or seeds == MOST_SEEDS:
             return
         seeds = next(rung for rung in RUNGS[1:] if rung > seeds)
-        sides: list[Flat] = [ours.values, {"+side": "champion"}] if duel.champion else [ours.values]
+        sides = [option.values for option in (ours, duel.champion and ours.cliff) if option]
+        theirs = filter(None, (duel.champion, duel.champion_cliff))
+        sides += [option.values | {"+side": "champion"} for option in theirs]
         wanted = [side | {"seed": duel.fresh + n} for n in range(seeds) for side in sides]
         yield Batch("Adding seeds that have had no part in any choice", wanted)

@@ -62,6 +62,8 @@ def _make_sure(ours: Candidate, evidence: Evidence, band: Band, far: bool) -> li
     if far:  # rates that are much too high can all do about as badly, and so hide the best
         untried = evidence.choices and min(ours.rates) > ours.rate / 7
         return _at(ours, [float(f"{ours.rate / 8:.3g}")] if untried else [])
+    if (cliff := ours.cliff) and not cliff.losses and (left := {0, 1, 2} - {*cliff.seeds}):
+        return [ours.values | {"lr": cliff.rate, "seed": min(left)}]  # it may have been bad luck
     close = [r for r in ours.neighbours() if r and _ahead(ours, r, evidence) < band.eps]
     if not close or len(ours.seeds) > 1:
         return []

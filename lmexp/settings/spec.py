@@ -33,6 +33,10 @@ def setting(text: str, *, before: object = ..., **limits: Any) -> Any:
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", **RULES)
 
+    @classmethod
+    def former_values(cls) -> Flat:
+        return {key: field.default for key, field in _fields(cls) if not field.is_required()}
+
 
 S = TypeVar("S", bound=Settings)
 
@@ -67,10 +71,6 @@ def _fields(kind: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Any]
 def described(kind: type[Settings]) -> dict[str, str]:
     """Each setting's line of help."""
     return {key: field.description for key, field in _fields(kind)}
-
-
-def former_values(kind: type[Settings]) -> Flat:
-    return {key: field.default for key, field in _fields(kind) if not field.is_required()}
 
 
 def reason(error: ValidationError) -> str:

@@ -49,6 +49,12 @@ class Candidate:
         return all(self.neighbours()) if self.losses else min(self.rates) <= LOWEST_RATE
 
     @property
+    def cliff(self) -> "Candidate | None":
+        """Its next higher rate, if that has diverged, which may have been bad luck."""
+        higher = self.rates.get(self.neighbours()[1] or 0)
+        return higher if higher and higher.diverged else None
+
+    @property
     def at_edge(self) -> bool:
         return len(self.rates) > 1 and bool(self.losses) and not all(self.neighbours(math.inf))
 
@@ -247,12 +253,20 @@ class Ranking:
         return [c for c in self.unfound if self.evidence.choices or c.at_edge]
 
     @property
+    def unlucky(self) -> list[Candidate]:
+        """Those that are behind the choice only if the runs that diverged count against a rate."""
+        words, margin = self.evidence.tokens.sum(), self.band.lower
+        hopeful = {c: min(nll, (c.cliff or c).total() / words) for c, nll in self.nll.items()}
+        behind = [c for c in self.field if self.nll[c] > self.nll[self.choice] + margin]
+        return [c for c in behind if c.cliff and hopeful[c] < hopeful[self.choice] + margin]
+
+    @property
     def one_seed(self) -> bool:
         return len(self.evidence.candidates) > 1 and len(self.choice.losses) < 2
 
     @property
     def settled(self) -> bool:
-        lacking = self.one_seed or self.unfair or self.doubts or self.gaining
+        lacking = self.one_seed or self.unfair or self.unlucky or self.doubts or self.gaining
         return not (lacking or self.choice.diverged)
 
     @property

@@ -150,6 +150,7 @@ class Challenge:
     differences: dict[str, tuple[Value, Value]]
     sweep: str
     held: bool  # whether the user gave its rate
+    cliff: float | None  # its next higher rate, if that diverged on some seed
     scored: list[str]  # the runs that the verdict rests on
     champion_scored: list[str]
     fresh: int  # the first seed that has had no part in choosing the champion after it

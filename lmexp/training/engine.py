@@ -52,14 +52,6 @@ def update_ratios(before: Weights, after: Weights) -> dict[str, float]:
     return {f"update_ratio_{name}": float(ratio) for name, ratio in ratios.items()}
 
 
-def weights_of(state: Weights) -> Weights:
-    return {name: value for name, value in state.items() if "/" not in name}
-
-
-def under(tensors: Weights, prefix: str) -> Weights:
-    return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
-
-
 def draws(spec: RunSpec, data: Dataset, start: int, steps: int) -> tuple[Array, Array]:
     """Example indices and dropout keys [steps, batch_size]. Any step can be drawn without
     those before it, so neither chunking nor resuming changes a batch."""
@@ -73,7 +65,6 @@ def draws(spec: RunSpec, data: Dataset, start: int, steps: int) -> tuple[Array, 
 
 
 Row = dict[str, float | None]  # docs/store.md lists the columns
-DIVERGED_ABOVE_UNIFORM = 1.0  # nats; a model this much worse than guessing has blown up
 
 
 @dataclass

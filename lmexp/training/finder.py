@@ -8,7 +8,8 @@ import numpy as np
 
 from lmexp.data.dataset import Array
 from lmexp.training.dispatch import TRIAL_RUNS, Setup
-from lmexp.training.engine import DIVERGED_ABOVE_UNIFORM, Metrics, Result, Row, finite
+from lmexp.training.engine import Metrics, Result, Row, finite
+from lmexp.training.loop import DIVERGED_ABOVE_UNIFORM
 from lmexp.training.schedules import lr_share, spread
 
 POINTS = 50

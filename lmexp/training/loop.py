@@ -9,23 +9,13 @@ from typing import Any
 import numpy as np
 
 from lmexp.data.dataset import WITNESSES, Array, Dataset, Split
-from lmexp.models.family import Weights
+from lmexp.models.family import Weights, under, weights_of
 from lmexp.settings.spec import RunSpec
 from lmexp.training.dispatch import Setup
-from lmexp.training.engine import (
-    DIVERGED_ABOVE_UNIFORM,
-    Engine,
-    Measure,
-    Numbers,
-    Result,
-    Row,
-    finite,
-    summarise,
-    under,
-    weights_of,
-)
+from lmexp.training.engine import Engine, Measure, Numbers, Result, Row, finite, summarise
 from lmexp.training.schedules import lr_share, spread
 
+DIVERGED_ABOVE_UNIFORM = 1.0  # nats; a model this much worse than guessing has blown up
 LOOKS = 100
 RECENCY = 8  # step t counts as t ** RECENCY, so the average lags by about a tenth of the steps
 

@@ -11,12 +11,12 @@ from torch.nn import functional as F
 from lmexp.data.batches import IGNORED, Sequences, windows
 from lmexp.data.dataset import Array, Dataset, Split
 from lmexp.models import families
-from lmexp.models.family import Weights
+from lmexp.models.family import Weights, weights_of
 from lmexp.models.network import Network
 from lmexp.parts import isolation, part
 from lmexp.parts.loading import PartError, blamed
 from lmexp.settings.spec import RunSpec
-from lmexp.training.engine import Measure, Numbers, draws, update_ratios, weights_of
+from lmexp.training.engine import Measure, Numbers, draws, update_ratios
 from lmexp.training.engines.updates import BuiltIn, Tensors, Theirs, arrays
 
 CHUNK_SECONDS = 0.3
