@@ -15,6 +15,7 @@ from benchmarks import (
     quality,
     scale,
     searches,
+    stacks,
     steps,
     sweeps,
     texts,
@@ -30,6 +31,7 @@ SECTIONS = {
         *(searches.settle, searches.calibration, searches.small_lists, searches.tune),
         *(challenges.simulated, challenges.idle_edits, challenges.pairs),
         *(challenges.timed_challenge, challenges.muon),
+        *(stacks.stacks, stacks.long_stacks, stacks.family_stacks, stacks.never_slower),
         *(texts.bengio, texts.long_text),
         *(families.threads, families.harness, families.soonest, families.records),
         *(quality.reference, quality.finder, quality.record, gpu.gpu),
@@ -48,6 +50,7 @@ def main() -> None:
     options = parser.parse_args()
     if strangers := set(options.sections) - set(SECTIONS):
         parser.error(f"no section {', '.join(strangers)}; choose from {', '.join(SECTIONS)}")
+    os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])  # for scripts run in another folder
     os.environ |= {"WANDB_ERROR_REPORTING": "false", "WANDB_MODE": "offline"}
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     print(f"A standard second takes {standard_second():.2f} s here.")

@@ -3,13 +3,14 @@
 import io
 import re
 from contextlib import chdir, contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import lmexp
 from benchmarks import worlds
-from benchmarks.harness import Bench, process, standard_second
+from benchmarks.harness import Bench, in_turn, process, standard_second
 from lmexp.paths import PACKAGE
 from lmexp.search.challenge import ALPHA
 from lmexp.stats.estimator import Band, gain
@@ -54,7 +55,7 @@ def residual() -> str:
 
 
 @contextmanager
-def _project(bench: Bench):
+def project(bench: Bench):
     with chdir(bench.folder):
         Path("models").mkdir(exist_ok=True)
         Path("models/residual.py").write_text(residual())
@@ -83,7 +84,7 @@ def simulated(bench: Bench) -> None:
 
 def idle_edits(bench: Bench) -> None:
     """The residual model on makemore's list, edited to draw some random numbers first."""
-    with _project(bench):
+    with project(bench):
         words = (bench.makemore, "model=residual", *QUICK)
         first = _quietly(lmexp.run_challenge, *words)
         rate, lowest = lmexp.show(first.run)["settings"]["lr"], lmexp.show(first.run)["val_nll"]
@@ -122,7 +123,7 @@ def _exhaustive(store: Path, words: list[str], lowest: float):
 def pairs(bench: Bench) -> None:
     """Two challenges from an empty store, against ten rates on ten other seeds for each side."""
     band, grid = Band(0.01), bench.new_store()
-    with _project(bench):
+    with project(bench):
         for old, new, lowest in PAIRS:
             store = bench.new_store()
             for side in (old, new):
@@ -144,20 +145,25 @@ def pairs(bench: Bench) -> None:
 
 
 def timed_challenge(bench: Bench) -> None:
-    """The residual model with GELU against itself with tanh, whose runs are stored."""
-    with _project(bench):
-        command = "-m", "lmexp.challenge", "model=residual", "steps=2000"
-        process(*command)
-        Path("models/residual.py").write_text(
-            residual().replace("torch.tanh", "nn.functional.gelu")
-        )
-        seconds = process(*command, statuses=(0, 3)).seconds
-        bench.line(
-            f"runs, to find it {lmexp.load_challenges()[-1].outcome}",
-            len(lmexp.load_runs(sweep="latest")),
-            "{}",
-        )
-    bench.line("standard seconds", seconds / standard_second(), "{:.0f}", most=30)
+    """The residual model with GELU against itself with tanh, whose runs are stored; medians of
+    3 turns."""
+
+    def seconds(engine: str) -> float:
+        store, path = bench.new_store(), Path("models/residual.py")
+        words = "model=residual", "steps=2000", f"engine={engine}", f"store={store}"
+        path.write_text(residual())
+        process("-m", "lmexp.challenge", *words)
+        path.write_text(residual().replace("torch.tanh", "nn.functional.gelu"))
+        found = process("-m", "lmexp.challenge", *words).seconds  # which fails unless it is better
+        runs[engine] = len(lmexp.load_runs(store, sweep="latest"))
+        return found
+
+    runs: dict[str, int] = {}
+    with project(bench):
+        ours, plain = in_turn({e: partial(seconds, e) for e in ("auto", "reference")}, 3).values()
+    bench.line("runs", runs["auto"], "{}")
+    bench.line("standard seconds", ours / standard_second(), "{:.0f}", most=30)
+    bench.line("as a share of its time without stacking", ours / plain, "{:.0%}", most=0.5)
 
 
 def muon(bench: Bench) -> None:

@@ -243,7 +243,8 @@ def test_auto_stays_on_the_cpu(monkeypatch):
 def test_stacks_hold_runs_of_one_shape_within_the_memory(monkeypatch):
     specs = [spec_with(engine="stacked", n_hidden=n, seed=s) for n in (8, 16) for s in range(50)]
     jobs = [identify(spec, Store("runs")) for spec in specs]
-    assert [len(task.jobs) for task in plan(jobs, 1)] == [50, 50]
+    assert sorted(len(task.jobs) for task in plan(jobs, 1)) == [12] * 4 + [13] * 4
+    assert [len(task.jobs) for task in plan(jobs[:10], 2)] == [5, 5]  # a stack for each core
     monkeypatch.setattr("lmexp.training.dispatch.free_memory", lambda _: 10**7)
     tight = plan(jobs, 1)
     assert max(task.memory for task in tight) <= 5e6 and sum(len(t.jobs) for t in tight) == 100

@@ -119,6 +119,7 @@ class Batch:
     examples: Array  # [B, L] each position's number in the split
 
 
+@lru_cache(maxsize=8)  # a stack's runs share one
 class Sequences:
     """A row is a whole word. If a model reads at most `limit` tokens, a word's later tokens
     each get a row of their own, which scores that token alone. A text's rows overlap by half."""

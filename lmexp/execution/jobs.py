@@ -2,10 +2,12 @@
 
 import json
 import math
+import os
 from collections import defaultdict
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import pairwise
 
 from lmexp.data.dataset import Dataset
 from lmexp.data.splits import load
@@ -17,7 +19,7 @@ from lmexp.settings.spec import Flat, RunSpec
 from lmexp.store import datasets
 from lmexp.store.folder import WEIGHTS, Store
 from lmexp.store.records import Run, Tracking
-from lmexp.terminal import LmexpError, label
+from lmexp.terminal import LmexpError, label, say_once
 from lmexp.training import dispatch
 from lmexp.training.engine import Row
 
@@ -28,6 +30,9 @@ MODULE_CODE = (
     *("training/*.py", "training/engines/*.py"),
 )
 MLP_CODE = (*MODULE_CODE, "models/mlp/*.py", "training/engines/mlp/**/*.py")
+# engine=auto stacks a run whose step is small, if it repays the recording of each shape of batch.
+STACKED_FLOPS, STACKED_STEPS = 4e7, 200
+MAX_STACK = {True: 16, False: 512}  # on a CPU, a larger stack only overflows the cache
 PASSAGE = 60  # tokens of a text that do not recur by chance
 
 
@@ -142,28 +147,46 @@ class Task:
     memory: int
 
 
-def plan(jobs: Sequence[Job], workers: int) -> list[Task]:
-    """Longest first, so that no core is left with a long run at the end."""
-    groups: dict[tuple[str, str, object], list[Job]] = defaultdict(list)
+def plan(jobs: Sequence[Job], workers: int, search: bool = False) -> list[Task]:
+    """Longest first, so that no core is left with a long run at the end. A stack rounds otherwise
+    than a run alone does, so only a `search` gets one unasked."""
+    groups: dict[RunSpec, list[Job]] = defaultdict(list)
     for job in jobs:
-        device = dispatch.resolve(job.spec.device)
-        engine = dispatch.choose(job.spec, load(job.spec.data), device)
-        alike = job.spec.but(seed=0, lr=0, weight_decay=0) if engine == "stacked" else job.id
-        groups[engine, device, alike].append(job)
-    tasks = []
-    for (engine, device, _), group in groups.items():
-        spec, vocab, count = group[0].spec, load(group[0].spec.data).vocab, 1
-        memory = families.profile(spec, vocab).bytes
-        if engine == "stacked":
-            lanes = workers if device == "cpu" else 1
-            fitting = dispatch.free_memory(device) // (2 * lanes * memory)
-            most = min(dispatch.largest_stack(lanes), fitting)
-            count = math.ceil(len(group) / max(most, 1))
-        for some in (group[start::count] for start in range(count)):
-            step = dispatch.step_seconds(spec, vocab, engine, len(some))
-            room = len(some) * memory if device == "cpu" else 0
-            tasks.append(Task(some, engine, device, step * dispatch.total_steps(spec), room))
+        spec = job.spec.but(lr=job.spec.lr == "auto", weight_decay=0)
+        # A sequence model's batches have other shapes under another seed.
+        own_batches = families.profile(spec, load(spec.data).vocab).sequence
+        groups[spec if own_batches else spec.but(seed=0)].append(job)
+    lanes = math.ceil(workers / len(groups))
+    tasks = [task for group in groups.values() for task in _tasks(group, workers, lanes, search)]
     return sorted(tasks, key=lambda task: -task.seconds)
+
+
+def _tasks(jobs: list[Job], workers: int, lanes: int, search: bool) -> Iterator[Task]:
+    """For runs of one shape, which have `lanes` of the workers."""
+    spec, data = jobs[0].spec, load(jobs[0].spec.data)
+    device, profile = dispatch.resolve(spec.device), families.profile(spec, data.vocab)
+    shapes = int(data.position.max()) // 2 if profile.sequence and not data.is_text else 1
+    pays = profile.step_flops < STACKED_FLOPS and spec.steps >= STACKED_STEPS * shapes
+    engines = [(job, dispatch.choose(job.spec, data, device, search and pays)) for job in jobs]
+    many = len(jobs) > 3 and len(jobs) * spec.steps > 10_000
+    if pays and many and not search and spec.engine == "auto" and spec.model != "mlp":
+        say_once("If the model allows it, engine=stacked trains such runs several times sooner.")
+    batches = [([job], engine) for job, engine in engines if engine != "stacked"]
+    if stacked := sorted((j for j, e in engines if e == "stacked"), key=lambda j: j.spec.seed):
+        most = min(MAX_STACK[device == "cpu"], _open_files() // workers)
+        most = min(most, dispatch.free_memory(device) // (2 * workers * profile.bytes))
+        count = max(math.ceil(len(stacked) / max(most, 1)), min(lanes, len(stacked)))
+        edges = [len(stacked) * i // count for i in range(count + 1)]
+        batches += [(stacked[start:stop], "stacked") for start, stop in pairwise(edges)]
+    for some, engine in batches:
+        step = dispatch.step_seconds(spec, data.vocab, engine, len(some))
+        room = len(some) * profile.bytes if device == "cpu" else 0
+        yield Task(some, engine, device, step * dispatch.total_steps(spec), room)
+
+
+def _open_files() -> int:
+    """Each run of a stack holds a lock file open, and macOS allows a process 256 files."""
+    return int(os.sysconf("SC_OPEN_MAX") * 0.75) if hasattr(os, "sysconf") else 512
 
 
 @dataclass

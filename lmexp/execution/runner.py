@@ -55,7 +55,7 @@ class Runner:
     def run(self, jobs: Sequence[Job], sweep: Sweep, watch: Watch, turn: float) -> None:
         """Train and store the jobs. After `turn` seconds, a run gives way to any that wait.
         If `watch` raises, close the runner."""
-        planning = self._submit(plan, jobs, self.workers)
+        planning = self._submit(plan, jobs, self.workers, sweep.kind != "grid")
         self._follow(watch)
         tasks = planning.result()
         watch(Planned(tasks))

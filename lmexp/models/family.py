@@ -27,6 +27,7 @@ class Profile:
     n_params: int
     step_flops: int  # 2 for each weight and token forward, and 4 backward
     bytes: int  # an estimate, in training
+    sequence: bool = False
 
 
 class Family(Protocol):

@@ -141,6 +141,7 @@ def examine(
         n_params=size,
         step_flops=6 * batch_size * (multiplied or size),
         bytes=4 * (10 * size + 4 * units * max(batch_size, network.positions)),
+        sequence=network.sequence,
     )
 
 

@@ -1,7 +1,6 @@
 """Which engine and device trains a run, at roughly what cost, and in which stack."""
 
 import math
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import psutil
+from safetensors.numpy import save as pack
 
 from lmexp.data.dataset import Dataset
 from lmexp.models import families
@@ -23,6 +23,7 @@ from lmexp.training.engines.mlp import parity
 from lmexp.training.schedules import lr_share
 
 TRIAL_RUNS = 2  # the compute that lr=auto spends on short trainings, in whole runs
+SPEEDS = {"fused": (3e-6, 60e9), "stacked": (2e-4, 40e9), "reference": (5e-4, 30e9)}  # s, FLOP/s
 THREAD_FLOPS = {"fused": 4e7, "reference": 2.5e8}  # the least share of a step that repays a thread
 
 
@@ -42,15 +43,12 @@ def total_steps(spec: RunSpec) -> int:
     return finder_steps(spec) + training
 
 
-def _is_fused(spec: RunSpec) -> bool:
-    return spec.engine in ("auto", "fused") and all(p.kind == "schedule" for p in spec.parts)
-
-
 def step_seconds(spec: RunSpec, vocab: int, engine: str | None = None, runs: int = 1) -> float:
     """On one CPU core; by default with the engine that the family usually gets."""
     flops = runs * families.profile(spec, vocab).step_flops
-    usual = "fused" if _is_fused(spec) else "reference"
-    return 3e-6 + flops / 60e9 if (engine or usual) == "fused" else 5e-4 + flops / 30e9
+    fused = spec.engine in ("auto", "fused") and all(p.kind == "schedule" for p in spec.parts)
+    overhead, rate = SPEEDS[engine or ("fused" if fused else "reference")]
+    return overhead + flops / rate
 
 
 def resolve(device: str) -> str:
@@ -75,7 +73,6 @@ def free_memory(device: str) -> int:
     return torch.cuda.mem_get_info(device)[0]
 
 
-MAX_STACK = 512
 _TRIAL: dict[str, Any] = {"seed": 0, "lr": 0.01, "steps": 10, "evals": 1, "init_from": None}
 
 
@@ -143,16 +140,11 @@ def _try_parts(spec: RunSpec, data: Dataset) -> None:
         resumed = setup.start(first.state())
         for engine in (first, resumed):
             engine.advance(2, rates)
-        if not _alike(first.state(), resumed.state(), 0):
+        if pack(first.state()) != pack(resumed.state()):
             raise PartError(
                 f"With {listed(paths)}, a run would not go on the same from a checkpoint. Keep "
                 "all that changes in the optimizer's state, or in a buffer of the model."
             )
-
-
-def _alike(found: Weights, expected: Weights, tolerance: float) -> bool:
-    pairs = ((found[name].astype(float), value.astype(float)) for name, value in expected.items())
-    return not any(np.linalg.norm(a - b) > tolerance * (np.linalg.norm(b) + 1e-3) for a, b in pairs)
 
 
 def _lacks(engine: str, spec: RunSpec) -> str | None:
@@ -163,46 +155,37 @@ def _lacks(engine: str, spec: RunSpec) -> str | None:
     return f"does not support {alone[0]}" if alone else None
 
 
-@lru_cache(maxsize=256)
-def _unstackable(spec: RunSpec, data: Dataset) -> str | None:
-    """Under vmap, a tensor that is no buffer would silently be the first run's for all."""
-    setups = [Setup("reference", spec.but(seed=seed), data) for seed in (0, 1)]
-    alone, members = ([setup.start() for setup in setups] for _ in range(2))
-    rates = np.full((2, 3), 0.05 if spec.optimizer == "sgd" else 1e-4)
-    try:
-        losses = stack_of(members).advance(0, rates)
-    except Exception as error:
-        return f"cannot record its step ({str(error).strip().partition(chr(10))[0][:90]})"
-    for engine, member, found in zip(alone, members, losses, strict=True):
-        expected = engine.advance(0, rates[0]) | engine.state()
-        if not _alike(found | member.state(), expected, 1e-3):
-            return "would give other results; is every tensor a parameter or a buffer?"
-    return None
+@lru_cache(maxsize=1024)
+def _unstackable(spec: RunSpec, data: Dataset, seed: int) -> str | None:
+    """Why a run with this seed cannot share a stack."""
+    from lmexp.training.engines import stacked
+
+    def start(seed: int) -> Any:
+        return Setup("reference", spec.but(seed=seed), data).start()
+
+    if not seed:
+        return stacked.mismatch(start)
+    same = stacked.hidden_state(start(seed)) == stacked.hidden_state(start(0))
+    return _unstackable(spec, data, 0) or (None if same else stacked.HIDDEN)
 
 
-def choose(spec: RunSpec, data: Dataset, device: str) -> str:
+def choose(spec: RunSpec, data: Dataset, device: str, stack: bool = False) -> str:
+    """With `stack`, engine=auto may stack a run that the fused engine cannot train."""
     fast: str = spec.engine
     if fast == "auto" and spec.model == "mlp":
         fast = "fused" if device == "cpu" else "stacked"
+    elif fast == "auto" and stack:
+        fast = "stacked"
     if fast in ("auto", "reference"):
         return "reference"
     reason = _lacks(fast, spec)
     if not reason and fast == "fused":
         reason = parity.mismatch(spec)
     elif not reason:
-        reason = _unstackable(spec.but(**_TRIAL, weight_decay=float(spec.weight_decay > 0)), data)
+        trial = spec.but(**_TRIAL, optimizer="sgd", weight_decay=0, grad_clip=1)
+        reason = _unstackable(trial, data, spec.seed)
     if reason and spec.engine == fast:
         raise LmexpError(f"engine={fast} {reason}. Use engine=auto or engine=reference.")
     if reason:
-        say_once(f"Using the slower reference engine: {fast} {reason}.")
+        say_once(f"model={spec.model} uses the slower reference engine: {fast} {reason}.")
     return "reference" if reason else fast
-
-
-def largest_stack(workers: int) -> int:
-    """Each run of a stack holds a lock file open, and macOS allows a process 256 files."""
-    if sys.platform == "win32":
-        return MAX_STACK
-    import resource
-
-    allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return min(MAX_STACK, max(1, allowed * 3 // 4 // workers)) if allowed > 0 else MAX_STACK

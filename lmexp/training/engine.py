@@ -13,6 +13,8 @@ from lmexp.data.dataset import Array, Dataset, Split
 from lmexp.models.family import Weights
 from lmexp.settings.spec import RunSpec
 
+SLOTS = {"sgd": (), "adamw": ("mean", "square")}  # what each optimizer keeps for a parameter
+ADAM_EPS, CLIP_EPS = 1e-8, 1e-6
 Numbers = dict[str, Array]  # for each step: "batch_loss", and whatever else the loss gives
 Measure = Callable[[], dict[str, float]]
 

@@ -1,7 +1,6 @@
 """The plain loop: any torch module, optimizer and loss. The other engines answer to it."""
 
 import time
-from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -20,6 +19,11 @@ from lmexp.training.engine import Measure, Numbers, draws, update_ratios
 from lmexp.training.engines.updates import BuiltIn, Tensors, Theirs, arrays
 
 CHUNK_SECONDS = 0.3
+Batch = tuple[list[Tensor], Tensor, float, int]  # inputs, targets, their usual count, torch's seed
+
+
+def chunk_for(steps: int, began: float) -> int:
+    return int(np.clip(CHUNK_SECONDS * steps / (time.monotonic() - began), 1, 200))
 
 
 class ModuleEngine:
@@ -53,18 +57,17 @@ class ModuleEngine:
     def _module(self) -> nn.Module:
         return self.network.module
 
-    def batches(self, start: int, steps: int) -> Iterator[tuple[list[Tensor], Tensor, float, int]]:
-        """Each step's inputs, targets, expected number of targets, and seed for torch."""
+    def batches(self, start: int, steps: int) -> list[Batch]:
         index, keys = draws(self.spec, self.data, start, steps)
-        for step, examples, own in zip(range(start, start + steps), index, keys, strict=True):
-            if self.rows is None:  # the MLP's own batches, which makes a comparison with it sharper
-                train = windows(self.data, "train", self.network.block_size)
-                (inputs, targets), count = train.examples(examples), float(len(examples))
-            else:
-                batch, count = self.rows.draw(self.spec.seed, step, self.spec.batch_size)
-                inputs, targets = batch.inputs, batch.targets.ravel()
-            given = [*map(self.network.indices, [inputs, own] if self.keyed else [inputs])]
-            yield given, self.network.indices(targets), count, int(own[0])
+        tensor, size = self.network.indices, self.spec.batch_size
+        if self.rows:
+            drawn = [self.rows.draw(self.spec.seed, start + i, size) for i in range(steps)]
+            found = [([tensor(b.inputs)], tensor(b.targets), count) for b, count in drawn]
+        else:  # the MLP's own batches, which makes a comparison with it sharper
+            inputs, targets = windows(self.data, "train", self.network.block_size).examples(index)
+            arrays = map(tensor, [targets, inputs, *[keys] * self.keyed])
+            found = [(given, wanted, size) for wanted, *given in zip(*arrays, strict=True)]
+        return [(*batch, seed) for batch, seed in zip(found, keys[:, 0].tolist(), strict=True)]
 
     def _loss(
         self, logits: Tensor, targets: Tensor, count: float
@@ -88,7 +91,7 @@ class ModuleEngine:
         network, began = self.network, time.monotonic()
         lrs = torch.tensor(rates, dtype=torch.float32, device=self.device)
         steps = torch.arange(len(lrs), dtype=torch.float32, device=self.device) + (start + 1)
-        batches = [*self.batches(start, len(lrs))]  # which is quicker than between the steps
+        batches = self.batches(start, len(lrs))
         losses, extras, network.threads = [], [], self.threads
         with (
             isolation.isolated(self.threads, network.dtype),
@@ -98,13 +101,14 @@ class ModuleEngine:
             self.update.switch(training=True)
             for (inputs, targets, count, seed), lr, step in zip(batches, lrs, steps, strict=True):
                 isolation.seed(seed, self.device, self.draws_more)  # so that it resumes exactly
-                loss, extra = self._loss(network.logits(*inputs).flatten(0, -2), targets, count)
+                logits = network.logits(*inputs).flatten(0, -2)
+                loss, extra = self._loss(logits, targets.flatten(), count)
                 self.grads = self.update.step(loss, lr, step)
                 losses.append(loss.detach().float())
                 extras.append(extra)
             self.update.switch(training=False)
             self.module.eval()
-        self.chunk = int(np.clip(CHUNK_SECONDS * len(lrs) / (time.monotonic() - began), 1, 100))
+        self.chunk = chunk_for(len(lrs), began)
         names = dict.fromkeys(name for extra in extras for name in extra)
         numbers = {name: np.array([e.get(name, np.nan) for e in extras]) for name in names}
         return {"batch_loss": torch.stack(losses).cpu().numpy()} | numbers

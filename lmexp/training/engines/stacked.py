@@ -1,87 +1,193 @@
-"""Runs that differ only in seed, rate and decay, as one model under vmap. A small model's step is
-nearly all overhead, so the whole step is recorded once, and then replayed."""
+"""Runs that differ only in seed, rate and decay, trained as one model under vmap."""
 
+import random
+import time
+import warnings
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.func import functional_call, vmap
-from torch.fx.experimental.proxy_tensor import make_fx
+from torch.func import functional_call, grad_and_value, vmap
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
-from lmexp.data.batches import windows
 from lmexp.data.dataset import Array
 from lmexp.models.network import logits_in
-from lmexp.parts.isolation import isolated
-from lmexp.training.engine import Numbers, draws
-from lmexp.training.engines.module import ModuleEngine
+from lmexp.parts import isolation
+from lmexp.training.engine import Numbers
+from lmexp.training.engines.module import Batch, ModuleEngine, chunk_for
+from lmexp.training.engines.tape import Tape
 from lmexp.training.engines.updates import BuiltIn, Tensors, descend
 
+warnings.filterwarnings("ignore", "There is a performance drop")  # vmap loops over some layers
+STEPS = 6  # of the check; by then a sequence model has met some shape twice
+HIDDEN = "needs all that varies between runs or steps to be a parameter or a buffer"
+_PLAIN_EMBEDDING = {"padding_idx": None, "max_norm": None, "norm_type": 2.0}
+_PLAIN_EMBEDDING |= {"scale_grad_by_freq": False, "sparse": False}
 
-def _tensors(member: ModuleEngine) -> tuple[Tensors, Tensors, Tensors]:
-    """Those that are trained, the module's others, and the optimizer's."""
-    assert isinstance(member.update, BuiltIn)
-    every = dict([*member.module.named_parameters(), *member.module.named_buffers()])
-    others = {name: tensor for name, tensor in every.items() if name not in member.trained}
-    return member.trained, others, member.update.slots
+
+class _Layers(TorchFunctionMode):
+    """Hands dropout to `drop`, and spares vmap its slow forms of two layers."""
+
+    def __init__(self, drop: Callable[[Tensor, float], Tensor]) -> None:
+        self.drop = drop
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        named = kwargs or {}
+        if func is F.dropout and named["training"] and named["p"] and not named["inplace"]:
+            return self.drop(args[0], named["p"])
+        if func is F.linear and len(args) == 3 and args[2] is not None:
+            return F.linear(*args[:2]) + args[2]
+        if func is F.embedding and named == _PLAIN_EMBEDDING:
+            tokens, table = args
+            rows = tokens.reshape(-1, 1).expand(-1, table.shape[1])
+            return table.gather(0, rows).unflatten(0, tokens.shape)
+        return func(*args, **named)
+
+
+def _joined(members: Sequence[Tensors]) -> Tensor:
+    """A row for each. Their tensors become views of it, so each still scores and saves itself."""
+    rows = torch.stack([torch.cat([t.data.flatten() for t in own.values()]) for own in members])
+    rows = F.pad(rows, (0, -rows.shape[1] % 16))  # every row is aligned alike, and so rounds alike
+    for name, views in _views(rows, members[0]).items():
+        for own, view in zip(members, views, strict=True):
+            own[name].data = view
+    return rows
+
+
+def _views(rows: Tensor, like: Tensors) -> Tensors:
+    sizes = [tensor.numel() for tensor in like.values()]
+    pieces = zip(like.items(), rows[:, : sum(sizes)].split(sizes, 1), strict=True)
+    return {name: piece.view(len(rows), *tensor.shape) for (name, tensor), piece in pieces}
+
+
+def hidden_state(member: ModuleEngine) -> str:
+    """All that its forward pass may read besides its parameters and buffers. A stack would give
+    each run the first one's, as it was at the first step."""
+    scopes = [vars(layer) for layer in member.module.modules()]
+    scopes += [{**vars(type(member.module))}, type(member.module).forward.__globals__]
+    values = [v for own in scopes for k, v in own.items() if k not in ("_parameters", "_buffers")]
+    leaves = [v.tolist() if isinstance(v, Tensor | np.ndarray) else v for v in tree_leaves(values)]
+    return repr([leaf for leaf in leaves if isinstance(leaf, int | float | str | list)])
 
 
 class Stack:
-    """The members' tensors become views of its own, so each still scores and saves itself."""
-
-    chunk = 100
+    chunk = 2  # until its steps have been timed
 
     def __init__(self, members: Sequence[ModuleEngine]) -> None:
-        self.members, self.first = members, members[0]
-        self.tensors: list[Tensors] = []
-        for kind in zip(*map(_tensors, members), strict=True):
-            self.tensors.append({k: torch.stack([own[k].data for own in kind]) for k in kind[0]})
-            for place, own in enumerate(kind):
-                for name, tensor in own.items():
-                    tensor.data = self.tensors[-1][name][place]
-        decays = [member.spec.weight_decay for member in members]
-        self.decay = torch.tensor(decays, device=self.first.device) if any(decays) else None
-        self.recorded: Callable[..., Any] | None = None
+        self.members, self.first, self.spec = members, members[0], members[0].spec
+        self.weights = _joined([member.trained for member in members])
+        self.trained = _views(self.weights, self.first.trained)
+        updates = [m.update for m in members if isinstance(m.update, BuiltIn)]
+        self.slots = [_joined(own) for own in zip(*(u.slots for u in updates), strict=True)]
+        every = [dict([*m.module.named_parameters(), *m.module.named_buffers()]) for m in members]
+        self.others: Tensors = {}
+        for name in every[0].keys() - self.trained.keys():
+            self.others[name] = torch.stack([own[name].data for own in every])
+            for own, view in zip(every, self.others[name], strict=True):
+                own[name].data = view
+        decays = [[member.spec.weight_decay] for member in members]
+        self.decay = self.weights.new_tensor(decays) if np.any(decays) else None
+        self.dropouts = cache(self._dropouts)
+        self.tapes = cache(lambda shape: Tape(self._step, lasting=not self.first.rows))
+        self.playing: Tape | None = None
 
-    def _step(
-        self, tensors: list[Tensors], lr: Tensor, step: Tensor, targets: Tensor, *inputs: Tensor
-    ) -> tuple[Tensor, Tensors]:
-        def forward(own: Tensors, *inputs: Tensor) -> Tensor:
-            return logits_in(functional_call(self.first.module, own, inputs))
+    def _dropouts(self, shape: torch.Size) -> list[tuple[Tensor, float]]:
+        """Ones in the shape of each dropout's input, and its rate, for a batch of this shape."""
+        found: list[tuple[Tensor, float]] = []
 
-        trained = {name: tensor.detach().requires_grad_() for name, tensor in tensors[0].items()}
-        logits = vmap(forward)(trained | tensors[1], *inputs).flatten(0, -2)
-        each = F.cross_entropy(logits, targets.flatten(), reduction="none")
-        losses = each.view_as(targets).mean(1)
-        grads = descend(losses.sum(), trained, tensors[2], lr, self.decay, step, self.first.spec)
-        return losses.detach(), grads
+        def note(x: Tensor, rate: float) -> Tensor:
+            found.append((torch.ones_like(x), rate))
+            return x
+
+        spare = {name: tensor[0].clone() for name, tensor in self.others.items()}
+        with _Layers(note), torch.no_grad():
+            functional_call(self.first.module, spare, self.first.network.indices(np.zeros(shape)))
+        return found
+
+    def _tensors(self, batch: Batch) -> list[Tensor]:
+        """Its targets, its inputs, and the masks that the run would draw alone."""
+        inputs, targets, _, seed = batch
+        if dropouts := self.dropouts(inputs[0].shape):
+            isolation.seed(seed, self.first.device, beyond_torch=False)
+        return [targets, *inputs, *(F.dropout(ones, rate) for ones, rate in dropouts)]
+
+    def _loss(self, trained: Tensors, others: Tensors, count: Tensor, *batch: Tensor) -> Any:
+        """One run's, and its gradients. `grad` would import the compiler to take them itself."""
+        targets, inputs, masks = batch[0], batch[1 : 2 + self.first.keyed], iter(batch[2:])
+        with _Layers(lambda x, _: x * next(masks)), sdpa_kernel(SDPBackend.MATH):
+            logits = logits_in(functional_call(self.first.module, trained | others, inputs))
+        if self.first.rows:
+            loss = F.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="sum") / count
+        else:  # the same in fewer kernels, since no target is padding
+            loss = logits.log_softmax(-1).gather(1, targets[:, None]).sum() / -count
+        return loss.detach(), torch.autograd.grad(loss, [*trained.values()], materialize_grads=True)
+
+    def _step(self, numbers: Tensor, *batch: Tensor) -> tuple[Tensor, Tensor]:
+        lr, step, count = numbers[..., None]
+        each = vmap(grad_and_value(self._loss, has_aux=True))
+        _, (losses, apart) = each(self.trained, self.others, count[:, 0], *batch)
+        pieces = [grad.reshape(len(lr), -1) for grad in apart]
+        spare = self.weights.shape[1] - sum(piece.shape[1] for piece in pieces)
+        grads = torch.cat([*pieces, self.weights.new_zeros(len(lr), spare)], 1)
+        (grads,) = descend([self.weights], [grads], [self.slots], lr, self.decay, step, self.spec)
+        return losses, grads
+
+    def _take(self, numbers: Tensor, batches: list[list[Tensor]]) -> tuple[Tensor, Tensor]:
+        """The first step on batches of one shape serves for all the others."""
+        given = [numbers, *map(torch.stack, zip(*batches, strict=True))]
+        tape = self.tapes(given[1].shape)
+        if self.playing and self.playing is not tape:
+            self.playing.release()
+        self.playing = tape
+        return tape.play(given)
 
     def advance(self, start: int, rates: Array) -> list[Numbers]:
         """`rates` is [members, steps]."""
-        first, count = self.first, rates.shape[1]
-        drawn = np.array([draws(m.spec, m.data, start, count) for m in self.members])
-        index, keys = drawn.transpose(1, 2, 0, 3)  # each [steps, members, batch_size]
-        contexts, targets = windows(first.data, "train", first.network.block_size).examples(index)
-        batches = map(first.network.indices, [targets, contexts, *[keys] * first.keyed])
-        lrs = torch.tensor(rates.T, dtype=torch.float32, device=first.device).contiguous()
-        steps = torch.arange(count, dtype=torch.float32, device=first.device) + (start + 1)
-        losses = []
-        with isolated(1, first.network.dtype):
-            for given in zip(lrs, steps[:, None].expand_as(lrs), *batches, strict=True):
-                self.recorded = self.recorded or self._record(given)
-                loss, grads = self.recorded(self.tensors, *given)
-                losses.append(loss)
+        first, steps, began = self.first, rates.shape[1], time.monotonic()
+        seeds = [member.spec.seed for member in self.members]
+        drawn = {seed: self.members[seeds.index(seed)].batches(start, steps) for seed in {*seeds}}
+        counts = [[count for _, _, count, _ in drawn[seed]] for seed in seeds]
+        table = np.array(np.broadcast_arrays(rates, np.arange(steps) + start + 1, counts))
+        losses = self.weights.new_empty(steps, len(seeds))
+        with isolation.isolated(1, first.network.dtype):
+            first.module.train()
+            before = random.getstate(), np.random.get_state(legacy=False)["state"]["pos"]
+            for step, numbers in enumerate(self.weights.new_tensor(table).permute(2, 0, 1)):
+                own = {seed: self._tensors(batches[step]) for seed, batches in drawn.items()}
+                losses[step], grads = self._take(numbers, [own[seed] for seed in seeds])
+            if before != (random.getstate(), np.random.get_state(legacy=False)["state"]["pos"]):
+                raise RuntimeError("it draws random numbers outside torch")
+            first.module.eval()
+        self.chunk = chunk_for(steps, began)
+        named = _views(grads, first.trained)
         for place, member in enumerate(self.members):
-            member.grads = {name: grad[place] for name, grad in grads.items()}
-        return [{"batch_loss": own} for own in torch.stack(losses, 1).cpu().numpy()]
+            member.grads = {name: grad[place] for name, grad in named.items()}
+        return [{"batch_loss": own} for own in losses.T.cpu().numpy()]
 
-    @torch.enable_grad()
-    def _record(self, given: tuple[Tensor, ...]) -> Callable[..., Any]:
-        spare = [{name: tensor.clone() for name, tensor in kind.items()} for kind in self.tensors]
-        self.first.module.train()
-        try:
-            return make_fx(lambda *arguments: self._step(*arguments))(spare, *given)
-        finally:
-            self.first.module.eval()
+
+def mismatch(start: Callable[[int], ModuleEngine]) -> str | None:
+    """How the first steps of a stack depart from those of its runs alone. `start` takes a seed."""
+    seeds = 0, 0 if start(0).rows else 1
+    alone, members = ([*map(start, seeds)] for _ in range(2))
+    rates, hidden = np.outer([0.05, 0.02], np.ones(STEPS)), hidden_state(members[0])
+    try:
+        Stack(members).advance(0, rates)
+        if {hidden} != {*map(hidden_state, members)}:
+            return HIDDEN
+    except Exception as error:
+        return f"cannot take its step ({str(error).strip().partition(chr(10))[0][:90]})"
+    for engine, member, own in zip(alone, members, rates, strict=True):
+        before, found = engine.state(), member.state()
+        engine.advance(0, own)
+        for name, expected in engine.state().items():
+            values = np.array([found[name], before[name], 0 * expected], float) - expected
+            off, step, size = np.linalg.norm(values.reshape(3, -1), axis=1)
+            if not off <= 1e-3 * step + 1e-6 * (size + 0.1):
+                return f"would give {name} other values than the plain loop does"
+    return None

@@ -1,6 +1,7 @@
 """From a batch's loss to new weights: by an optimizer that is built in, or by the user's."""
 
 import json
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,10 @@ from lmexp.models.family import Weights
 from lmexp.parts.loading import PartError, blamed
 from lmexp.parts.part import Part
 from lmexp.settings.spec import RunSpec
-from lmexp.training.optimizers import CLIP_EPS, OPTIMIZERS
+from lmexp.training.engine import ADAM_EPS, CLIP_EPS, SLOTS
 
 Tensors = dict[str, Tensor]
+Slots = Sequence[Tensor]
 _NUMBERS = int, float
 
 
@@ -23,55 +25,67 @@ def arrays(tensors: Tensors) -> Weights:
     return {name: t.detach().to_dense().cpu().numpy().copy() for name, t in widened.items()}
 
 
-def _per_run(values: Tensor, p: Tensor) -> Tensor:
-    return values.view(-1, *[1] * (p.ndim - 1)) if values.ndim else values
+def adamw(p: Tensor, grad: Tensor, slots: Slots, lr: Tensor, step: Tensor, spec: RunSpec) -> None:
+    mean, square = slots
+    mean.lerp_(grad, 1 - spec.beta1)
+    square.mul_(spec.beta2).addcmul_(grad, grad, value=1 - spec.beta2)
+    taken = step if step.ndim else float(step)  # which is quicker, but cannot be recorded
+    root = (1 - spec.beta2**taken) ** 0.5
+    rate = lr * (root / (1 - spec.beta1**taken))
+    p.addcmul_(mean / square.sqrt().add_(ADAM_EPS * root), rate, value=-1)
 
 
+@torch.no_grad()
 def descend(
-    loss: Tensor,
-    trained: Tensors,
-    slots: Tensors,
+    trained: Iterable[Tensor],
+    grads: Sequence[Tensor],
+    slots: Sequence[Slots],
     lr: Tensor,
     decay: Tensor | None,
     step: Tensor,
     spec: RunSpec,
-) -> Tensors:
-    """Returns the gradients. `lr` and `decay` are scalars, or hold one value per run of a stack."""
-    optimizer = OPTIMIZERS[spec.optimizer]
-    grads = torch.autograd.grad(loss, list(trained.values()), materialize_grads=True)
-    with torch.no_grad():
-        if spec.grad_clip is not None:
-            norms = torch.stack([grad.reshape(*lr.shape, -1).norm(dim=-1) for grad in grads])
-            scale = (spec.grad_clip / (norms.norm(dim=0) + CLIP_EPS)).clamp(max=1)
-            grads = tuple(grad * _per_run(scale, grad) for grad in grads)
-        shrink = None if decay is None else 1 - lr * decay
-        for (name, p), grad in zip(trained.items(), grads, strict=True):
-            if shrink is not None:
-                p.mul_(_per_run(shrink, p))
-            own = [slots[f"{slot}/{name}"] for slot in optimizer.slots]
-            optimizer.update(p, grad, own, _per_run(lr, p), _per_run(step, p), spec)
-    return dict(zip(trained, grads, strict=True))
+) -> Sequence[Tensor]:
+    """Returns the clipped gradients. `lr`, `decay` and `step` (from 1) are scalars, or columns for
+    a stack, which has one tensor with a row for each run."""
+    if spec.grad_clip is not None:
+        norms = torch.stack([g.norm(dim=1, keepdim=True) if lr.ndim else g.norm() for g in grads])
+        scale = (spec.grad_clip / (norms.norm(dim=0) + CLIP_EPS)).clamp(max=1)
+        grads = [grad * scale for grad in grads]
+    shrink = None if decay is None else 1 - lr * decay
+    for p, grad, own in zip(trained, grads, slots, strict=True):
+        if shrink is not None:
+            p.mul_(shrink)
+        if spec.optimizer == "adamw":
+            adamw(p, grad, own, lr, step, spec)
+        else:
+            p.addcmul_(grad, lr, value=-1)
+    return grads
 
 
 class BuiltIn:
     def __init__(self, spec: RunSpec, trained: Tensors) -> None:
         self.spec, self.trained = spec, trained
         self.decay = torch.tensor(spec.weight_decay) if spec.weight_decay else None
-        names = OPTIMIZERS[spec.optimizer].slots
-        self.slots = {f"{s}/{k}": torch.zeros_like(p) for s in names for k, p in trained.items()}
+        names = SLOTS[spec.optimizer]
+        self.slots = [{f"{s}/{k}": torch.zeros_like(p) for k, p in trained.items()} for s in names]
 
     def step(self, loss: Tensor, lr: Tensor, number: Tensor) -> Tensors:
-        return descend(loss, self.trained, self.slots, lr, self.decay, number, self.spec)
+        trained = list(self.trained.values())
+        grads = torch.autograd.grad(loss, trained, materialize_grads=True)
+        slots = [*zip(*(kind.values() for kind in self.slots), strict=True)] or [()] * len(grads)
+        clipped = descend(trained, grads, slots, lr, self.decay, number, self.spec)
+        return dict(zip(self.trained, clipped, strict=True))
 
     def switch(self, training: bool) -> None:
         pass
 
     def state(self) -> Weights:
-        return arrays(self.slots)
+        return arrays({name: slot for kind in self.slots for name, slot in kind.items()})
 
     def load(self, state: Weights) -> None:
-        for name in self.slots.keys() & state.keys():
-            self.slots[name].copy_(torch.tensor(state[name]))
+        for kind in self.slots:
+            for name in kind.keys() & state.keys():
+                kind[name].copy_(torch.tensor(state[name]))
 
 
 class Theirs:

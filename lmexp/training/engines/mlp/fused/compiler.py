@@ -62,12 +62,8 @@ def widest_vectors(_: Any) -> Any:
 def cache_folder() -> Path:
     """Numba watches only a kernel's own file for edits, so the folder is named for all the
     source that goes into the kernels. With NUMBA_CPU_NAME=generic, Numba ignores the CPU too."""
-    inlined_files = (
-        "training/engines/mlp/fused/[!_]*.py",
-        "models/mlp/noise.py",
-        "training/optimizers.py",
-    )
-    return user_cache() / "kernels" / f"{source_hash(*inlined_files)}-{REGISTER}"
+    files = "training/engines/mlp/fused/[!_]*.py", "models/mlp/noise.py", "training/engine.py"
+    return user_cache() / "kernels" / f"{source_hash(*files)}-{REGISTER}"
 
 
 def entry_point(function: F) -> F:

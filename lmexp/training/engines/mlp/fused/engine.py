@@ -11,13 +11,12 @@ from lmexp.models.family import Weights
 from lmexp.models.mlp.family import MLP, MlpSpec, step_flops
 from lmexp.models.mlp.noise import FIRST_LAYER_GROUP, GROUP
 from lmexp.training.dispatch import most_threads
-from lmexp.training.engine import Numbers, draws
+from lmexp.training.engine import ADAM_EPS, SLOTS, Numbers, draws
 from lmexp.training.engines.mlp.diagnostics import Diagnosed
 from lmexp.training.engines.mlp.fused import passes
 from lmexp.training.engines.mlp.fused.compiler import together
 from lmexp.training.engines.mlp.fused.matmul import LANES, padded
 from lmexp.training.engines.mlp.fused.pointwise import ACTIVATION_CODES
-from lmexp.training.optimizers import ADAM_EPS, OPTIMIZERS
 
 # As in the definition, which cannot be imported without torch. The parity check compares them.
 BATCHNORM_EPS, BATCHNORM_MOMENTUM = 1e-5, 0.01
@@ -39,7 +38,7 @@ class Fused(Diagnosed):
         self.chunk = int(np.clip(10**10 // step_flops(spec, data.vocab), 1, 5000))
         self.shareable = most_threads(step_flops(spec, data.vocab), "fused") > 1
         self.eval_rows = int(np.clip(self.chunk * spec.batch_size, 256, 16_384))
-        self.slot_names = OPTIMIZERS[spec.optimizer].slots
+        self.slot_names = SLOTS[spec.optimizer]
         sizes = [spec.block_size * spec.emb_dim, *[spec.n_hidden] * spec.n_layers, data.vocab]
         normalised = spec.n_layers * spec.n_hidden * spec.batchnorm
         blocks, size = [], 0

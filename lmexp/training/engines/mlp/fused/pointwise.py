@@ -6,9 +6,9 @@ import numpy as np
 
 from lmexp.data.dataset import Array
 from lmexp.models.mlp import noise
+from lmexp.training.engine import CLIP_EPS
 from lmexp.training.engines.mlp.fused.compiler import helper, inlined, summing, widest_vectors
 from lmexp.training.engines.mlp.fused.matmul import LANES
-from lmexp.training.optimizers import CLIP_EPS
 
 f32 = np.float32
 ZERO, HALF, ONE, TWO = f32(0), f32(0.5), f32(1), f32(2)
