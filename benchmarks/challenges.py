@@ -63,7 +63,7 @@ def project(bench: Bench):
         yield
 
 
-def _quietly(function, *words: str, **settings):
+def quietly(function, *words: str, **settings):
     with redirect_stdout(io.StringIO()):
         return function(*words, **settings)
 
@@ -86,13 +86,13 @@ def idle_edits(bench: Bench) -> None:
     """The residual model on makemore's list, edited to draw some random numbers first."""
     with project(bench):
         words = (bench.makemore, "model=residual", *QUICK)
-        first = _quietly(lmexp.run_challenge, *words)
+        first = quietly(lmexp.run_challenge, *words)
         rate, lowest = lmexp.show(first.run)["settings"]["lr"], lmexp.show(first.run)["val_nll"]
         outcomes, kept = [], 0
         for edit in range(1, 21):
             idle = f"super().__init__()\n        torch.rand({edit})"
             Path("models/residual.py").write_text(residual().replace("super().__init__()", idle))
-            found = _quietly(lmexp.run_challenge, *words)
+            found = quietly(lmexp.run_challenge, *words)
             outcomes.append(found.outcome)
             nll = (
                 lmexp.load_runs(sweep=found.sweep)
@@ -108,7 +108,7 @@ def idle_edits(bench: Bench) -> None:
 
 def _exhaustive(store: Path, words: list[str], lowest: float):
     rates = [float(f"{lowest * 2**power:.3g}") for power in range(10)]
-    sweep = _quietly(lmexp.run_sweep, *words, *QUICK, lr=rates, seed=range(100, 110), store=store)
+    sweep = quietly(lmexp.run_sweep, *words, *QUICK, lr=rates, seed=range(100, 110), store=store)
     runs = lmexp.load_runs(store, sweep=sweep)
     best = runs.val_nll.where(runs.status == "finished", np.inf).groupby(runs.lr).mean().idxmin()
     assert rates[0] < best < rates[-1], f"the grid misses the best rate of {words}"
@@ -127,7 +127,7 @@ def pairs(bench: Bench) -> None:
         for old, new, lowest in PAIRS:
             store = bench.new_store()
             for side in (old, new):
-                found = _quietly(lmexp.run_challenge, *side.split(), *QUICK, store=store)
+                found = quietly(lmexp.run_challenge, *side.split(), *QUICK, store=store)
             (a, before, tokens), (b, after, _) = (
                 _exhaustive(grid, s.split(), lowest) for s in (old, new)
             )
@@ -170,5 +170,5 @@ def muon(bench: Bench) -> None:
     """experiment=quick at 1,000 steps on the bundled names: Muon challenges AdamW."""
     for name in ("adamw", "muon"):
         words = "experiment=quick", f"optimizer={name}", *QUICK, "steps=1000", "budget=900"
-        found = _quietly(lmexp.run_challenge, *words, store=bench.folder)
+        found = quietly(lmexp.run_challenge, *words, store=bench.folder)
     print("\n".join(f"| {line} | | |" for line in found.lines[:3]))

@@ -35,6 +35,9 @@ def command(farewell: str = "") -> Iterator[None]:
     except LmexpError as error:
         say(f"Error: {error}")
         sys.exit(1)
+    except MemoryError:
+        say("Error: out of memory. Use fewer words, a smaller model or fewer workers.")
+        sys.exit(1)
     except BrokenPipeError:  # as in `lmexp runs | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     finally:

@@ -11,8 +11,8 @@ import pytest
 import torch
 from conftest import spec_with
 
+from lmexp import machine
 from lmexp.data.splits import from_words
-from lmexp.execution import computing
 from lmexp.execution.jobs import identify, plan
 from lmexp.launch.app import compose_spec
 from lmexp.paths import PACKAGE
@@ -224,11 +224,11 @@ def test_a_run_borrows_only_cores_that_its_sweep_and_others_leave_idle(
     clock = SimpleNamespace(now=0)
     clock.monotonic = clock.process_time = lambda: clock.now
     times = lambda percpu: [SimpleNamespace(idle=clock.now * (c < idle)) for c in range(8)]  # noqa: E731
-    monkeypatch.setattr(computing, "time", clock)
-    monkeypatch.setattr(computing, "usable", lambda: list(range(8)))
+    monkeypatch.setattr(machine, "time", clock)
+    monkeypatch.setattr(machine, "_usable", lambda: list(range(8)))
     monkeypatch.setattr("psutil.cpu_times", times)
-    monkeypatch.setattr("loky.cpu_count", lambda: 8)
-    borrower = computing.Borrower(lambda: share, most)
+    monkeypatch.setattr(machine, "cores", lambda: 8)
+    borrower = machine.Borrower(lambda: share, most)
     assert borrower.threads() == 1
     clock.now = 1
     assert borrower.threads() == threads

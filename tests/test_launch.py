@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shutil
 import subprocess
 import sys
@@ -182,13 +183,15 @@ def test_other_launchers_validate_skip_and_save_alike(launcher, here):
 
 def test_the_slurm_config_submits_an_array_and_reports_a_refusal(here, monkeypatch):
     for name in ("sbatch", "srun"):
-        (here / name).write_text('#!/bin/sh\ncp "$1" submitted\nexit 1')
+        (here / name).write_text('#!/bin/sh\ncat "$1" >> submitted\nexit 1')
         (here / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{here}{os.pathsep}{os.environ['PATH']}")
     slurm = ("-m", "hydra/launcher=slurm", "hydra.launcher.partition=cpu")
-    assert "2 runs failed" in train(*slurm, "seed=0,1", status=1).stderr
-    script = Path("submitted").read_text()
-    assert all(f"#SBATCH --{o}" in script for o in ("array=0-1", "partition=cpu", "mem=2GB"))
+    assert "1,002 runs failed" in train(*slurm, "seed=range(1002)", status=1).stderr
+    scripts = Path("submitted").read_text()
+    options = "array=0-999%", "array=0-1%", "partition=cpu", "mem=2GB"
+    assert all(f"#SBATCH --{option}" in scripts for option in options)
+    assert "max_num_timeout: 100" in train(*slurm, "--cfg", "hydra").stdout
     assert "partition: cpu" in train(*slurm, "--cfg", "hydra").stdout
 
 
@@ -219,7 +222,8 @@ def test_a_store_in_the_home_folder_makes_no_folder_named_tilde(here, monkeypatc
     assert len(lmexp.load_runs(here / "home/st")) == 1 and not Path("~").exists()
 
 
-def test_a_lost_job_fails_alone_while_the_others_finish(monkeypatch):
+@pytest.mark.parametrize("launcher", ["submitit_local", "joblib"])
+def test_a_lost_job_fails_alone_while_the_others_finish(launcher, monkeypatch):
     monkeypatch.setattr("submitit.Job._results_timeout_s", 1)  # how long it hopes for a lost one
     Path("models").mkdir()
     shutil.copy(LSTM, "models/fatal.py")
@@ -231,7 +235,7 @@ def test_a_lost_job_fails_alone_while_the_others_finish(monkeypatch):
         "        x = self.emb",
         f"        if self.training: {fate}\n        x = self.emb",
     )
-    sweep = ("-m", "hydra/launcher=submitit_local", "model=fatal", "n_hidden=4,5", "steps=1")
+    sweep = ("-m", f"hydra/launcher={launcher}", "model=fatal", "n_hidden=4,5", "steps=1")
     assert "1 run failed" in train(*sweep, status=1).stderr
     assert lmexp.load_runs().n_hidden.tolist() == [5]
 
@@ -239,3 +243,26 @@ def test_a_lost_job_fails_alone_while_the_others_finish(monkeypatch):
 def test_functions_in_overrides_work_when_python_leaves_out_asserts():
     run(training("-m", "seed=range(2)", "steps=1"), env=os.environ | {"PYTHONOPTIMIZE": "1"})
     assert sorted(lmexp.load_runs().seed) == [0, 1]
+
+
+def test_env_set_reaches_the_runs_and_goes_afterwards():
+    Path("models").mkdir()
+    shutil.copy(LSTM, "models/mine.py")
+    edit("models/mine.py", "nn.Embedding(vocab,", "nn.Embedding(int(os.environ['ROWS']),")
+    edit("models/mine.py", "from torch", "import os\nfrom torch")
+    sweep = "-m", "model=mine", "n_hidden=4", "steps=1"
+    train(*sweep, "+hydra.job.env_set.ROWS=50")
+    train(*sweep, "+hydra.job.env_set.ROWS=51")
+    assert abs(lmexp.load_runs().n_params.diff()[1]) == 32 and "ROWS" not in os.environ
+    varying = "+hydra.job.env_set.ROWS=${hydra.job.num}"
+    assert "only plain values" in train(*sweep, varying, status=1).stderr
+
+
+def test_tune_says_how_to_write_a_range_of_whole_numbers():
+    words = ["data.path=words.txt", "emb_dim=interval(2,9)"]
+    assert "'emb_dim=int(interval(2,9))'" in launch(words, 1, kind="tune").stderr
+
+
+def test_logged_progress_shows_the_loss(monkeypatch):
+    monkeypatch.setattr("lmexp.launch.batches.QUIET_SECONDS", 0)
+    assert re.search(r"% done, .* at training loss \d\.\d{3}", train().stderr)

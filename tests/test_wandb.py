@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from conftest import cli, launch, run, train, training, wait_until
+from conftest import cli, latest, launch, run, train, training, wait_until
 from wandb_server import KEY, Server
 
 import lmexp
@@ -135,10 +135,12 @@ def test_each_project_gets_the_runs_once_and_the_dashboard_follows_them(server, 
     assert "/lab/third" in cli("dashboard").stdout
 
 
-@pytest.mark.parametrize("fault", [{"stream_status": 403}, {"loses_rows": True}], ids=str)
+@pytest.mark.parametrize("fault", ["stream", "rows", "CreateRunFiles", "CreateArtifact", "PUT"])
 def test_a_run_counts_as_delivered_only_when_the_server_has_it(server, fault):
-    vars(server).update(fault)
-    assert "Warning: wandb has 0 of 1 run" in train().stderr
+    server.stream_status, server.loses_rows = 403 if fault == "stream" else 200, fault == "rows"
+    server.refusals[fault] = [(403, "permission denied")] * 99
+    assert "Warning: wandb has 0 of 1 run" in train("wandb.weights=true").stderr
+    server.refusals.clear()
     server.stream_status, server.loses_rows = 200, False
     assert "Uploaded 1 run" in cli("sync").stderr
     assert [len(steps(logged)) for logged in server.runs.values()] == [100]
@@ -271,3 +273,22 @@ def test_a_real_agents_trials_are_one_sweep_even_from_the_store(server, monkeypa
     assert {logged["sweep"] for logged in server.runs.values()} == {"sweep1"}
     (curve,) = lmexp.plateau("block_size")
     assert [point.value for point in curve.values] == [1, 3] and "block_size=1,3" in curve.settle
+
+
+@pytest.mark.parametrize(
+    "refusals",
+    [
+        {"UpsertBucket": [(503, "busy")] * 4},
+        {"UpsertBucket": [(409, "Error 1062: Duplicate entry for key 'PRIMARY'")] * 4},
+        dict.fromkeys(("CreateRunFiles", "CreateArtifact"), [(429, "rate limit exceeded")] * 4),
+    ],
+    ids=["503", "409", "429"],
+)
+def test_a_passing_refusal_loses_nothing(server, refusals):
+    server.refusals |= {operation: list(some) for operation, some in refusals.items()}
+    assert "1 run logged online" in train("wandb.weights=true").stderr
+    (logged,) = server.runs.values()
+    assert not any(server.refusals.values()) and f"weights-{latest()}" in server.artifacts
+    assert sum(name.endswith(".table.json") for name in logged["files"]) == 2
+    first = sorted({name for row in logged["history"].values() for name in row if name[0] != "_"})
+    assert first[:3] == ["NLL/batch", "NLL/train", "NLL/val"] and "val/nll" in first

@@ -21,6 +21,7 @@ class Server(ThreadingHTTPServer):
         self.status, self.delay, self.requests = 200, 0, 0
         self.stream_status, self.loses_rows = 200, False
         self.stored = defaultdict(lambda: {"history": {}, "exits": [], "files": []})
+        self.refusals = defaultdict(list)  # by operation, or PUT: the next answers' status and text
         self.deleted, self.stopped = set(), set()  # run ids
         self.sweep, self.trials = None, []  # a W&B sweep, and the arguments left to hand out
         self.views, self.artifacts, self.unknown = {}, [], []
@@ -48,8 +49,13 @@ class Server(ThreadingHTTPServer):
             run["exits"].append(body["exitcode"])
         return {"stopped": place[2] in self.stopped}
 
+    def admit(self, operation):
+        if self.refusals[operation]:
+            raise Refusal(*self.refusals[operation].pop(0))
+
     def graphql(self, query, given):
         operation = re.search(r"(?:query|mutation)\s+(\w+)", query)[1]
+        self.admit(operation)
         entity = given.get("entity") or given.get("entityName") or "team"
         where = entity, given.get("project") or given.get("projectName") or "uncategorized"
         project = {"name": where[1], "entity": {"name": entity}}
@@ -158,6 +164,8 @@ class Handler(BaseHTTPRequestHandler):
                     answer = {"data": server.graphql(body["query"], body.get("variables") or {})}
                 except Refusal as refusal:
                     status, answer = refusal.args[0], {"errors": [{"message": refusal.args[1]}]}
+        elif server.status == 200 and server.refusals["PUT"]:
+            status, _ = server.refusals["PUT"].pop(0)
         content = json.dumps(answer).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")

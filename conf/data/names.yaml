@@ -21,3 +21,4 @@ split: random
 split_seed: 42
 folds: 1
 fraction: 1.0
+legacy: false

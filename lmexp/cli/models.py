@@ -1,5 +1,6 @@
 """The subcommands that use a trained model."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,20 +24,32 @@ def sample(
     seed: Annotated[int | None, Option(help="Makes the draw repeatable.")] = None,
     novel: Annotated[bool, Option("--novel", help="Only words that are not in the data.")] = False,
     max_length: Annotated[int, Option(help="Cut longer words here; a text's new tokens.")] = 64,
+    min_length: Annotated[int, Option(help="Only whole words of this length or more.")] = 0,
+    ends_with: Annotated[str, Option(help="Only whole words with this ending.")] = "",
+    match: Annotated[str | None, Option(help="Only whole words that hold this regex.")] = None,
     data: DataPath = None,
     trust_source: Trust = False,
     store: StoreDir = "runs",
 ) -> None:
     """Draw words from a model."""
+    from lmexp.inference.sampling import Cut
+
     model = api.load_model(run, store, data=data, trust_source=trust_source)
     controls: Any = {"prefix": prefix, "temperature": temperature, "top_k": top_k, "seed": seed}
+    controls |= {"min_length": min_length, "ends_with": ends_with, "match": match}
     words = model.sample(n, novel=novel, max_length=max_length, **controls)
-    if model.settings["data.kind"] == "text":
-        return show("\n\n".join(words))
-    for word in words:
-        show(word)
+    is_text, apart = model.settings["data.kind"] == "text", n > 1 and "\n" in "".join(words)
+    for number, word in enumerate(words, 1):
+        heading = f"--- sample {number} ---\n" if apart else "\n" * (is_text and number > 1)
+        show(heading + word)
+    if is_text:
+        return
     if len(words) < n:
-        say(f"Found only {counted(len(words), 'new word')}. Raise --temperature for more.")
+        found = counted(len(words), "new word" if novel else "word")
+        say(f"Found only {found} of {n:,}. Ask for less, or raise --temperature.")
+    if cut := sum(isinstance(word, Cut) for word in words):
+        whole = f"--match '^.{{1,{max_length}}}$' draws whole words instead"
+        say(f"Cut at {max_length} characters: {cut:,} of {len(words):,}. {whole}.")
     if words and not novel:
         with suppress(LmexpError):  # the list has moved, and sampling does not need it
             copies = sum(word in model.data.known for word in words)
@@ -95,11 +108,13 @@ def evaluate(
 
 
 def export(
-    run: Annotated[str, Argument(help="An id prefix.")],
-    folder: Annotated[Path, Argument(metavar="DIR", help="The folder to write.")],
+    words: Annotated[list[str], Argument(metavar="[RUN] DIR", help="By default the best run.")],
     trust_source: Trust = False,
     store: StoreDir = "runs",
 ) -> None:
-    """Write a model as a folder that loads with torch and safetensors alone."""
-    api.load_model(run, store, trust_source=trust_source).export(folder)
-    say(f"Wrote {folder}. Try it with: python {shlex.quote(str(folder / 'load.py'))} WORD")
+    """Write a model as a folder that samples and scores with torch and safetensors alone."""
+    *runs, folder = words
+    if len(runs) > 1 or (not runs and re.fullmatch(r"[0-9a-f]{8,12}|champion(:.*)?", folder)):
+        raise LmexpError("Name the folder to write, as in `lmexp export DIR` or `export RUN DIR`.")
+    api.load_model(runs[0] if runs else None, store, trust_source=trust_source).export(folder)
+    say(f"Wrote {folder}. Try it with: python {shlex.quote(str(Path(folder, 'load.py')))}")

@@ -111,6 +111,11 @@ def rm(
     what = f"{counted(len(plan.runs), 'run')} ({removal.size(opened, plan.runs) / 1e6:.1f} MB)"
     ids = plan.runs
     say(f"This removes {f'sweep {whole.id} and {what}' if whole else f'{what}: {listed(ids)}'}.")
+    if heirs := plan.heirs():
+        say(
+            f"These runs started from what goes, by init_from: {listed(heirs)}. They keep their "
+            "weights, but can no longer be trained again."
+        )
     if yes or confirm("Go on?", abort=True, err=True):
         say(f"Removed {counted(len(plan.carry_out()), 'run')}.")
 
@@ -128,6 +133,11 @@ def data(
     from lmexp.store.datasets import describe
 
     overrides = [w if "=" in w and not Path(w).exists() else f"data.path={w}" for w in words or []]
+    if len(paths := [w[10:] for w in overrides if w.startswith("data.path=")]) > 1:
+        raise LmexpError(
+            f"data.path takes one path, and got {listed(paths)}. To read them as one, put them in "
+            "a folder and give that. A validation file is data.val_path=FILE."
+        )
     overrides += [f"data.{k}={v}" for k, v in {"column": column, "encoding": encoding}.items() if v]
     audit = describe(load(compose_spec(overrides).data))
     if form == "json":

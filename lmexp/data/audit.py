@@ -42,7 +42,7 @@ def warnings(data: Dataset) -> list[str]:
     if data.is_text:
         tokens = sum(fold.size("val") for fold in data.folds)
         short = f"The validation split is too small to trust: {tokens:,} tokens. Give more text."
-        return [short] if tokens < TRUSTED_TOKENS else []
+        return [*found, short] if tokens < TRUSTED_TOKENS else found
     val, known = data.words("val"), set(data.words("train"))
     if (leaked := sum(word in known for word in val)) > LEAKY * len(val):
         share = f"{leaked:,} of the {len(val):,} validation words are"
@@ -80,7 +80,7 @@ def audit(data: Dataset) -> Facts:
         duplicates = len(lengths) - len(seen.union(*parts.values()))
     rare = [token for token, count in zip(data.alphabet, counts, strict=True) if count < RARE]
     return {
-        "unit": "word" if data.vocabulary.of_words else "char",
+        "unit": data.vocabulary.unit,
         "kind": "text" if data.is_text else "list",
         "words": sum(words.values()),
         "duplicates": duplicates,

@@ -43,6 +43,8 @@ def strip(words: list[str]) -> list[str]:
 
 def notice(words: list[str], lines: list[int], named: bool) -> Iterator[str]:
     """Each warning starts with the lines that it is about. A `named` column has no header left."""
+    if words[0][0] == ">" and 1 < sum(word[0] == ">" for word in words[:SAMPLE]) < len(words):
+        yield f"line {lines[0]} and others: FASTA headers. data.format=fasta reads the sequences."
     for name, pattern in DECORATIONS.items():
         if _usual(words, pattern):
             some = [i for i, word in enumerate(words[:SAMPLE]) if pattern.search(word)][:2] or [0]
@@ -80,3 +82,25 @@ def _heading(words: list[str], lines: list[int]) -> int:
             known = set("".join(words[i + 1 :]))  # the file's last blank line follows odd ones
             top = i + 1 if not known.issuperset("".join(words[: i + 1])) else top
     return top + bool(top < len(words) - 1 and _HEADER.fullmatch(words[top].lower().rstrip(":")))
+
+
+def merged(typed: list[str]) -> Iterator[str]:
+    """In a molecule or a password, case is part of the word."""
+    first = {word.lower(): word for word in reversed(typed)}
+    others = [word for word in typed if word[1:] != first[word.lower()][1:]]
+    if len(others) > max(1, len(typed) // 100):
+        pair = f"'{first[others[0].lower()][:40]}' and '{others[0][:40]}'"
+        yield f"several lines: lower-casing merges {pair}. data.lowercase=false keeps them apart."
+
+
+def is_tokenised(text: str) -> bool:
+    """Whether clitics and commas stand apart, in a text whose tokens would be split again."""
+    apart, joined = (len(re.findall(rf"{side}(,|'s|n't)\s", text)) for side in (" ", r"\w"))
+    return apart > max(2, joined) and bool(re.search(r"\w[^\w\s-]|[^\w\s-]\w", text))
+
+
+def without_licence(text: str) -> str:
+    """Of a Project Gutenberg book, or of several, what stands between the two marked lines."""
+    pieces = re.split(r"\*\*\* ?(START|END) OF TH[EIS]+ PROJECT GUTENBERG[^*]*\*\*\*\n?", text)
+    marks = ["END" if pieces[1:2] == ["START"] else "START", *pieces[1::2]]  # before each piece
+    return "".join(piece for mark, piece in zip(marks, pieces[::2], strict=True) if mark == "START")

@@ -15,20 +15,25 @@ from lmexp.settings.spec import DataSpec
 from lmexp.terminal import LmexpError, counted
 
 MAX_WORD_LENGTH = 10_000
+MAX_TEXT = 70_000_000
+_ENOUGH = 200_000  # characters, or words, to tell what kind of file this is
+_TABLES = ".csv", ".tsv"
 _PROSE = "If it is running text, set data.kind=text."
 
 
 @dataclass
 class Corpus:
     words: list[str]
-    weights: list[float] | None
+    weights: list[float]
     warnings: list[str]
 
 
 def read_list(path: Path, spec: DataSpec) -> Corpus:
-    lines, words, weights = [], [], []
+    lines, words, weights, typed = [], [], [], list[str]()
     for line, cell, weight in cells(path, spec):
         if weight and (word := normalise(cell.strip(), spec.lowercase)):
+            if spec.lowercase and len(typed) < _ENOUGH:
+                typed.append(cell.strip())
             lines.append(line)
             words.append(word)
             weights.append(weight)
@@ -49,8 +54,40 @@ def read_list(path: Path, spec: DataSpec) -> Corpus:
             if re.search("[\0\ud800-\udfff]", word):
                 raise LmexpError(f"{path}, item {line}: {word!r} is not valid text. Remove it.")
     named = isinstance(spec.column, str) or files.form(path, spec).startswith("json")
-    warnings = [f"{path}, {text}" for text in clutter.notice(words, lines, named)]
-    return Corpus(words, None if spec.weight is None else weights, warnings)
+    noticed = chain(clutter.notice(words, lines, named), clutter.merged(typed))
+    return Corpus(words, weights, [f"{path}, {text}" for text in noticed])
+
+
+def read_text(path: Path, spec: DataSpec) -> Corpus:
+    """Its one word is the whole text."""
+    form, warnings = files.form(path, spec), []
+    if form == "brown":
+        text = files.read_brown(path)
+    elif form != "plain" or spec.column is not None:
+        text = "".join(f"{cell}\n" for _, cell, _ in cells(path, spec))
+    else:
+        text = files.read_text(path, spec.encoding).split("\n", spec.skip_rows)[-1]
+        if files.suffix(path) in _TABLES:
+            warnings.append(f"{path} is read whole. data.column=NAME takes one column of it.")
+    if len(text) > MAX_TEXT:
+        raise LmexpError(f"{path} is over a text's limit of {MAX_TEXT:,} characters. Use a part.")
+    if spec.unit == "word" and form != "brown" and clutter.is_tokenised(text[:_ENOUGH]):
+        warnings.append(
+            f"{path} looks tokenised already, and data.unit=word splits it further. "
+            "data.unit=token splits at white space only, as published figures do."
+        )
+    text = text if spec.legacy else clutter.without_licence(text)
+    return Corpus([normalise(text, lowercase=False)], [], warnings)
+
+
+def read(path: Path | None, spec: DataSpec) -> Corpus:
+    """A file, or a folder's files one after another."""
+    reader, whole = read_text if spec.kind == "text" else read_list, Corpus([], [], [])
+    for part in (reader(file, spec) for file in (files.within(path) if path else ())):
+        whole.words += part.words
+        whole.weights += part.weights
+        whole.warnings += part.warnings[: 8 - len(whole.warnings)]
+    return whole
 
 
 Cell = tuple[int, str, float]  # line number, word, weight
@@ -61,18 +98,24 @@ def cells(path: Path, spec: DataSpec) -> Iterable[Cell]:
     form, skipped = files.form(path, spec), spec.skip_rows
     if form == "xlsx":
         return _from_table(rows.from_xlsx(path, spec), path, spec)
-    if form != "plain":
+    if form not in ("plain", "fasta"):
         names, items = rows.from_json(path, spec, one_a_line=form == "jsonl")
         if not names and all(len(row) == 1 for _, row in items) and not spec.column:
             return [(number, word, 1) for number, (word,) in items]
         return _from_table(items, path, spec, names)
-    lines = files.read_text(path, spec.encoding).split("\n")[skipped:]
+    text = files.read_text(path, spec.encoding)
+    announced = spec.column is not None or files.suffix(path) in _TABLES
+    if not announced:
+        files.check_memory(path, len(text))  # before minutes go on reading it
+    lines = text.split("\n")[skipped:]
+    if form == "fasta":
+        return ((number, word, 1) for number, (word,) in rows.from_fasta(lines, skipped))
     mark = rows.DELIMITERS.get(spec.delimiter) or rows.delimiter(lines)
-    tabular = mark or spec.column is not None or files.suffix(path) in (".csv", ".tsv")
-    if spec.delimiter == "none" or not tabular:
+    if spec.delimiter == "none" or not (mark or announced):
         return ((number, line, 1) for number, line in enumerate(lines, skipped + 1))
-    ended = [f"{line}\n" for line in lines]  # a quoted cell may go on in the next line
-    return _from_table(rows.from_lines(ended, mark or ",", path, skipped), path, spec)
+    if mark == " ":
+        return _from_table(rows.from_spaces(lines, spec), path, spec)
+    return _from_table(rows.from_csv(lines, mark or ",", path, skipped), path, spec)
 
 
 def _from_table(
@@ -87,6 +130,8 @@ def _from_table(
     usual = mode(_filled(row) for _, row in head)
     top = 0 if names else next(i for i, (_, r) in enumerate(head) if _filled(r) >= min(usual, 2))
     columns = ", ".join(f"{i} '{n.strip()[:40]}'" for i, n in enumerate(names or head[top][1]))
+    if spec.column is None and width == 1 and not names:
+        return _picked(chain(head, rest), [0], 1, path)
     if spec.column is None:
         plain = files.form(path, spec) == "plain"
         whole = ", or read whole lines with data.delimiter=none" if plain else ""
@@ -116,7 +161,7 @@ def _from_table(
 def _prose(head: list[Row]) -> str:
     """Most lines of a novel have a comma too."""
     wordy = mode(len(" ".join(r).split()) >= 8 and not any(map(is_number, r)) for _, r in head)
-    return " If it is running text, set data.kind=text." if wordy else ""
+    return f" {_PROSE}" if wordy else ""
 
 
 def _places(wanted: list[int | str], header: list[str]) -> list[int]:

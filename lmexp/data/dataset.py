@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 UNKNOWN = "<unk>"
-_WORD = re.compile(r"<unk>|\w+(?:['’-]\w+)*|\S")  # noqa: RUF001
 
 
 def normalise(text: str, lowercase: bool) -> str:
@@ -26,11 +25,16 @@ def boundary_of(settings: Mapping[str, object]) -> str:
     return "." if settings["data.format"] == "brown" else "\n"
 
 
-def words_of(text: str, whole: Mapping[str, int] | None = None) -> list[str]:
+def words_of(text: str, unit: str, legacy: bool, whole: Container[str] = ()) -> list[str]:
     """Words, marks and line ends. What stands between spaces is kept if it is in `whole`."""
     chunks = re.findall(r"\S+|\n", text)
-    known = whole or {}
-    return [w for c in chunks for w in ([c] if c in known or c == "\n" else _WORD.findall(c))]
+    if unit == "token":
+        return chunks
+    # Python's \w lacks combining marks, such as Hindi's vowel signs, and the joiners.
+    marks = (c for c in set(text) if unicodedata.category(c)[0] == "M" or c in "\u200c\u200d")
+    letters = rf"\w[\w{'' if legacy else ''.join(sorted(marks))}]*"
+    word = re.compile(rf"<unk>|{letters}(?:['’-]{letters})*|\S|\n")  # noqa: RUF001
+    return [w for chunk in chunks for w in ([chunk] if chunk in whole else word.findall(chunk))]
 
 
 @dataclass(frozen=True)
@@ -38,11 +42,14 @@ class Vocabulary:
     alphabet: Sequence[str]  # token i + 1 is its item i; a str, unless the tokens are words
     boundary: str = ""
     lowercase: bool = False
+    unit: str = "char"
+    legacy: bool = False
 
     @classmethod
-    def of(cls, alphabet: Sequence[str], settings: Mapping[str, object]) -> Self:
+    def of(cls, alphabet: Sequence[str], settings: Mapping[str, Any]) -> Self:
         boundary = boundary_of(settings)
-        return cls(alphabet, boundary, bool(settings["data.lowercase"]) and not boundary)
+        lowercase = settings["data.lowercase"] and not boundary
+        return cls(alphabet, boundary, lowercase, settings["data.unit"], settings["data.legacy"])
 
     @property
     def of_words(self) -> bool:
@@ -61,7 +68,8 @@ class Vocabulary:
         text = normalise(text, self.lowercase)
         if not self.of_words:
             return list(text)
-        return [word if word in self.numbers else UNKNOWN for word in words_of(text, self.numbers)]
+        words = words_of(text, self.unit, self.legacy, self.numbers)
+        return [word if word in self.numbers else UNKNOWN for word in words]
 
     def join(self, tokens: Sequence[str]) -> str:
         return re.sub(" ?\n ?", "\n", " ".join(tokens)) if self.of_words else "".join(tokens)

@@ -8,14 +8,17 @@ import zlib
 from io import BytesIO
 from pathlib import Path, PurePosixPath
 
+from lmexp.machine import memory
 from lmexp.paths import user_cache
 from lmexp.settings.spec import DataSpec
-from lmexp.terminal import LmexpError
+from lmexp.terminal import LmexpError, listed
 
 BUNDLED = Path(__file__).with_name("names.txt")
 MAX_FILE_BYTES = 200_000_000
+BYTES_A_TOKEN = 48  # at the peak, which the count models reach
 COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
 _FORMATS = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl", ".xlsx": "xlsx"}
+_FORMATS |= dict.fromkeys((".fasta", ".fa", ".faa", ".fna"), "fasta")
 _BROKEN = (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, RuntimeError)
 
 
@@ -48,7 +51,31 @@ def suffix(path: Path) -> str:
 
 
 def form(path: Path, spec: DataSpec) -> str:
-    return _FORMATS.get(suffix(path), "plain") if spec.format == "auto" else spec.format
+    found = _FORMATS.get(suffix(path), "plain") if spec.format == "auto" else spec.format
+    return "plain" if found == "fasta" and spec.legacy else found
+
+
+def within(path: Path) -> list[Path]:
+    """A folder's files by name, or the one file."""
+    if not path.is_dir():
+        return [path]
+    found = sorted((f for f in path.glob("[!.]*") if f.is_file()), key=lambda file: file.name)
+    if len(kinds := sorted({suffix(file) or "no ending" for file in found})) != 1:
+        what = f"several kinds of file ({listed(kinds)})" if kinds else "no file"
+        raise LmexpError(
+            f"{path} is a folder with {what}. Give one with only the files to read, or one file."
+        )
+    if sum(file.stat().st_size for file in found) > MAX_FILE_BYTES:
+        raise _too_large(path)
+    return found
+
+
+def check_memory(path: Path, tokens: int) -> None:
+    if (needed := tokens * BYTES_A_TOKEN) > memory():
+        raise LmexpError(
+            f"{path} has {tokens:,} tokens, which need about {needed / 1e9:.1f} GB of memory, and "
+            f"there are {memory() / 1e9:.1f} GB. Use a sample of it, or allow more memory."
+        )
 
 
 def _only_member(path: Path) -> str:
@@ -65,8 +92,6 @@ def _too_large(path: Path) -> LmexpError:
 
 def read_bytes(path: Path) -> bytes:
     """Decompressed, as far as the limit allows."""
-    if path.is_dir():
-        raise LmexpError(f"{path} is a folder. Set data.path to a file in it.")
     kind = path.suffix.lower()
     try:
         if path.stat().st_size > MAX_FILE_BYTES:

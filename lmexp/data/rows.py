@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from io import BytesIO
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from statistics import mode
 from typing import Any
@@ -44,17 +44,30 @@ def _numeric_ends(line: str) -> tuple[int, int]:
     return (numeric.index(False), numeric[::-1].index(False)) if not all(numeric) else (0, 0)
 
 
-def from_lines(lines: list[str], mark: str, path: Path, skipped: int) -> Iterator[Row]:
-    if mark == " ":
-        before, after = mode(
-            [_numeric_ends(line) for line in lines[:HEAD] if line.strip()] or [(0, 0)]
-        )
-        for number, line in enumerate(lines, skipped + 1):
-            *left, rest = line.strip().split(None, before) or [""]
-            middle, *right = rest.rsplit(None, after) or [""]
-            yield number, [*left, *re.split(r"\s{2,}", middle), *right]
-        return
-    reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=True)
+def from_spaces(lines: list[str], spec: DataSpec) -> Iterator[Row]:
+    """Words may hold a space, so a single one parts cells only if nothing else does."""
+    head = [line.strip() for line in lines[:HEAD] if line.strip()] or [""]
+    before, after = mode(map(_numeric_ends, head))
+    single = not (before or after or spec.legacy or mode("  " in line for line in head))
+    gap, most = (r"\s+", mode(len(line.split()) for line in head) - 1) if single else (r"\s\s+", 0)
+    for number, line in enumerate(lines, spec.skip_rows + 1):
+        *left, rest = line.strip().split(None, before) or [""]
+        middle, *right = rest.rsplit(None, after) or [""]
+        yield number, [*left, *re.split(gap, middle, maxsplit=most), *right]
+
+
+def from_fasta(lines: list[str], skipped: int) -> Iterator[Row]:
+    numbered = enumerate(lines, skipped + 1)
+    for header, group in groupby(numbered, lambda pair: pair[1].startswith((">", ";"))):
+        numbers, wrapped = zip(*group, strict=True)
+        if not header:
+            yield numbers[0], ["".join(map(str.strip, wrapped))]
+
+
+def from_csv(lines: list[str], mark: str, path: Path, skipped: int) -> Iterator[Row]:
+    csv.field_size_limit(files.MAX_FILE_BYTES)
+    ended = (f"{line}\n" for line in lines)  # a quoted cell may go on in the next line
+    reader = csv.reader(ended, delimiter=mark, skipinitialspace=True, strict=True)
     start = skipped + 1
     try:
         for row in reader:

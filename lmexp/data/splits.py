@@ -12,29 +12,28 @@ from pathlib import Path
 
 import numpy as np
 
-from lmexp.data import dataset, files
-from lmexp.data.corpus import Corpus, read_list
+from lmexp.data import corpus, dataset, files
 from lmexp.data.dataset import SPLITS, UNKNOWN, Array, Dataset, Vocabulary, encode, stream
 from lmexp.settings.spec import DataSpec, flatten
 from lmexp.terminal import LmexpError
 
 MAX_CHARACTERS, MAX_WORDS = 20_000, 65_000  # in a vocabulary
-MAX_TEXT = 70_000_000
 Fold = list[Array]  # indices of the training, validation and test items
 
 
 @lru_cache(maxsize=16)
 def load(spec: DataSpec) -> Dataset:
     own = [Path(path).expanduser() if path else None for path in (spec.val_path, spec.test_path)]
-    paths = [files.locate(spec), *own]
+    path = files.locate(spec)
+    parts = [corpus.read(one, spec) for one in (path, *own)]
     if spec.kind == "text":
-        return _text(paths, spec)
-    parts = [read_list(path, spec) if path else Corpus([], [], []) for path in paths]
-    words = [word for part in parts for word in part.words]
-    weights = None if spec.weight is None else [w for part in parts for w in part.weights or []]
-    given = [len(part.words) for part in parts[1:]]
-    grouped = spec.split == "grouped"
-    data = from_words(words, spec.split_seed, grouped, spec.folds, spec.fraction, weights, given)
+        data = _text(path, ["\n".join(part.words) for part in parts], spec)
+    else:
+        words = [word for part in parts for word in part.words]
+        files.check_memory(path, len(words) + sum(map(len, words)))
+        weights = None if spec.weight is None else [w for part in parts for w in part.weights]
+        how = spec.split_seed, spec.split == "grouped", spec.folds, spec.fraction
+        data = from_words(words, *how, weights, given=[len(part.words) for part in parts[1:]])
     return replace(data, warnings=tuple(w for part in parts for w in part.warnings))
 
 
@@ -83,8 +82,7 @@ def from_words(
     return _named(map(build, _shortened(splits, fraction)), _hash(texts), fraction)
 
 
-def _text(paths: list[Path | None], spec: DataSpec) -> Dataset:
-    texts = [_read(path, spec) if path else "" for path in paths]
+def _text(path: Path, texts: list[str], spec: DataSpec) -> Dataset:
     boundary = dataset.boundary_of(flatten({"data": spec.model_dump()}))
     if spec.unit == "char":
         alphabet = _within_limit("".join(sorted(set().union(*texts) - {boundary})))
@@ -95,12 +93,13 @@ def _text(paths: list[Path | None], spec: DataSpec) -> Dataset:
     else:
         parts, vocabulary = _numbered_words(texts, boundary, spec)
     tokens, own, given = np.concatenate(parts), len(parts[0]), [*map(len, parts[1:])]
+    files.check_memory(path, len(tokens))
     train, val = (size * own if size <= 1 else size for size in (spec.train_size, spec.val_size))
     cuts = int(train), int(train + val + 1e-6)
     splits = _folds(np.arange(own, dtype=np.int32), cuts, given, spec.folds)
     if (cuts[1] > own and not given[0]) or min(len(p) for fold in splits for p in fold[:2]) < 2:
         raise LmexpError(
-            f"{paths[0]} has {own:,} tokens, too few for data.train_size={spec.train_size:g} and "
+            f"{path} has {own:,} tokens, too few for data.train_size={spec.train_size:g} and "
             f"data.val_size={spec.val_size:g}. Give a longer text, or lower those."
         )
     content = [*vocabulary.tokens, spec.unit]
@@ -112,16 +111,6 @@ def _text(paths: list[Path | None], spec: DataSpec) -> Dataset:
     return _named(folds, _hash(content), spec.fraction)
 
 
-def _read(path: Path, spec: DataSpec) -> str:
-    form = files.form(path, spec)
-    if form not in ("plain", "brown"):
-        raise LmexpError(f"{path} is {form}, and data.kind=text reads plain text. Save it as that.")
-    text = files.read_brown(path) if form == "brown" else files.read_text(path, spec.encoding)
-    if len(text) > MAX_TEXT:
-        raise LmexpError(f"{path} is over a text's limit of {MAX_TEXT:,} characters. Use a part.")
-    return dataset.normalise(text.split("\n", spec.skip_rows)[-1], lowercase=False)
-
-
 def _numbered_words(
     texts: list[str], boundary: str, spec: DataSpec
 ) -> tuple[list[Array], Vocabulary]:
@@ -130,12 +119,13 @@ def _numbered_words(
     met.default_factory = met.__len__
     for text in texts:
         pieces = (m[0] for m in re.finditer(r"(?s).{1,1000000}\S*", text))
-        cut = str.split if spec.format == "brown" else dataset.words_of
-        numbered = [np.array([met[word] for word in cut(piece)], np.int32) for piece in pieces]
+        unit = "token" if spec.format == "brown" else spec.unit
+        cut = (dataset.words_of(piece, unit, spec.legacy) for piece in pieces)
+        numbered = [np.array([met[word] for word in words], np.int32) for words in cut]
         parts.append(np.concatenate([np.zeros(0, np.int32), *numbered]))
     counts = np.bincount(np.concatenate(parts)).tolist()
     common = {word for word, count in zip(met, counts, strict=True) if count >= spec.min_count}
-    vocabulary = Vocabulary(sorted((common | {UNKNOWN}) - {boundary}), boundary)
+    vocabulary = Vocabulary(sorted((common | {UNKNOWN}) - {boundary}), boundary, unit=spec.unit)
     if len(vocabulary.alphabet) > MAX_WORDS:
         raise LmexpError(
             f"The text has {len(common):,} different words, and the limit is {MAX_WORDS:,}. "

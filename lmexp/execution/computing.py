@@ -1,22 +1,21 @@
 """Train a task's runs from their last checkpoint: the finder if need be, then each fold."""
 
 import json
-import os
 import time
 import zlib
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from dataclasses import dataclass, replace
 from itertools import starmap, zip_longest
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-import psutil
 from safetensors import numpy as safetensors
 
 from lmexp.data.splits import load
 from lmexp.execution.jobs import GIVE_WAY, STOP, Emit, Orders, Progress, Task
 from lmexp.inference import sampling
+from lmexp.machine import Borrower
 from lmexp.models import families
 from lmexp.models.family import Weights, under
 from lmexp.settings.spec import Options
@@ -117,6 +116,7 @@ class Computation:
             runs[0].engine.threads = cores.threads()
             advance(runs, stack)
             progress = Progress(self.first.id, (before + runs[0].step) / self.total)
+            progress.loss = runs[0].history[-1]["batch_loss"] if runs[0].history else None
             if spec.data.folds == 1:  # otherwise the history is pooled at the end
                 progress.rows = {run_id: run.history[sent:] for run_id, run in named.items()}
                 sent = max(len(run.history) for run in runs)
@@ -184,39 +184,3 @@ def _restore(store: Store, run_id: str, engine: str) -> Saved | None:
 
 def discard_checkpoint(store: Store, run_id: str) -> None:
     _path(store, run_id).unlink(missing_ok=True)
-
-
-WINDOW_SECONDS = 0.25  # the system counts time in hundredths
-
-
-def usable() -> list[int]:
-    process = psutil.Process()
-    every = range(os.cpu_count() or 1)
-    return process.cpu_affinity() if hasattr(process, "cpu_affinity") else list(every)
-
-
-class Borrower:
-    """Threads that wait for each other crawl if another program takes one's core. So a run gets
-    its share of the sweep's workers only as far as other programs leave them idle."""
-
-    def __init__(self, share: Callable[[], int], most: int) -> None:
-        self.share, self.most, self.free = share, most, 1
-        if most > 1:
-            import loky
-
-            self.most = min(most, loky.cpu_count())  # which knows a container's quota
-            self.cores = usable()
-            self.since = self._clocks()
-
-    def _clocks(self) -> tuple[float, float]:
-        """The time, and the seconds that the cores have had for this process or for nobody."""
-        times = psutil.cpu_times(percpu=True)
-        own = [times[core] for core in self.cores if core < len(times)]
-        idle = sum(core.idle + getattr(core, "iowait", 0) for core in own)
-        return time.monotonic(), idle + time.process_time()
-
-    def threads(self) -> int:
-        if self.most > 1 and time.monotonic() > self.since[0] + WINDOW_SECONDS:
-            before, self.since = self.since, self._clocks()
-            self.free = round((self.since[1] - before[1]) / (self.since[0] - before[0]))
-        return max(1, min(self.share(), self.most, self.free))

@@ -205,6 +205,7 @@ class Started:
 class Progress:
     first: str  # the id of the task's first run
     share: float
+    loss: float | None = None  # that run's, on its latest batches
     rows: dict[str, list[Row]] = field(default_factory=dict)
 
 

@@ -16,9 +16,8 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 import loky
-import psutil
 
-from lmexp.execution import computing
+from lmexp import machine
 from lmexp.execution.jobs import GIVE_WAY, STOP, Emit, Event, Job, Orders, Planned, Task, plan
 from lmexp.execution.work import Work
 from lmexp.settings.spec import Options
@@ -30,7 +29,7 @@ GRACE_SECONDS = 0.7  # for the runs under way to save their checkpoints
 
 
 def workers(options: Options) -> int:
-    return options.workers if isinstance(options.workers, int) else len(computing.usable())
+    return options.workers if isinstance(options.workers, int) else machine.cores()
 
 
 def _needs_process(task: Task) -> bool:
@@ -59,7 +58,7 @@ class Runner:
         self._follow(watch)
         tasks = planning.result()
         watch(Planned(tasks))
-        room = psutil.virtual_memory().available // (max(task.memory for task in tasks) + 1)
+        room = machine.free_memory() // (max(task.memory for task in tasks) + 1)
         lanes = max(1, min(self.workers, len(tasks), room))
         self._torch_seconds += sum(task.seconds for task in tasks if _needs_process(task))
         apart = lanes > 1 and self._torch_seconds > PROCESS_WORTH_SECONDS

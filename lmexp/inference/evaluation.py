@@ -122,4 +122,7 @@ def evaluate(models: Sequence[Model], split: Split, mix: bool) -> Scores:
     }
     if mix:
         scores["ngram_nll"], scores["mixed_nll"], scores["network_weight"] = _mixture(models, split)
+    elif split == "test":
+        counted = ngram.probabilities(data, split, *ngram.tune(data))
+        scores["ngram_nll"] = data.mean(-np.log(counted), split)
     return scores

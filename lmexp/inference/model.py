@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,7 +30,8 @@ if TYPE_CHECKING:
     from lmexp.models.network import Network
 
 MAX_SAMPLES = 1_000_000
-NOVEL_TRIES = 50  # draws per word asked for, before giving up
+TRIES, PATIENCE = 50, 20_000  # draws before giving up: for each word, and for a rare constraint
+_FOR_LISTS = "--novel, --min-length, --ends-with and --match are for lists, and this is a text."
 END = ""  # the token that ends a word
 
 
@@ -79,13 +81,11 @@ class Model:
         unseen = sorted(set(tokens).difference(self._vocabulary.numbers))
         return f"{listed(map(repr, unseen))}, which run {self.id} never saw" if unseen else None
 
-    def _prefix(self, text: str) -> list[str]:
-        prefix = self._vocabulary.split(text)
-        if strangers := self._strangers(prefix):
-            raise LmexpError(
-                f"The prefix has {strangers}. Use its characters: {self.alphabet[:100]}"
-            )
-        return prefix
+    def _tokens(self, text: str, of: str) -> list[str]:
+        tokens = self._vocabulary.split(text)
+        if strangers := self._strangers(tokens):
+            raise LmexpError(f"The {of} has {strangers}. Use its characters: {self.alphabet[:100]}")
+        return tokens
 
     def _next(self, prefixes: Array) -> Array:
         return self._network.next_log_probs(prefixes, self._is_text)
@@ -134,7 +134,7 @@ class Model:
 
     def next_probs(self, prefix: str = "") -> dict[str, float]:
         """The probability of each token after `prefix`, likeliest first; "" ends the word."""
-        numbers = [self._vocabulary.numbers[token] for token in self._prefix(prefix)]
+        numbers = [self._vocabulary.numbers[token] for token in self._tokens(prefix, "prefix")]
         (log_probs,) = self._next(np.array([numbers], int))
         pairs = zip(self._vocabulary.tokens, np.exp(log_probs, dtype=float).tolist(), strict=True)
         return dict(sorted(pairs, key=lambda pair: -pair[1]))
@@ -149,35 +149,46 @@ class Model:
         seed: int | None = None,
         novel: bool = False,
         max_length: int = sampling.MAX_LENGTH,
+        min_length: int = 0,
+        ends_with: str = "",
+        match: str | None = None,
     ) -> list[str]:
-        """Draw words. `novel` keeps only those not in the word list, and may return fewer."""
-        start = self._prefix(prefix)
+        """Draw words. `novel` keeps only those not in the word list. The last three keep only whole
+        words: that long, with that ending, or in which that regular expression is found. With any
+        of the four, there may be fewer than `n`."""
+        start, ending = self._tokens(prefix, "prefix"), "".join(self._tokens(ends_with, "ending"))
+        choosy, needed = bool(min_length or ending or match), max(len(start), min_length)
         for fine, rule in [
             (0 <= n <= MAX_SAMPLES, f"The number of words must be from 0 to {MAX_SAMPLES:,}."),
             (0 <= temperature < np.inf, "The temperature must be a number, 0 or above."),
             (top_k is None or top_k > 0, "top-k must be 1 or above."),
             (seed is None or seed >= 0, "The seed must be 0 or above."),
-            (
-                max_length >= len(start) or self._is_text,
-                "The maximum length is below the prefix's.",
-            ),
-            (not (novel and self._is_text), "--novel is for lists, so leave it out for a text."),
+            (not (self._is_text and (novel or choosy)), _FOR_LISTS),
+            (self._is_text or max_length >= needed, f"The maximum length is below {needed}."),
         ]:
             if not fine:
                 raise LmexpError(rule)
+        try:
+            pattern = re.compile(match or "")
+        except re.error as error:
+            raise LmexpError(f"'{match}' is no regular expression: {error}.") from error
+
+        def fits(word: str) -> bool:
+            whole = len(word) >= min_length and not isinstance(word, sampling.Cut)
+            return whole and word.endswith(ending) and bool(pattern.search(word))
+
         known = self.data.known if novel else set()
         rng, words, drawn = np.random.default_rng(seed), list[str](), 0
-        batch = min(n, 2**20 // (len(self.alphabet) + 1), 4096)
+        batch = min(max(n, 1024 * choosy), 2**20 // (len(self.alphabet) + 1), 4096)
         controls = start, temperature, top_k, max_length
-        while len(words) < n and drawn < NOVEL_TRIES * n:
+        while len(words) < n and drawn < (PATIENCE + TRIES * len(words) if choosy else TRIES * n):
             some = sampling.sample(self._next, self._vocabulary, batch, rng, *controls)
-            words += [word for word in some if word not in known]
+            words += [word for word in some if word not in known and (not choosy or fits(word))]
             drawn += batch
         return words[:n]
 
     def export(self, folder: Folder) -> None:
         """Write a folder that loads with torch and safetensors alone."""
-
         export(self._network, self._run, self.weights, folder)
 
 

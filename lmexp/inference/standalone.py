@@ -1,8 +1,8 @@
 """Load the model in this folder, with torch and safetensors alone.
 
-`python load.py WORD ...` prints each word's log-probability. From Python, `load()` gives the
-module, and `log_prob(module, word)` scores with it. Token 0 is the boundary, and item i of the
-alphabet in config.json is token i + 1.
+`python load.py` prints samples, and `python load.py WORD ...` each word's log-probability. From
+Python, `load()` gives the module for `sample(module)` and `log_prob(module, word)`. Token 0 is the
+boundary, and item i of the alphabet in config.json is token i + 1.
 """
 
 import json
@@ -45,6 +45,33 @@ def load() -> torch.nn.Module:
 
 
 @torch.no_grad()
+def _next(module: torch.nn.Module, about: Any, before: list[int]) -> torch.Tensor:
+    """The log-probability of each token after these."""
+    sequence, reach = getattr(module, "sequence", False), about["arguments"].get("block_size") or 0
+    start = -reach
+    if sequence and about["boundary"]:  # a text is read in stretches that overlap by half
+        length = reach or about["text_context"]
+        stride = max(1, length // 2)
+        start = max((len(before) - length) // stride + 1, 0) * stride
+    found = module(torch.tensor([([0] * (1 if sequence else reach) + before)[start:]]))
+    found = found["logits"] if isinstance(found, dict) else getattr(found, "logits", found)
+    (logits,) = found[0] if isinstance(found, tuple | list) else found
+    return (logits[-1] if sequence else logits).log_softmax(0)
+
+
+def sample(module: torch.nn.Module, length: int = 300) -> str:
+    """A word, or a text of this many tokens."""
+    about, drawn = config(), list[int]()
+    while len(drawn) < length:
+        odds = _next(module, about, drawn).exp()
+        odds[0] *= bool(drawn or about["boundary"])  # no list holds the empty word
+        if not (token := int(odds.multinomial(1))) and not about["boundary"]:
+            break
+        drawn.append(token)
+    tokens = [about["boundary"], *about["alphabet"]]
+    return (" " if isinstance(about["alphabet"], list) else "").join(tokens[t] for t in drawn)
+
+
 def log_prob(module: torch.nn.Module, word: str) -> float:
     """The natural log of the probability of a word with its end, or of a text. Where the tokens
     are words, put spaces between them all."""
@@ -57,21 +84,13 @@ def log_prob(module: torch.nn.Module, word: str) -> float:
         raise ValueError(f"The model never saw {sorted(unseen)}")
     else:
         tokens = [numbers[character] for character in word] + ([] if about["boundary"] else [0])
-    sequence, reach = getattr(module, "sequence", False), about["arguments"].get("block_size") or 0
-    before, total = [0] * (1 if sequence else reach), 0.0
-    for position, token in enumerate(tokens):
-        start = -reach
-        if sequence and about["boundary"]:  # a text is read in stretches that overlap by half
-            length = reach or about["text_context"]
-            stride = max(1, length // 2)
-            start = max((position - length) // stride + 1, 0) * stride
-        (logits,) = module(torch.tensor([before[start:]]))
-        total += float((logits[-1] if sequence else logits).log_softmax(0)[token])
-        before.append(token)
-    return total
+    return sum(float(_next(module, about, tokens[:i])[token]) for i, token in enumerate(tokens))
 
 
 if __name__ == "__main__":
     model = load()
+    torch.seed()
     for argument in sys.argv[1:]:
         print(argument, log_prob(model, argument))
+    for _ in range(0 if sys.argv[1:] else 1 if config()["boundary"] else 20):
+        print(sample(model))

@@ -98,12 +98,13 @@ class Display:
                 self.active[jobs[0].id] = bar, sum(self.cost[job.id] for job in jobs), 0.0
                 if step:
                     say(f"Resuming {name} from its checkpoint at step {step:,}.")
-            case Progress(first, share):
+            case Progress(first, share, loss):
                 bar, cost, _ = self.active[first]
                 self.active[first] = bar, cost, share
                 self.bars.update(bar, completed=share)
                 if self.bars.disable and time.monotonic() - self.last_line > self.pause:
-                    self._line(f"{self._share():.0%} done")
+                    latest = f", {self._name(first)} at training loss {loss:.3f}" if loss else ""
+                    self._line(f"{self._share():.0%} done{latest}")
             case Done(run):
                 self.ended, self.spent = self.ended + 1, self.spent + self.cost[run.id]
                 if run.id in self.active:

@@ -63,7 +63,7 @@ class Command:
 
     def __init__(self, kind: Kind, parts: Parts, quiet: bool) -> None:
         self.kind, self.parse, self.quiet = kind, Parser(parts), quiet
-        self.began, self._held = time.monotonic(), ExitStack()
+        self.began, self.held = time.monotonic(), ExitStack()
         self.plan: Plan | None = None
         self.salt = ""  # what else sets its sweep apart
         self.challenge: Challenge | None = None
@@ -74,7 +74,7 @@ class Command:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        with self._held:
+        with self.held:
             if self.plan and kind is None:
                 self.print_answer()
                 if found := self.challenge:
@@ -138,10 +138,10 @@ class Command:
 
     def _open(self, plan: Plan) -> Plan:
         deadline = math.inf if plan.sweep.kind == "grid" else self.began + plan.options.budget
-        self.crew = _crew(plan, self._held, self.quiet, deadline)
+        self.crew = _crew(plan, self.held, self.quiet, deadline)
         for file in outdated(*MLP_CODE):
             self.crew.tell(f"Warning: the edit to {file} counts only once Python is started again.")
-        self._held.enter_context(plan.store.locked(f"sweep-{plan.sweep.id}"))  # against `rm`
+        self.held.enter_context(plan.store.locked(f"sweep-{plan.sweep.id}"))  # against `rm`
         if self.kind == "tune" and not plan.options.force:
             # Its course depends on the clock, so repeating it would give another answer.
             for old in (s for s in plan.store.sweeps() if s.id == plan.sweep.id and not s.stopped):

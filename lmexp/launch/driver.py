@@ -1,12 +1,13 @@
 """Run batches of overrides as one sweep, here or through another launcher."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hydra.core.utils import JobReturn, JobStatus
+from hydra.core.utils import JobReturn, JobStatus, env_override
 from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
@@ -24,6 +25,8 @@ from lmexp.stats.recommendation import Evidence
 from lmexp.store.records import Run, Stage
 from lmexp.studies.study import Study, evidence, overfitting
 from lmexp.terminal import LmexpError, override, say
+
+MAX_ARRAY = 1000  # jobs at a time, since Slurm by default refuses over 1,001
 
 
 class Driver:
@@ -44,6 +47,14 @@ class Driver:
         words = [word for word in words if not word.startswith("hydra.mode=")]  # Hydra adds it
         self.words = words if searching else ["-m", *words]
         self.name = command.kind if searching else hydra.runtime.choices.get("sweep")
+        wanted = hydra.job.env_set
+        fixed = {k: str(wanted[k]) for k in wanted if not OmegaConf.is_interpolation(wanted, k)}
+        if len(fixed) < len(wanted) and not other:
+            raise LmexpError(
+                "lmexp's runs share a process, so hydra.job.env_set takes only plain values. "
+                "For one that differs between jobs, use hydra/launcher=joblib."
+            )
+        command.held.enter_context(env_override(fixed))
 
     @property
     def plan(self) -> Plan:
@@ -101,19 +112,25 @@ class Driver:
             self.context.callbacks.on_job_end(config=config, job_return=returned)
         return runs
 
-    def _delegate(self, jobs: Jobs, earlier: int) -> None:
+    def _delegate(self, jobs: Jobs, earlier: int, most: int = MAX_ARRAY) -> None:
         assert self.other
         launcher, member = self.other
         member.sweep_id = self.plan.sweep.id
-        with _submissions(launcher) as submitted:
-            try:
-                for returned in launcher.launch(jobs, earlier):
-                    if returned.status == JobStatus.FAILED:
-                        say(f"A job failed: {returned._return_value}")
-            except Exception as error:  # such as a cluster that refused or lost a job
-                say(f"The launcher reports: {str(error).strip()}")
-                for job in submitted:
-                    job.wait()
+        for start in range(0, len(jobs), most):
+            some = jobs[start : start + most]
+            with _submissions(launcher) as submitted:
+                try:
+                    for returned in launcher.launch(some, earlier + start):
+                        if returned.status == JobStatus.FAILED:
+                            say(f"A job failed: {returned._return_value}")
+                except Exception as error:  # such as a cluster that refused or lost a job
+                    if isinstance(error, BrokenExecutor) and len(some) > 1:
+                        # joblib drops all its jobs with one worker, so close in on the culprit.
+                        self._delegate(some, earlier + start, -(-len(some) // 2))
+                    else:
+                        say(f"The launcher reports: {str(error).strip()}")
+                    for job in submitted:
+                        job.wait()
 
     def follow(self, search: Search, first: Jobs = ()) -> None:
         """Run a grid and then each batch that the search asks for, until it ends or is stopped."""

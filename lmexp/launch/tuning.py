@@ -36,6 +36,10 @@ def prepare(driver: Driver, given: dict[str, Override]) -> Tuning:
     first: Flat = {key: ends(dimension)[0] for key, dimension in space.items()}
     start = driver.job(first)
     for key, dimension in space.items():
+        continuous = isinstance(dimension, distributions.FloatDistribution)
+        if continuous and type(start.settings.get(key)) is int:
+            span = "int(interval({:g},{:g}))".format(*ends(dimension))
+            raise LmexpError(f"{key} takes whole numbers, so write its range as '{key}={span}'.")
         for value in getattr(dimension, "choices", ends(dimension)):
             driver.job(first | {key: value})
     command.parse.refuse_unused()

@@ -25,6 +25,13 @@ class Source:
     text: str
     imports: tuple[tuple[str, str], ...] = ()  # `import lib.act` gives ("lib/act.py", its text)
     bundled: bool = field(default=False, compare=False)
+    environment: tuple[tuple[str, str], ...] = field(init=False)  # the variables that it may read
+
+    def __post_init__(self) -> None:
+        texts = [text for text in self.files.values() if "environ" in text or "getenv" in text]
+        quoted = {n.value for text in texts for n in _nodes(text) if isinstance(n, ast.Constant)}
+        found = sorted((f"${k}", digest(os.environ[k])) for k in os.environ.keys() & quoted)
+        object.__setattr__(self, "environment", tuple(found))
 
     @cached_property
     def files(self) -> dict[str, str]:
@@ -39,13 +46,10 @@ class Source:
     def surroundings(self) -> dict[str, str | None]:
         """The versions of the packages that it imports, and the environment that it may read."""
         own = {name.removesuffix(".py").partition("/")[0] for name, _ in self.imports}
-        found: dict[str, str | None] = {}
+        found: dict[str, str | None] = dict(self.environment)
         for text in self.files.values():
             names = {name.partition(".")[0] for name in imported(text, "")}
             found |= {n: installed_version(n) for n in names - own - sys.stdlib_module_names}
-            if "environ" in text or "getenv" in text:
-                quoted = {node.value for node in _nodes(text) if isinstance(node, ast.Constant)}
-                found |= {f"${k}": digest(value) for k, value in os.environ.items() if k in quoted}
         return found
 
     @property

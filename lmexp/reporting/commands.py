@@ -40,7 +40,8 @@ def of_run(store: Store, run: Run) -> str:
     """The shortest command that trains this run, or finds it in the store, whatever is edited."""
     spec = datasets.spec_of(run)
     if own_files := spec.path or spec.val_path or spec.test_path:
-        spec, _ = datasets.locate(store, run.data, spec) or (spec, None)
+        usual = spec.model_copy(update={"legacy": False})  # if that gives the same words
+        spec, _ = datasets.locate(store, run.data, usual) or (spec, None)
     words = [override(key, value) for key, value in overrides_of(store, run, spec).items()]
     words += [f"data_id={run.data}"] if own_files else []
     words += [override("store", place) for place in _elsewhere(store)]

@@ -58,9 +58,10 @@ def print_evaluation(scores: Scores, settings: Flat) -> None:
     rows: list[tuple[str, int | None, float | None]] = [("all", scores["examples"], scores["nll"])]
     together = len(scores["members"]) > 1
     rows += [(f"run {i} alone", None, nll) for i, nll in scores["members"].items() if together]
+    if "ngram_nll" in scores:
+        bengios = settings["data.unit"] != "char" and "mixed_nll" in scores
+        rows.append((f"{'trigram' if bengios else 'n-gram'} alone", None, scores["ngram_nll"]))
     if "mixed_nll" in scores:
-        counts = "trigram" if settings["data.unit"] == "word" else "n-gram"
-        rows.append((f"{counts} alone", None, scores["ngram_nll"]))
         rows.append((f"mixed, {scores['network_weight']:.0%} network", None, scores["mixed_nll"]))
     if scores["by_position"]:
         *earlier, last = scores["by_position"]
@@ -134,7 +135,7 @@ def audit_facts(audit: Audit) -> dict[str, str]:
     if audit["kind"] == "text":
         for name in ("Words", "Duplicates", "Also in training", "Lengths"):
             del facts[name]
-    if audit["unit"] == "word":
+    if audit["unit"] != "char":
         del facts["Rare characters"]
     if audit["warning"]:
         facts["Warning"] = audit["warning"]

@@ -59,7 +59,7 @@ def customary(settings: Flat) -> str:
     """Its name, or nothing for a list."""
     if settings["data.kind"] == "list":
         return ""
-    return "perplexity" if settings["data.unit"] == "word" else "bits per character"
+    return "perplexity" if settings["data.unit"] != "char" else "bits per character"
 
 
 def converted(nll: float | None, settings: Flat) -> str:

@@ -98,12 +98,14 @@ NEWER_NAMES = {"loss", "data_id", "trust_source", "parts"}  # a released model m
 
 
 class DataSpec(Settings):
-    path: str | None = setting("Your file: a word on each line, a table, JSON, or running text")
+    path: str | None = setting("Your file or folder: a word on each line, a table, JSON or text")
     kind: Literal["list", "text"] = setting("list, or text for running text", before="list")
-    unit: Literal["char", "word"] = setting("A text's tokens: char or word", before="char")
+    unit: Literal["char", "word", "token"] = setting(
+        "A text's tokens: char, word, or token to split at white space only", before="char"
+    )
     min_count: Int = setting("A text's words that are rarer become <unk>", before=2, ge=1)
-    format: Literal["auto", "plain", "json", "jsonl", "xlsx", "brown"] = setting(
-        "plain, json, jsonl, xlsx or brown; auto goes by the file's name", before="auto"
+    format: Literal["auto", "plain", "json", "jsonl", "xlsx", "fasta", "brown"] = setting(
+        "plain, json, jsonl, xlsx, fasta or brown; auto goes by the file's name", before="auto"
     )
     url: str | None = setting("Where to fetch the list when there is no path")
     sha256: str | None = setting("The hash that the fetched list must have")
@@ -132,14 +134,14 @@ class DataSpec(Settings):
         "Cross-validate over this many folds, test left out", before=1, ge=1, le=20
     )
     fraction: Float = setting("Share of the training words to train on", before=1.0, gt=0, le=1)
+    legacy: bool = setting("Misread files as older runs did, to repeat one of those", before=True)
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
-        if self.kind == "list" and (self.unit == "word" or self.format == "brown"):
-            raise ValueError("data.unit=word and data.format=brown need data.kind=text")
-        for key in ("column", "weight") if self.kind == "text" else ():
-            if getattr(self, key) is not None:
-                raise ValueError(f"data.{key} is for lists, so remove it or data.kind=text")
+        if self.kind == "list" and (self.unit != "char" or self.format == "brown"):
+            raise ValueError("data.unit=word or token, and data.format=brown, need data.kind=text")
+        if self.kind == "text" and self.weight is not None:
+            raise ValueError("data.weight is for lists, so remove it or data.kind=text")
         if self.weight is not None and self.column is None:
             raise ValueError("data.weight needs data.column, to say where the words are")
         return self

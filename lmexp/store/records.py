@@ -201,6 +201,7 @@ def run_from(content: Json) -> Run:
         content |= {"sources": {"model": {path: kept}} if kept else {}, "defaults": {}}
         for name in settings.keys() & NEWER_NAMES:
             settings[f"model_{name}"] = settings.pop(name)
+    settings.setdefault("data.legacy", bool(settings["data.path"] or settings["data.url"]))
     former = families.former_settings(settings.get("model", "mlp"))
     for key, value in former.items():  # settings that are newer than the run
         settings.setdefault(key, value)

@@ -43,6 +43,10 @@ class Removal:
         kept += [run_id for run_id in _of_champions(store) & users.keys() if run_id not in kept]
         return cls(store, sweep, [run_id for run_id in users if run_id not in kept], kept)
 
+    def heirs(self) -> list[str]:
+        staying = (self.store.intact(i) for i in self.store.run_ids() if i not in self.runs)
+        return [run.id for run in staying if run and run.settings["init_from"] in self.runs]
+
     def carry_out(self) -> list[str]:
         """Returns the runs that went: a sweep may have taken up some since the plan was made."""
         store = self.store

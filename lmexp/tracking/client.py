@@ -5,6 +5,7 @@ It is a process of its own so that nothing wandb does, or waits for, can hold up
 
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -31,9 +32,12 @@ from lmexp.tracking.layout import MODES, PROJECT, SERIES, Place, logged, series
 from lmexp.training.engine import Row
 
 MAX_LIVE = 32  # more runs than this at once are logged when they end
-ORPHAN_SECONDS = 10
-_UNWATCHED: Any = {"console": "off", "disable_git": True, "x_save_requirements": False}
-_UNWATCHED |= {f"x_disable_{what}": True for what in ("stats", "meta", "machine_info")}
+ORPHAN_SECONDS, FIRST_TRY_SECONDS = 10, 3
+_SETTINGS: Any = {"console": "off", "disable_git": True, "x_save_requirements": False}
+_SETTINGS |= {f"x_disable_{what}": True for what in ("stats", "meta", "machine_info")}
+# wandb's own pauses between tries would soon outlast the mirror's patience.
+_SETTINGS |= {"x_graphql_retry_wait_min_seconds": 0.5, "x_graphql_retry_wait_max_seconds": 2}
+_SETTINGS |= {"x_graphql_retry_max": 150}
 
 
 @dataclass
@@ -79,7 +83,7 @@ class Client:
         mode: Any = "online" if self.online else "offline"
         stop = partial(self.answer, stop=True)
 
-        def start(**retries: Any) -> Any:
+        def start(**patience: Any) -> Any:
             return wandb.init(
                 id=tracking.id,
                 name=tracking.name,
@@ -91,10 +95,10 @@ class Client:
                 dir=self.store.root,
                 reinit="create_new",
                 resume="allow" if begun else None,
-                settings=wandb.Settings(mode=mode, stop_fn=stop, **_UNWATCHED, **retries),
+                settings=wandb.Settings(mode=mode, stop_fn=stop, **_SETTINGS, **patience),
             )
 
-        if not (run := unless_deleted(start)):
+        if not (run := unless_deleted(start, tracking.id)):
             layout.note(self.store, tracking, self.usual, place, "deleted")
             return None
         if self.online:
@@ -115,7 +119,7 @@ class Client:
         live = self.live.get(key)
         for row in rows:
             if live and (step := int(row["step"] or 0)) > live.step:
-                live.run.log(logged(row), step=step, commit=True)
+                live.run.log(logged(row) | layout.first(row), step=step, commit=True)
                 live.step = step
 
     def close(
@@ -255,6 +259,7 @@ _COUNT = """query RunResumeStatus($project: String, $entity: String, $name: Stri
         bucket(name: $name, missingOk: true) { historyLineCount }
     }
 }"""
+_LOSS = re.compile("filestream: fatal|failed to (upload|log artifact)|RunFiles returned error")
 PAUSES = (0, 0.5, 1, 2, 4)  # seconds; a server may count rows a moment after it takes them
 
 
@@ -264,14 +269,14 @@ def credentials(host: str) -> str | None:
     return None if auth is None else getattr(auth, "api_key", "")
 
 
-def unless_deleted(start: Callable[..., Any]) -> Any:
+def unless_deleted(start: Callable[..., Any], run_id: str) -> Any:
     """The id of a deleted run can never be used again, and wandb would retry it for minutes. So
     the first try is short, and only another kind of failure gets wandb's usual patience."""
     try:
-        return start(x_graphql_retry_max=2, x_graphql_retry_wait_min_seconds=0.5)
+        return start(init_timeout=FIRST_TRY_SECONDS)
     except wandb.Error as error:
-        deleted = any(sign in str(error) for sign in ("409", "previously created and deleted"))
-        return None if deleted else start()
+        wandb.setup().ensure_service().inform_finish(run_id)  # or the id would stay in use
+        return None if "previously created and deleted" in str(error) else start()
 
 
 def _confirm(api: wandb.Api, run: Any, exit_code: int, rows: int) -> None:
@@ -279,7 +284,7 @@ def _confirm(api: wandb.Api, run: Any, exit_code: int, rows: int) -> None:
     log = Path(run.settings.log_internal)
     where = {"entity": run.entity, "project": run.project, "name": run.id}
     run.finish(exit_code=exit_code)
-    if "filestream: fatal error" in log.read_text("utf-8", "replace"):
+    if _LOSS.search(log.read_text("utf-8", "replace")):
         raise wandb.Error("the server refused a run's data")
     for pause in PAUSES:
         time.sleep(pause)

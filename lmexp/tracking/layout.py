@@ -30,6 +30,12 @@ def logged(row: Json) -> Json:
     return {metric(k): value for k, value in row.items() if k != "step" and value is not None}
 
 
+def first(row: Json) -> Json:
+    """The losses again, under names that come first: `wandb leet` orders its panels by name."""
+    names = {"val_nll": "NLL/val", "train_nll": "NLL/train", "batch_loss": "NLL/batch"}
+    return {name: row[column] for column, name in names.items() if row.get(column) is not None}
+
+
 State = Literal["started", "delivered", "deleted"]
 
 

@@ -7,9 +7,9 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import psutil
 from safetensors.numpy import save as pack
 
+from lmexp import machine
 from lmexp.data.dataset import Dataset
 from lmexp.models import families
 from lmexp.models.family import Weights
@@ -67,7 +67,7 @@ def resolve(device: str) -> str:
 
 def free_memory(device: str) -> int:
     if device == "cpu":
-        return psutil.virtual_memory().available
+        return machine.free_memory()
     import torch
 
     return torch.cuda.mem_get_info(device)[0]
@@ -117,12 +117,12 @@ def stack_of(engines: Sequence[Any]) -> Any:
 
 def validate(spec: RunSpec, data: Dataset) -> None:
     """Refuse what no engine can run, or the engine asked for by name cannot."""
-    profile, total = families.profile(spec, data.vocab), psutil.virtual_memory().total
+    profile, total = families.profile(spec, data.vocab), machine.memory()
     if profile.bytes > total:
         raise LmexpError(
             f"The model is too large for memory: {profile.n_params:,} parameters at "
-            f"batch_size={spec.batch_size} need about {profile.bytes / 1e9:,.0f} GB, and there "
-            f"are {total / 1e9:.0f} GB. Lower the model's sizes or batch_size."
+            f"batch_size={spec.batch_size} need about {profile.bytes / 1e9:,.1f} GB, and there "
+            f"are {total / 1e9:.1f} GB. Lower the model's sizes or batch_size."
         )
     if any(part.kind != "model" for part in spec.parts):
         _try_parts(spec.but(**_TRIAL), data)

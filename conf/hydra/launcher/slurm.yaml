@@ -8,3 +8,4 @@ cpus_per_task: 1
 mem_gb: 2
 timeout_min: 60
 array_parallelism: 64
+max_num_timeout: 100  # at its time limit a run is queued again, and goes on from its checkpoint

@@ -148,7 +148,7 @@ def embeddings(store: Store, run: Run) -> Figure:
     if not run.embedding:
         raise LmexpError(f"Run {run.id} has no nn.Embedding of its tokens. Name a run that has.")
     counts = audit["character_counts"] if audit else None
-    if run.settings["data.unit"] == "word":
+    if run.settings["data.unit"] != "char":
         return _words(model.weights[run.embedding][1:].astype(float), list(model.alphabet), counts)
     figure, (ax,) = panels(1)
     figure.set_size_inches(6, 5)

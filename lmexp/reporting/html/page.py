@@ -30,7 +30,7 @@ from lmexp.tracking import mirror
 
 _STRICT: Any = {"undefined": jinja2.StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
 WORDS = 24
-PASSAGE = {"char": 400, "word": 80}  # tokens of a text
+PASSAGE = {"char": 400, "word": 80, "token": 80}  # tokens of a text
 
 
 @dataclass
