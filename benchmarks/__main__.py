@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks import (
     challenges,
     families,
+    forecasts,
     gpu,
     overhead,
     quality,
@@ -32,6 +33,7 @@ SECTIONS = {
         *(challenges.simulated, challenges.idle_edits, challenges.pairs),
         *(challenges.timed_challenge, challenges.muon),
         *(stacks.stacks, stacks.long_stacks, stacks.family_stacks, stacks.never_slower),
+        *(forecasts.forecasts, forecasts.scaling),
         *(texts.bengio, texts.long_text),
         *(families.threads, families.harness, families.soonest, families.records),
         *(quality.reference, quality.finder, quality.record, gpu.gpu),
@@ -47,6 +49,7 @@ def main() -> None:
         type=lambda text: Path(text).absolute(),
         help="makemore's names.txt; by default it is fetched",
     )
+    parser.add_argument("--scaling", type=Path, help="a CSV of the runs of Gadre et al. 2024")
     options = parser.parse_args()
     if strangers := set(options.sections) - set(SECTIONS):
         parser.error(f"no section {', '.join(strangers)}; choose from {', '.join(SECTIONS)}")
@@ -59,7 +62,7 @@ def main() -> None:
         print(f"\n## {name}\n\n{SECTIONS[name].__doc__}\n")
         print("| Figure | Measured | Target |\n|---|---|---|", flush=True)
         with tempfile.TemporaryDirectory() as folder:
-            bench = Bench(Path(folder), options.data)
+            bench = Bench(Path(folder), options.data, options.scaling)
             SECTIONS[name](bench)
             missed += bench.missed
     sys.exit(f"\nTargets missed: {missed}" if missed else 0)

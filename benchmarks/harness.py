@@ -74,6 +74,7 @@ def standard_second() -> float:
 class Bench:
     folder: Path
     names: Path | None  # makemore's list
+    scaling: Path | None = None  # the table of Gadre et al. 2024
     missed: int = 0
 
     @property

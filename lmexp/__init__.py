@@ -12,6 +12,7 @@ __all__ = [
     "compare",
     "evaluate",
     "figures",
+    "forecast",
     "load_audit",
     "load_challenges",
     "load_history",

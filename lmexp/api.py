@@ -1,21 +1,27 @@
 """The functions that `import lmexp` offers.
 
 `store` is the store's folder. `sweep` is a sweep's name, a prefix of its id, or "latest".
+In place of both, `recommend`, `plateau` and `forecast` take a `table` of any project's runs, as a
+file or a DataFrame, with `metric`, `keys`, `where`, `cost`, `maximize` and `unfinished`.
 """
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from lmexp.inference import evaluation
 from lmexp.inference.model import Model as Model
-from lmexp.reporting import catalogue, plateaus, recommendation
+from lmexp.reporting import catalogue, forecasts, plateaus, recommendation, table_answers
+from lmexp.search.settle import lacking
+from lmexp.stats.estimator import Band
 from lmexp.store import datasets
 from lmexp.store.folder import Folder, Store
 from lmexp.store.records import Challenge, Kind
-from lmexp.studies import comparison, lookup
+from lmexp.studies import comparison, lookup, trends
+from lmexp.studies.table import Table
 from lmexp.terminal import LmexpError
 
 if TYPE_CHECKING:
@@ -76,17 +82,44 @@ def load_audit(run: str | None = None, store: Folder = "runs") -> datasets.Audit
 
 
 def plateau(
-    key: str, sweep: str = "latest", *, eps: float | None = None, store: Folder = "runs"
+    key: str,
+    sweep: str = "latest",
+    *,
+    eps: float | None = None,
+    store: Folder = "runs",
+    **table: Any,
 ) -> list[plateaus.Curve]:
     """Where returns on `key` diminish: one curve for each value of the other varied settings."""
+    if table:
+        return table_answers.curves(Table.of(table, also=[key]), key, Band.of(eps))
     return plateaus.curves(lookup.open_study(store, sweep), key, eps)
 
 
 def recommend(
-    sweep: str = "latest", *, eps: float | None = None, store: Folder = "runs"
+    sweep: str = "latest", *, eps: float | None = None, store: Folder = "runs", **table: Any
 ) -> recommendation.Recommendation:
     """The configuration to use, and whether that is settled; by default at the sweep's own eps."""
+    if table:
+        runs, band = Table.of(table), Band.of(eps)
+        return table_answers.recommend(runs, band, lacking(runs.evidence, band))
     return recommendation.recommend(lookup.first_list(lookup.open_study(store, sweep)), eps)
+
+
+def forecast(
+    at: Mapping[str, float],
+    sweep: str = "latest",
+    *,
+    eps: float | None = None,
+    store: Folder = "runs",
+    **table: Any,
+) -> forecasts.Forecast:
+    """The loss at sizes that were not trained, such as {"steps": 200_000}, or why it declines."""
+    if table:
+        runs = Table.of(table, also=at)
+        found = forecasts.forecast(trends.of_table(runs, at), Band.of(eps).eps)
+        return replace(found, notes=found.notes + runs.notes)
+    study = lookup.first_list(lookup.open_study(store, sweep))
+    return forecasts.forecast(trends.of_sweep(study, at), Band.of(eps, study.sweep.eps).eps, study)
 
 
 def compare(

@@ -3,12 +3,16 @@
 `store` is the store's folder. `sweep` is a sweep's name, a prefix of its id, or "latest".
 """
 
+from collections.abc import Mapping
+
 from matplotlib.figure import Figure
 
-from lmexp.reporting.figures import histories, inside, losses, returns
+from lmexp.reporting import forecasts
+from lmexp.reporting.figures import beyond, histories, inside, losses, returns
 from lmexp.reporting.plateaus import curves
 from lmexp.store.folder import Folder, Store
-from lmexp.studies.lookup import find_run, open_study
+from lmexp.studies import trends
+from lmexp.studies.lookup import find_run, first_list, open_study
 from lmexp.terminal import LmexpError
 
 
@@ -18,6 +22,15 @@ def plateau(
     """NLL against `key`, and the gain of each step."""
     study = open_study(store, sweep)
     return returns.plateau(study, curves(study, key, eps))
+
+
+def forecast(at: Mapping[str, float], sweep: str = "latest", *, store: Folder = "runs") -> Figure:
+    """The curve beyond the runs as far as one size, with its band and its self-test."""
+    study = first_list(open_study(store, sweep))
+    found = forecasts.forecast(scale := trends.of_sweep(study, at), study.sweep.eps, study)
+    if found.value is None or len(at) > 1:
+        raise LmexpError("\n".join(found.lines) if len(at) < 2 else "A figure takes one size.")
+    return beyond.forecasts([scale])
 
 
 def by_key(sweep: str = "latest", *, store: Folder = "runs") -> Figure:

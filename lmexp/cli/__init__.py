@@ -14,9 +14,10 @@ app = typer.Typer(
 )
 
 for function in (
-    *(sweeps.recommend, sweeps.report, sweeps.plateau, sweeps.compare, stores.challenges),
-    *(stores.runs, stores.sweeps, stores.details, stores.rm, models.sample, models.score),
-    *(models.evaluate, models.export, stores.data, stores.sync, stores.dashboard),
+    *(sweeps.recommend, sweeps.report, sweeps.plateau, sweeps.forecast, sweeps.compare),
+    *(stores.challenges, stores.runs, stores.sweeps, stores.details, stores.rm),
+    *(models.sample, models.score, models.evaluate, models.export),
+    *(stores.data, stores.sync, stores.dashboard),
 ):
     app.command({"details": "show", "evaluate": "eval"}.get(function.__name__))(function)
 

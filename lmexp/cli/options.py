@@ -1,5 +1,8 @@
 """What several subcommands share."""
 
+import inspect
+from collections.abc import Callable
+from functools import wraps
 from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -17,6 +20,32 @@ TableOrJson = Annotated[Literal["table", "json"], Option("--format", help="How t
 Eps = Annotated[float | None, Option(help="The smallest worthwhile gain; by default the sweep's.")]
 Trust = Annotated[bool, Option("--trust-source", help="Execute stored code that was never yours.")]
 SplitName = Annotated[Literal["val", "test"], Option(help="Keep test for the final report.")]
+
+
+def _table(
+    table: Annotated[str | None, Option(metavar="FILE", help="Any project's runs, as CSV.")] = None,
+    metric: Annotated[str | None, Option(help="The table's column of scores.")] = None,
+    keys: Annotated[str | None, Option(metavar="A,B", help="Its columns of settings.")] = None,
+    where: Annotated[list[str] | None, Option(metavar="TEST", help="As in 'depth<9'.")] = None,
+    cost: Annotated[str | None, Option(help="A column; by default the numeric keys.")] = None,
+    maximize: Annotated[bool, Option("--maximize", help="Higher is better.")] = False,
+    unfinished: Annotated[bool, Option("--unfinished", help="Keep unfinished rows.")] = False,
+) -> None:
+    """The options that read a table in place of a sweep."""
+
+
+def or_a_table(command: Callable[..., None]) -> Callable[..., None]:
+    """The command gets those of them that were given, as its `**table`."""
+    own, theirs = (inspect.signature(function).parameters for function in (command, _table))
+
+    @wraps(command)
+    def wrapped(**given: Any) -> None:
+        command(**{name: value for name, value in given.items() if value or name not in theirs})
+
+    *named, _ = own.values()
+    vars(wrapped)["__signature__"] = inspect.Signature([*named, *theirs.values()])
+    wrapped.__annotations__ = command.__annotations__ | _table.__annotations__
+    return wrapped
 
 
 def _lazy(name: str) -> Any:

@@ -1,6 +1,5 @@
 """Finding things again: the store's sweeps, a selection of its runs, and one run in full."""
 
-import operator
 import re
 from dataclasses import asdict
 from datetime import datetime
@@ -11,9 +10,8 @@ from lmexp.store import removal
 from lmexp.store.folder import Store
 from lmexp.store.records import Run, Sweep
 from lmexp.studies.study import Study, deciding
-from lmexp.terminal import LmexpError, label, literal, unknown
-
-_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+from lmexp.studies.table import matching
+from lmexp.terminal import label, unknown
 
 
 def sweep_row(store: Store, sweep: Sweep) -> Flat:
@@ -34,38 +32,16 @@ def sweep_row(store: Store, sweep: Sweep) -> Flat:
 
 
 def select(runs: list[Run], conditions: list[str], order: str | None) -> list[Run]:
-    """A run that lacks the key meets no condition, and sorts last."""
-    rows = {run.id: run.row() for run in runs}
-    known = {key for row in rows.values() for key in row}
-
-    def checked(key: str) -> str:
-        if runs and key not in known:
+    """A run that lacks the key sorts last."""
+    rows = matching([run.row() for run in runs], conditions)
+    if key := (order or "").removeprefix("-"):
+        if runs and key not in (known := {name for run in runs for name in run.row()}):
             raise unknown("column", key, known)
-        return key
-
-    for condition in conditions:
-        if not (match := re.fullmatch(r"(.+?)(<=|>=|!=|=|<|>)(.*)", condition, re.DOTALL)):
-            raise LmexpError(f"'{condition}' is no condition. Write one like 'val_nll<2.2'.")
-        key = checked(match[1].strip())
-        sign, wanted = match[2], match[3].strip()
-        runs = [r for r in runs if key in rows[r.id] and _meets(rows[r.id][key], sign, wanted)]
-    if order is None:
-        return runs
-    key = checked(order.removeprefix("-"))
-    having = [run for run in runs if rows[run.id].get(key) is not None]
-    having.sort(key=lambda r: (isinstance(v := rows[r.id][key], str), v), reverse=order[0] == "-")
-    return having + [run for run in runs if rows[run.id].get(key) is None]
-
-
-def _meets(value: object, sign: str, text: str) -> bool:
-    number = re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", text)
-    ours, theirs = (
-        (value, float(text)) if number and type(value) in (int, float) else (literal(value), text)
-    )
-    if sign in _ORDERS:
-        comparable = isinstance(value, str) != bool(number) and value is not None
-        return comparable and _ORDERS[sign](ours, theirs)  # type: ignore[arg-type]
-    return (ours == theirs) == (sign == "=")
+        having = [row for row in rows if row.get(key) is not None]
+        having.sort(key=lambda row: (isinstance(row[key], str), row[key]), reverse=key != order)
+        rows = having + [row for row in rows if row.get(key) is None]
+    named: dict[object, Run] = {run.id: run for run in runs}
+    return [named[row["id"]] for row in rows]
 
 
 def details(store: Store, run: Run) -> dict[str, object]:

@@ -20,6 +20,7 @@ def of_sweep(sweep: Sweep, **replaced: str) -> str:
     """The sweep's command, for all of its shards, with these overrides in place of its own."""
     kept = [word for word in sweep.command if _key(word) not in ("shard", "force", *replaced)]
     added = [f"{key}={value}" for key, value in replaced.items()]
+    kept = ["-m"] * ("-m" not in kept and "," in "".join(added)) + kept
     module = f"lmexp.{sweep.kind}" if sweep.kind in ("tune", "challenge") else "lmexp.train"
     return shlex.join(["python", "-m", module, *kept, *added])
 

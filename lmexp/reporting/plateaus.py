@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 
 from lmexp.reporting import commands
-from lmexp.settings.spec import Flat, Value
+from lmexp.settings.spec import Flat, Record, Value
 from lmexp.stats.estimator import Band
 from lmexp.stats.plateau import Judgement, Point
 from lmexp.studies.curves import Line, judged_keys, lines, linked
@@ -12,7 +12,7 @@ from lmexp.terminal import LmexpError, counted, label, listed, literal, number
 
 
 @dataclass
-class Curve:
+class Curve(Record):
     """The verdict on one key, with every other varied key held at the values in `fixed`."""
 
     key: str
@@ -25,15 +25,18 @@ class Curve:
     values: list[Point]
     summary: str
     warnings: list[str]
-    settle: str | None  # the command that should decide what is undecided
-    data_id: str
-
-    def as_dict(self) -> dict[str, object]:
-        return asdict(self)
+    settle: str | None = None  # the command that should decide what is undecided
+    data_id: str = ""
+    metric: str = "val NLL"
 
     @property
     def sentence(self) -> str:
         return f"With {label(self.fixed)}: {self.summary}" if self.fixed else self.summary
+
+    @property
+    def lines(self) -> list[str]:
+        settle = [f"To settle it: {self.settle}"] if self.settle else []
+        return [self.sentence, *settle, *(f"Warning: {warning}" for warning in self.warnings)]
 
     @property
     def rows(self) -> list[dict[str, object]]:
@@ -49,7 +52,7 @@ class Curve:
             figures = map(number, (p.val_nll, p.gain, p.gain_low, p.gain_high))
             verdict = "diverged" if p.diverged else p.verdict
             rows.append([literal(p.value), *figures, verdict, " / ".join(map(label, p.tuned))])
-        return [self.key, "val NLL", f"gain of {rival}", "low", "high", "verdict", "at"], rows
+        return [self.key, self.metric, f"gain of {rival}", "low", "high", "verdict", "at"], rows
 
 
 def every_curve(study: Study, eps: float) -> dict[str, list[Curve]]:
@@ -82,47 +85,40 @@ def _curves(study: Study, key: str, eps: float) -> list[Curve]:
     return [_curve(study, line, eps, followers) for line in lines(study, key, Band(eps))]
 
 
-def _curve(study: Study, line: Line, eps: float, followers: list[str]) -> Curve:
-    key, judgement = line.key, line.judgement
-    seeds = min(point.seeds for point in judgement.points if point.seeds)
+def judged(key: str, fixed: Flat, judgement: Judgement, settled: bool) -> Curve:
+    points, eps = judgement.points, judgement.ranking.band.eps
     parts = []
-    single = [point.value for point in judgement.points if point.seeds == 1]
-    if single and not line.settled:
-        everywhere = all(point.seeds < 2 for point in judgement.points)
+    if single := [point.value for point in points if point.seeds == 1 and not settled]:
+        everywhere = all(point.seeds < 2 for point in points)
         parts.append(f"Provisional{'' if everywhere else f' for {listed(single)}'}, on one seed.")
-    parts.append(_plateau(key, judgement, eps) if line.ordered else _choice(key, judgement))
-    parts += _mishaps(key, judgement.points)
-    if followers:
-        parts.append(f"{listed(followers)} moved with {key}, so each gain is theirs together.")
-    parts.append(_scope(line, seeds))
-
-    provisional = seeds < 2 and not line.settled
-    open_ = study.sweep.kind == "grid" and (provisional or not (judgement.answer or line.settled))
-    # settle=true takes one word list, and has nothing to add to its own sweep.
-    more = {"settle": "true"} if len(study.by_data()) == 1 else {"seed": "0,1,2"}
-    settle = commands.of_sweep(study.sweep, **more) if open_ else None
-    warnings = study.troubles(line.entries) + _edge_warning(line)
-    warnings += [
-        f"{study.sweep.label(run.id)} overfits: it ended {run.overfit:.3f} above its best, so this "
-        "verdict is not settled. Add early_stop=true."
-        for run in sorted(line.runs, key=lambda run: -run.overfit)[:1]
-        if run.overfit > eps
-    ]
+    parts.append(_plateau(key, judgement, eps) if judgement.ordered else _choice(key, judgement))
     found = judgement.answer.value if judgement.answer else None
+    plateau, winner = (found, None) if judgement.ordered else (None, found)
+    summary = " ".join(parts + _mishaps(key, points))
     return Curve(
-        key=key,
-        fixed=line.fixed,
-        ordered=line.ordered,
-        eps=eps,
-        plateau=found if line.ordered else None,
-        winner=None if line.ordered else found,
-        provisional=provisional,
-        values=judgement.points,
-        summary=" ".join(parts),
-        warnings=warnings,
-        settle=settle,
-        data_id=line.runs[-1].data,
+        key, fixed, judgement.ordered, eps, plateau, winner, bool(single), points, summary, []
     )
+
+
+def _curve(study: Study, line: Line, eps: float, followers: list[str]) -> Curve:
+    curve = judged(line.key, line.fixed, line.judgement, line.settled)
+    if followers:
+        curve.summary += f" {listed(followers)} moved with it, so each gain is theirs together."
+    curve.summary += f" {_scope(line)}"
+    if study.sweep.kind == "grid" and (
+        curve.provisional or not (line.judgement.answer or line.settled)
+    ):
+        # settle=true takes one word list, and has nothing to add to its own sweep.
+        more = {"settle": "true"} if len(study.by_data()) == 1 else {"seed": "0,1,2"}
+        curve.settle = commands.of_sweep(study.sweep, **more)
+    curve.warnings = study.troubles(line.entries) + _edge_warning(line)
+    if (run := max(line.runs, key=lambda run: run.overfit)).overfit > eps:
+        curve.warnings.append(
+            f"{study.sweep.label(run.id)} overfits: it ended {run.overfit:.3f} above its best, so "
+            "this verdict is not settled. Add early_stop=true."
+        )
+    curve.data_id = line.runs[-1].data
+    return curve
 
 
 def _edge_warning(line: Line) -> list[str]:
@@ -131,7 +127,8 @@ def _edge_warning(line: Line) -> list[str]:
     return [warning] if edges and not line.settled else []
 
 
-def _scope(line: Line, seeds: int) -> str:
+def _scope(line: Line) -> str:
+    seeds = min(point.seeds for point in line.judgement.points if point.seeds)
     text = f"Scope: {line.key} {', '.join(literal(p.value) for p in line.judgement.points)}"
     if line.key != "steps":
         steps = sorted({run.number("steps") for run in line.runs})
@@ -155,7 +152,7 @@ def _mishaps(key: str, points: list[Point]) -> list[str]:
 
 def _gain(key: str, p: Point) -> str:
     interval = f"interval {p.gain_low:.3f} to {p.gain_high:.3f}"
-    return f"{key} {p.value} → {p.gain_at} gains {p.gain:.3f} nats ({interval})"
+    return f"{key} {p.value} → {p.gain_at} gains {p.gain:.3f} ({interval})"
 
 
 def _plateau(key: str, judgement: Judgement, eps: float) -> str:
@@ -163,7 +160,7 @@ def _plateau(key: str, judgement: Judgement, eps: float) -> str:
     gaining = [point for point in points if point.verdict == "gaining"]
     last = f" Last worthwhile gain: {_gain(key, gaining[-1])}." if gaining else ""
     if at := judgement.answer:
-        most = "anything" if (at.gain_high or 0) <= 0 else f"more than {at.gain_high:.3f} nats"
+        most = "anything" if (at.gain_high or 0) <= 0 else f"more than {at.gain_high:.3f}"
         bound = f"no larger value gains {most} (ε = {eps:g})"
         return f"Returns diminish at {key}={at.value}: {bound}.{last}"
     unclear = next(point for point in points if point.verdict != "gaining")
@@ -184,7 +181,7 @@ def _choice(key: str, judgement: Judgement) -> str:
         return f"No comparison: only one value of {key} has finished runs."
     best = literal(others[0].gain_at)
     leads = "; ".join(
-        f"{literal(p.value)} by {p.gain:.3f} nats ({p.gain_low:.3f} to {p.gain_high:.3f})"
+        f"{literal(p.value)} by {p.gain:.3f} ({p.gain_low:.3f} to {p.gain_high:.3f})"
         for p in others[:4]
     )
     if judgement.answer is None:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from statistics import fmean, stdev
+from typing import Any
 
 from lmexp.inference.evaluation import Scores
 from lmexp.inference.model import Model, Score
@@ -23,6 +24,10 @@ from lmexp.terminal import LmexpError, counted, literal, number, say, show, tabl
 
 def print_json(content: object) -> None:
     print(json.dumps(content, allow_nan=False))
+
+
+def print_answer(found: Any, form: str) -> None:
+    return print_json(found.as_dict()) if form == "json" else show("\n".join(found.lines))
 
 
 def _inert(value: object) -> object:
@@ -47,11 +52,7 @@ def print_runs(runs: Sequence[Run]) -> None:
 
 def print_curve(curve: Curve) -> None:
     table(*curve.table)
-    show(f"\n{curve.sentence}")
-    if curve.settle:
-        show(f"To settle it: {curve.settle}")
-    for warning in curve.warnings:
-        show(f"Warning: {warning}")
+    show("\n".join(["", *curve.lines]))
 
 
 def print_evaluation(scores: Scores, settings: Flat) -> None:

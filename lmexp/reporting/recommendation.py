@@ -1,12 +1,12 @@
 """A sweep's answer in plain words, with a line on what each key's other values would change."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from textwrap import indent
-from typing import Any
 
 from lmexp.reporting import commands, tables
-from lmexp.settings.spec import Flat
+from lmexp.reporting.forecasts import forecast, foreseeable
+from lmexp.settings.spec import Flat, Record
 from lmexp.stats.recommendation import Candidate, Ranking, same_results, switch, without
 from lmexp.store.folder import Store
 from lmexp.store.records import Run
@@ -24,7 +24,7 @@ from lmexp.terminal import counted, label, listed, literal
 
 
 @dataclass
-class Recommendation:
+class Recommendation(Record):
     run: str  # its first seed
     settings: Flat
     command: str
@@ -36,25 +36,19 @@ class Recommendation:
     loss_high: float
     keys: list[str]  # a line for each
     next_command: str | None  # the one that would help to settle it
-    baseline: str  # how it stands against counting
-    further: str | None  # the largest gain in sight
-    further_command: str | None
-
-    def as_dict(self) -> dict[str, object]:
-        return asdict(self)
+    baseline: str = ""  # how it stands against counting
+    further: str | None = None  # the largest gain in sight
+    further_command: str | None = None
 
     @property
     def lines(self) -> list[str]:
-        lines = [self.summary, f"  {self.command}", *self.keys, self.reason]
+        lines = [self.summary, *[f"  {self.command}"] * bool(self.command), *self.keys, self.reason]
         return lines + [f"  {self.next_command}"] * bool(self.next_command) + self.outlook
 
     @property
     def outlook(self) -> list[str]:
         further = [self.further, f"  {self.further_command}"] if self.further else []
         return [self.baseline, *further] if self.baseline else further
-
-    def _repr_pretty_(self, printer: Any, _: bool) -> None:
-        printer.text("\n".join(self.lines))
 
 
 def recommend(study: Study, eps: float | None = None) -> Recommendation:
@@ -63,6 +57,8 @@ def recommend(study: Study, eps: float | None = None) -> Recommendation:
     ranking, tuned = found.ranking, study.sweep.kind == "tune"
     reason, next_command = _standing(found)
     lines = what_mattered(study, ranking.band.eps) if tuned else key_lines(found.study, ranking)
+    for scale in foreseeable(study, [*ranking.gaining, FRACTION], ranking.band.eps, times=4):
+        lines.append(forecast(scale, ranking.band.eps).summary)
     further, further_command = _further(found) or (None, None)
     return Recommendation(
         run=found.run.id,
@@ -91,7 +87,7 @@ def searches(store: Store) -> str:
     return "\n\n".join(blocks)
 
 
-def _name(candidate: Candidate, beside: Candidate | None = None) -> str:
+def name_of(candidate: Candidate, beside: Candidate | None = None) -> str:
     """Beside another, only where the two differ."""
     same = beside.values.items() if beside else ()
     own = {k: v for k, v in candidate.values.items() if (k, v) not in same and not names_data(k)}
@@ -110,8 +106,8 @@ def _score(found: Answer) -> str:
 def _summary(found: Answer) -> str:
     ranking = found.ranking
     choice, best = ranking.choice, ranking.best
-    rated = choice.rate and _name(choice) != label({"lr": choice.rate})
-    text = f"Use {_name(choice)}{f' at lr={choice.rate:g}' if rated else ''}: {_score(found)}"
+    rated = choice.rate and name_of(choice) != label({"lr": choice.rate})
+    text = f"Use {name_of(choice)}{f' at lr={choice.rate:g}' if rated else ''}: {_score(found)}"
     if len(ranking.field) == 1:
         return f"{text}." if choice.values else f"This model reaches {_score(found)}."
     if choice is best:
@@ -119,9 +115,11 @@ def _summary(found: Answer) -> str:
     else:
         gap = ranking.nll[choice] - ranking.nll[best]
         how = f"gives up {gap:.3f} to" if gap >= 0.0005 else "is as good as"
-        text += f". It {how} {_name(best, choice)}, {_extra_cost(choice, best)}."
+        text += f". It {how} {name_of(best, choice)}, {_extra_cost(choice, best)}."
     if other := ranking.close_call:
-        text += f" It is a close call between {_name(choice, other)} and {_name(other, choice)}."
+        text += (
+            f" It is a close call between {name_of(choice, other)} and {name_of(other, choice)}."
+        )
     return text
 
 
@@ -197,7 +195,8 @@ def _standing(found: Answer) -> tuple[str, str | None]:
     """Why the answer is settled or not, and the command that would help."""
     ranking, sweep = found.ranking, found.study.sweep
     if found.settled:
-        return _settled(found), None
+        check = f" {_check(found, found.longer)}" if found.longer else ""
+        return certainty_of(ranking) + check, None
     if sweep.stopped:
         return f"Not settled. {sweep.stopped}; the same command goes on from here.", None
     if not found.whole:
@@ -211,39 +210,31 @@ def _standing(found: Answer) -> tuple[str, str | None]:
         return "The finalists are too close to rank, so this is the cheapest of the leaders.", None
     one_grid = "-m" in sweep.command and len(sweep.stages["grid"]) == len(found.study.entries)
     more = commands.of_sweep(sweep, settle="true") if sweep.kind == "grid" and one_grid else None
-    if ranking.unfair:
-        doubt = _unfair(ranking)
-    elif ranking.unlucky:
-        doubt = f"{_name(ranking.unlucky[0])} does as well at a rate that diverges on some seeds"
-    elif ranking.gaining:
-        doubt = f"{listed(ranking.gaining)} may gain more beyond the largest value tried"
-    elif ranking.one_seed:
-        doubt = "one seed cannot show how much of this is chance"
-    else:
-        doubt = _doubt(ranking, limit=sweep.kind == "settle")
+    doubt = doubt_of(ranking, limit=sweep.kind == "settle")
     return f"Not settled: {doubt}." + (" To settle it:" if more else ""), more
 
 
-def _unfair(ranking: Ranking) -> str:
-    first = ranking.unfair[0]
-    name = "the best lr" if len(first.values) == 1 and "lr" in first.values else ""
-    name = name or f"the best lr of {_name(first)}"
-    if first.at_edge:
-        return f"{name}, {first.rate:g}, is at the edge of those tried"
-    return f"{name} has not been found, and the rate alone can turn such a comparison round"
-
-
-def _doubt(ranking: Ranking, limit: bool) -> str:
-    ours = ranking.doubts[0].subject
-    if ours is ranking.choice:
+def doubt_of(ranking: Ranking, limit: bool = False) -> str:
+    """With `limit`, more seeds have been tried."""
+    for first in ranking.unfair[:1]:
+        name = "the best lr" + f" of {name_of(first)}" * (first.values.keys() != {"lr"})
+        if first.at_edge:
+            return f"{name}, {first.rate:g}, is at the edge of those tried"
+        return f"{name} has not been found, and the rate alone can turn such a comparison round"
+    if ranking.unlucky:
+        return f"{name_of(ranking.unlucky[0])} does as well at a rate that diverges on some seeds"
+    if ranking.gaining:
+        return f"{listed(ranking.gaining)} may gain more beyond the largest value tried"
+    if ranking.one_seed:
+        return "one seed cannot show how much of this is chance"
+    if (ours := ranking.doubts[0].subject) is ranking.choice:
         text = f"it may give up as much as {ranking.high(ours):.3f}"
     else:
-        text = f"the cheaper {_name(ours, ranking.choice)} may be as good"
+        text = f"the cheaper {name_of(ours, ranking.choice)} may be as good"
     return f"{text}, and there are too few validation words to tell" if limit else text
 
 
-def _settled(found: Answer) -> str:
-    ranking = found.ranking
+def certainty_of(ranking: Ranking) -> str:
     if len(ranking.field) == 1:
         return "No other configuration trained on all its seeds, so there is none to compare."
     rates = {rate for candidate in ranking.field for rate in candidate.rates}
@@ -251,8 +242,7 @@ def _settled(found: Answer) -> str:
     text += ": nothing tried is better"
     if (high := ranking.high(ranking.choice)) >= 0.0005:
         text += f" by more than {high:.3f}"
-    text += ", and everything cheaper is worse." if ranking.cheaper else "."
-    return f"{text} {_check(found, found.longer)}" if found.longer else text
+    return text + (", and everything cheaper is worse." if ranking.cheaper else ".")
 
 
 def _check(found: Answer, longer: Ranking) -> str:
@@ -263,7 +253,7 @@ def _check(found: Answer, longer: Ranking) -> str:
     if instead:
         gap = longer.nll[ours] - longer.nll[instead]
         how = f"better by {gap:.3f}" if gap > longer.band.eps else "as good"
-        return f"It does not hold {at}: there {_name(instead, ours)} is {how}."
+        return f"It does not hold {at}: there {name_of(instead, ours)} is {how}."
     if any(run.overfit > longer.band.eps for run in runs):
         return f"It holds {at}, though runs that long overfit."
     return f"It holds {at} too, where its loss is {longer.nll[ours]:.3f}."
@@ -287,17 +277,19 @@ def key_lines(study: Study, ranking: Ranking) -> list[str]:
     for key in (key for key in ours if not names_data(key) and key != "task"):
         if key == FRACTION:
             found += _more_words(ranking)
-        elif clauses := _clauses(study, ranking, key):
+        elif key == "lr" and len(ours) > 1 and study.sweep.kind == "settle":
+            continue  # the other rates were only a means
+        elif clauses := clauses_on(ranking, key):
             followers = linked(study, key)
             name = f"{key}, with {listed(followers)} moving too" if followers else key
             found.append(f"{name}: {'; '.join(clauses)}.")
     return found
 
 
-def _clauses(study: Study, ranking: Ranking, key: str) -> list[str]:
+def clauses_on(ranking: Ranking, key: str) -> list[str]:
     ours, line = ranking.choice, ranking.line(key)
     if key == "lr" and len(ours.values) > 1:
-        return [] if study.sweep.kind == "settle" else _rates(ranking)
+        return _rates(ranking)
     if line and all(same_results(ours, other) for other in line):
         return ["it has no effect, since every value gave the very same results"]
     if isinstance(ours.values[key], bool) and (worth := switch(ranking, key)):
@@ -306,7 +298,7 @@ def _clauses(study: Study, ranking: Ranking, key: str) -> list[str]:
         gain = worth.gain if worth.gain.value > 0 else worth.gain.reversed
         where = f" on average, and leads in {leading} of {cells} pairs" if cells > 1 else ""
         return [f"{value} is worth {gain}{where}", *_divergences(ranking, key)]
-    clauses = _size(ranking, key) if key in study.sizes else _choice(ranking, key)
+    clauses = _size(ranking, key) if key in ranking.evidence.sizes else _choice(ranking, key)
     return clauses + _divergences(ranking, key)
 
 
@@ -326,7 +318,7 @@ def _behind(ranking: Ranking, other: Candidate) -> float:
 def _worse(ranking: Ranking, key: str, others: list[Candidate]) -> str:
     values = listed(other.values[key] for other in others[:NAMED])
     amounts = listed(f"{_behind(ranking, other):.3f}" for other in others[:NAMED])
-    rest = f", and so are {len(others) - NAMED} more" if len(others) > NAMED else ""
+    rest = f", like {counted(len(others) - NAMED, 'other')}" if len(others) > NAMED else ""
     return f"{values} {'are' if len(others) > 1 else 'is'} worse by {amounts}{rest}"
 
 
@@ -340,10 +332,9 @@ def _size(ranking: Ranking, key: str) -> list[str]:
     clauses = []
     if smaller:
         step = _behind(ranking, smaller[-1])
-        clauses.append(
-            f"going from {smaller[-1].values[key]} to {ours} lowers the loss by {step:.3f} "
-            f"({1 - math.exp(-step):.0%} in perplexity)"
-        )
+        effect = f"lowers the loss by {step:.3f} ({1 - math.exp(-step):.0%} in perplexity)"
+        effect = effect if len(ranking.evidence.tokens) > 1 else f"gains {step:.3f}"
+        clauses.append(f"going from {smaller[-1].values[key]} to {ours} {effect}")
     if key in ranking.gaining:
         clauses.append("larger values may gain more")
     hurting = [other for other in larger if _behind(ranking, other) > ranking.band.eps]
@@ -360,6 +351,7 @@ def _size(ranking: Ranking, key: str) -> list[str]:
 def _choice(ranking: Ranking, key: str) -> list[str]:
     line = ranking.line(key)
     worse = [other for other in line if _behind(ranking, other) > ranking.band.eps]
+    worse = [other for other in worse if ranking.gain(other, ranking.choice).low > 0]
     clauses = []
     for other in [other for other in line if other not in worse][:NAMED]:
         gain = ranking.gain(other, ranking.choice)

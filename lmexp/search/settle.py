@@ -56,6 +56,13 @@ def settle(look: Look, band: Band, settings: Callable[[Flat], Flat]) -> Search:
             return
 
 
+def lacking(evidence: Evidence, band: Band) -> list[Flat]:
+    """The runs that `settle` would ask for next, for someone else to run."""
+    ranking = Ranking(evidence, band)
+    batches = filter(None, (_more_seeds(ranking), _larger_size(ranking)))
+    return [run for batch in batches for run in batch.wanted] + rates.wanted(evidence, band)
+
+
 def can_fold(settings: Flat) -> bool:
     """Folds would pool a user's validation file, and validate on what a parent has trained on."""
     return settings["data.folds"] == 1 and not (settings["data.val_path"] or settings["init_from"])

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -12,6 +13,16 @@ Value = bool | int | float | str | None
 Flat = dict[str, Value]  # settings as on the command line: {"data.path": "towns.txt"}
 Config = Mapping[str, Any]  # settings as Hydra composes them: nested, and not yet validated
 RULES = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Record:
+    """An answer, as a dataclass with `lines` in plain words."""
+
+    def as_dict(self: Any) -> dict[str, object]:
+        return asdict(self)
+
+    def _repr_pretty_(self: Any, printer: Any, _: bool) -> None:
+        printer.text("\n".join(self.lines))
 
 
 def _number(value: object) -> object:

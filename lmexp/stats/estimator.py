@@ -36,6 +36,10 @@ class Band:
         if not 0 < self.eps < math.inf:
             raise LmexpError(f"eps={self.eps} is not valid. Give a gain above 0, such as 0.01.")
 
+    @classmethod
+    def of(cls, eps: float | None, usual: float = 0.01) -> "Band":
+        return cls(usual if eps is None else eps)
+
     @property
     def lower(self) -> float:
         return 0.5 * self.eps

@@ -48,6 +48,7 @@ class Judgement:
             replace(candidate, values={"value": value}, cost=(place * ordered, 0))
             for place, (value, candidate) in enumerate(line.items())
         ]
+        self.ordered = ordered
         self.ranking = ranking = Ranking(Evidence(own, tokens, ["value"]), band, usual)
         self._points = {c: Point(c.values["value"], diverged=len(c.diverged)) for c in own}
         self.points = list(self._points.values())
@@ -82,9 +83,9 @@ class Judgement:
                 harm = ranking.gain(other, ours, ranking.shared_alpha)
                 if harm.value > ranking.band.eps and harm.low > 0:
                     points[other].harm = max(points[other].harm or 0, harm.value)
-            if any(not p.seeds for p in self.points[ours.cost[0] :]):
+            if any(not p.seeds for p in self.points[int(ours.cost[0]) :]):
                 point.verdict = point.verdict.replace("enough", "undecided")  # it has no figure
-        chosen, later = points[ranking.choice], self.points[ranking.choice.cost[0] + 1 :]
+        chosen, later = points[ranking.choice], self.points[int(ranking.choice.cost[0]) + 1 :]
         sure = chosen.verdict == "enough" or not ranking.doubts
         if sure and later and all(point.seeds for point in later):
             self.settle_on(chosen)

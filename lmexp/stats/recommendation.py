@@ -2,7 +2,7 @@
 explains it."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ class Candidate:
     """A configuration, and what its runs gave."""
 
     values: Flat
-    cost: tuple[int, int]  # parameters, then training compute
+    cost: tuple[float, float]  # parameters, then training compute
     losses: Losses  # of the seeds that finished, and that score it
     diverged: list[Value] = field(default_factory=list)  # the seeds that did not finish
     rate: float | None = None
@@ -59,6 +59,9 @@ class Candidate:
         return len(self.rates) > 1 and bool(self.losses) and not all(self.neighbours(math.inf))
 
 
+Chooser = Callable[[Sequence[Candidate]], Candidate]
+
+
 def best_of(options: Sequence[Candidate]) -> Candidate:
     """The best of one configuration's rates, with losses that the choice does not flatter: those of
     seeds that had no part in it, or else on words that had none."""
@@ -72,6 +75,17 @@ def best_of(options: Sequence[Candidate]) -> Candidate:
         losses = _cross_fit(leaders) or best.losses
     spent = [seed for seed in best.seeds if seed in others]
     return replace(best, losses=losses, rates=_by_rate(options, best), spent=spent)
+
+
+def best_by_seeds(options: Sequence[Candidate]) -> Candidate:
+    """The same where a run has only a score: each seed is scored at the rate that the others
+    choose."""
+    best, losses = min(options, key=Candidate.total), {}
+    for seed in best.losses:
+        able = [option for option in options if seed in option.losses and len(option.losses) > 1]
+        chosen = min(able or [best], key=lambda option: option.total(option.losses.keys() - {seed}))
+        losses[seed] = (chosen if len(best.losses) > 1 else best).losses[seed]
+    return replace(best, losses=losses, rates=_by_rate(options, best))
 
 
 def _by_rate(options: Sequence[Candidate], best: Candidate) -> dict[float, Candidate]:
@@ -109,11 +123,11 @@ def folded(options: Iterable[Candidate], *keys: str) -> list[list[Candidate]]:
     return list(groups.values())
 
 
-def at_own_rates(options: Sequence[Candidate]) -> list[Candidate]:
+def at_own_rates(options: Sequence[Candidate], choose: Chooser = best_of) -> list[Candidate]:
     """If only the rate varies, it is the question, and each stays a candidate."""
     groups = folded(options, "lr")
     if len(groups) != 1:
-        return [best_of(group) for group in groups]
+        return [choose(group) for group in groups]
     best = min(options, key=lambda option: (bool(option.diverged), option.total()))
     return [replace(o, rates=_by_rate(options, o)) if o is best else o for o in options]
 

@@ -4,13 +4,13 @@ to date. docs/store.md describes the files."""
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
 from lmexp.models import families
-from lmexp.settings.spec import NEWER_NAMES, Flat, Value
+from lmexp.settings.spec import NEWER_NAMES, Flat, Record, Value
 from lmexp.terminal import label
 from lmexp.training.engine import Metrics
 
@@ -137,7 +137,7 @@ class Sweep:
 
 
 @dataclass
-class Challenge:
+class Challenge(Record):
     """`gain` is the champion's NLL minus the challenger's."""
 
     outcome: Outcome
@@ -159,12 +159,6 @@ class Challenge:
     @property
     def crowned(self) -> bool:
         return self.outcome in ("first", "better")
-
-    def as_dict(self) -> dict[str, object]:
-        return asdict(self)
-
-    def _repr_pretty_(self, printer: Any, _: bool) -> None:
-        printer.text("\n".join(self.lines))
 
 
 @dataclass

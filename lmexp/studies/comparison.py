@@ -1,15 +1,14 @@
 """Two configurations on the same validation words."""
 
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from difflib import unified_diff
-from typing import Any
 
 import numpy as np
 
 from lmexp.data.dataset import Split
 from lmexp.inference.model import Model
-from lmexp.settings.spec import Value
+from lmexp.settings.spec import Record, Value
 from lmexp.stats.estimator import Gain, gain
 from lmexp.stats.recommendation import best_of
 from lmexp.store import datasets, sources
@@ -22,7 +21,7 @@ SHOWN_WORDS = 8
 
 
 @dataclass
-class Comparison:
+class Comparison(Record):
     """`gain` is A's validation NLL minus B's, so B is better when it is above zero."""
 
     a: list[str]  # run ids
@@ -38,12 +37,6 @@ class Comparison:
     source_diff: str  # from A's files to B's
     split: Split
     rates_found: tuple[bool, bool]  # whether a lower and a higher lr did worse
-
-    def as_dict(self) -> dict[str, object]:
-        return asdict(self)
-
-    def _repr_pretty_(self, printer: Any, _: bool) -> None:
-        printer.text("\n".join(self.lines))
 
     @property
     def lines(self) -> list[str]:

@@ -21,7 +21,6 @@ class Line:
     key: str
     fixed: Flat
     tuned: list[str]
-    ordered: bool
     judgement: Judgement
     entries: list[Entry]
     runs: list[Run]  # those that the judgement rests on
@@ -91,4 +90,4 @@ def _line(whole: Answer, key: str, fixed: Flat, tuned: list[str], entries: list[
         settled |= recommended and whole.settled
         if ordered and recommended and whole.settled:
             judgement.settle_on(point)
-    return Line(key, fixed, tuned, ordered, judgement, entries, runs, edges, settled)
+    return Line(key, fixed, tuned, judgement, entries, runs, edges, settled)

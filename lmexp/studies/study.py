@@ -250,7 +250,7 @@ class Answer:
 
 
 def answer(study: Study, eps: float | None = None) -> Answer:
-    band = Band(study.sweep.eps if eps is None else eps)
+    band = Band.of(eps, study.sweep.eps)
     last = deciding(study)
     ranking = Ranking(evidence(last), band)
 

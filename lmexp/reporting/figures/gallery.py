@@ -11,12 +11,19 @@ from typing import Literal, NamedTuple
 from matplotlib.figure import Figure
 from PIL import Image
 
-from lmexp.reporting.figures import histories, inside, losses, returns
+from lmexp.reporting.figures import beyond, histories, inside, losses, returns
 from lmexp.reporting.figures.inside import embeddings
 from lmexp.reporting.figures.style import render
+from lmexp.reporting.forecasts import foreseeable
 from lmexp.reporting.plateaus import Curve
-from lmexp.studies.study import Study, answer, deciding
+from lmexp.stats.estimator import Band
+from lmexp.stats.recommendation import Ranking
+from lmexp.studies import trends
+from lmexp.studies.study import FRACTION, Study, answer, deciding
+from lmexp.studies.table import Table
 from lmexp.terminal import LmexpError
+
+_FORECAST = "The cross is what the same method makes of the largest size, from the smaller ones."
 
 
 class Picture(NamedTuple):
@@ -91,9 +98,22 @@ def together(studies: Sequence[Study], eps: float) -> Iterator[Exhibit]:
         repeats = len({*keys} - {"lr"}) == len(studies) == 1  # the key's own figure
         draw = partial(losses.frontier, studies, eps)
         yield Exhibit("frontier", "training" if repeats else "answer", caption, draw)
+    for study in studies if len(studies) == 1 else ():
+        if scales := foreseeable(study, [*study.sizes, FRACTION], eps, times=10):
+            yield Exhibit("forecast", "answer", _FORECAST, partial(beyond.forecasts, scales))
     shown = [_watched(study) for study in studies]
     caption = "Dashes are the loss on training words. A wide gap means that the model memorises."
     yield Exhibit("learning", "training", caption, partial(histories.learning_curves, shown))
+
+
+def of_table(table: Table, band: Band) -> Iterator[Exhibit]:
+    choice = Ranking(table.evidence, band).choice
+    caption = "A point is a configuration's mean over its repeats."
+    yield Exhibit("keys", "answer", caption, partial(beyond.table_by_key, table, choice))
+    largest = {key: max(float(row[key] or 0) for row in table.rows) for key in table.sizes}
+    scales = [trends.of_table(table, {key: 10 * size}) for key, size in largest.items()]
+    if scales := [scale for scale in scales if not scale.trend.obstacle(scale.target, band.eps)]:
+        yield Exhibit("forecast", "answer", _FORECAST, partial(beyond.forecasts, scales))
 
 
 def _watched(study: Study) -> Study:

@@ -87,10 +87,6 @@ def _finish(ax: Axes, studies: Sequence[Study], every: list[Point]) -> None:
     style.legend_below(ax, 3)
 
 
-def _star(ax: Axes, x: float, y: float) -> None:
-    ax.plot(x, y, "*", color=INK, mfc="gold", markersize=15, zorder=5)
-
-
 def name_among(study: Study, studies: Sequence[Study]) -> str:
     namesakes = sum(other.sweep.name == study.sweep.name for other in studies)
     return legible(study.sweep.id if namesakes > 1 else study.sweep.name, 24)
@@ -111,7 +107,7 @@ def _by_rate(ax: Axes, study: Study, found: list[Point]) -> bool:
         x, y = np.array(sorted((rate, p.nll) for rate, p in line.items()), float).T
         ax.plot(x, y, "o-", color=colour(rank), label=legible(name))
     for p in (p for p in found if p.recommended):
-        _star(ax, p.runs[0].number("lr"), p.nll)
+        style.star(ax, p.runs[0].number("lr"), p.nll)
     style.log_scale(ax.xaxis, *np.quantile([p.runs[0].number("lr") for p in found], [0, 1]))
     ax.set(title="Loss against lr", xlabel="lr")
     _finish(ax, [study], found)
@@ -151,7 +147,7 @@ def by_key(studies: Sequence[Study], eps: float | None = None) -> Figure:
                 seeds = [run.val_nll for run in p.runs]
                 ax.vlines(at, min(seeds), max(seeds), color=colour(rank))
             for p in (p for p in some if p.recommended):
-                _star(ax, place[p.settings[key]], p.nll)
+                style.star(ax, place[p.settings[key]], p.nll)
         ax.set(title=f"Loss against {key}", xlabel=key)
         _finish(ax, studies, [p for some in having for p in some])
     return figure
@@ -174,7 +170,7 @@ def frontier(studies: Sequence[Study], eps: float | None = None) -> Figure:
             ax.plot(x, y, ".", color=colour(rank) if len(series) > 1 else FAINT, alpha=0.5)
             ax.plot(x[best], y[best], "o-", color=colour(rank), markersize=5, label=legible(title))
         for p in (p for p in every if p.recommended):
-            _star(ax, getattr(p.runs[0], cost), p.nll)
+            style.star(ax, getattr(p.runs[0], cost), p.nll)
         amounts = [getattr(p.runs[0], cost) for p in every]
         style.log_scale(ax.xaxis, min(amounts), max(amounts), units=True)
         ax.set(title=f"Loss against {name.partition(' (')[0]}", xlabel=name)

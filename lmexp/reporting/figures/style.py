@@ -102,6 +102,10 @@ def name_ticks(ax: Axes, names: Sequence[str]) -> None:
     ax.set_xlim(-0.5, len(names) - 0.5)
 
 
+def star(ax: Axes, x: float, y: float, name: str | None = None) -> None:
+    ax.plot(x, y, "*", color=INK, mfc="gold", markersize=15, zorder=5, label=name)
+
+
 def level(ax: Axes, y: float, name: str) -> None:
     ax.axhline(y, color="#777777", linewidth=1, linestyle=":")
     ax.annotate(

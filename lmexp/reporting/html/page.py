@@ -18,14 +18,16 @@ from lmexp.reporting.figures import gallery, losses
 from lmexp.reporting.figures.gallery import Exhibit, Picture
 from lmexp.reporting.plateaus import every_curve
 from lmexp.reporting.printing import audit_facts
-from lmexp.reporting.recommendation import finder_lines, overfit_warning, recommend
+from lmexp.reporting.recommendation import Recommendation, finder_lines, overfit_warning, recommend
 from lmexp.settings.defaults import GROUPS
 from lmexp.settings.spec import Flat
+from lmexp.stats.estimator import Band
 from lmexp.store import datasets, sources
 from lmexp.store.folder import Store, replace_file
 from lmexp.store.records import Challenge, Run
 from lmexp.studies.study import FRACTION, Study, answer, deciding, names_data
-from lmexp.terminal import LmexpError, counted, label, listed, printable, writing
+from lmexp.studies.table import Table
+from lmexp.terminal import LmexpError, counted, label, listed, literal, printable, writing
 from lmexp.tracking import mirror
 
 _STRICT: Any = {"undefined": jinja2.StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
@@ -206,24 +208,44 @@ def _folders(study: Study) -> set[str]:
     return {f"{path.parent}{os.sep}" for path in paths if path.is_absolute() and path.parent.name}
 
 
-def write(sections: Sequence[Section], out: Path, figures: Path | None, form: str) -> None:
-    folders = sorted({f for section in sections for f in _folders(section.study)}, reverse=True)
+Content = tuple[str, dict[str, Exhibit]]  # a page, and its figures by the names of their files
 
+
+def _render(template: str, hidden: Sequence[str] = (), **content: Any) -> str:
     def shown(value: object) -> object:
-        for folder in folders if type(value) is str else ():
+        for folder in hidden if type(value) is str else ():
             value = str(value).replace(folder, "")
         return printable(value) if type(value) is str else value
 
-    loader, views = jinja2.FileSystemLoader(Path(__file__).parent), overviews(sections)
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, finalize=shown, **_STRICT)
     environment.globals.update(date=datetime.fromtimestamp, counted=counted, challenges=challenges)
-    asked, template = question([s.study for s in sections]), environment.get_template("report.html")
-    page = template.render(sections=sections, views=views, question=asked, audit_facts=audit_facts)
-    files = {out: page.encode(errors="backslashreplace")}
+    return environment.get_template(template).render(audit_facts=audit_facts, **content)
+
+
+def of_sweeps(sections: Sequence[Section]) -> Content:
+    folders = sorted({f for section in sections for f in _folders(section.study)}, reverse=True)
+    views, asked = overviews(sections), question([section.study for section in sections])
+    page = _render("report.html", folders, sections=sections, views=views, question=asked)
     named = [(section.study.sweep.id, section.exhibits) for section in sections]
     named += [(f"together{i}", view.overlaid) for i, view in enumerate(views, 1)]
-    for name, exhibits in named if figures else ():
-        files |= {Path(figures or "", f"{name}-{e.name}.{form}"): e.file(form) for e in exhibits}
+    return page, {f"{name}-{e.name}": e for name, exhibits in named for e in exhibits}
+
+
+def of_table(table: Table, found: Recommendation, eps: float | None) -> Content:
+    exhibits = list(gallery.of_table(table, Band.of(eps)))
+    rows = [[literal(row.get(name, "")) for name in table.columns] for row in table.rows]
+    asked = f"Which {listed(table.keys)} should I use?"
+    shown: Any = {"found": found, "exhibits": exhibits, "runs": (table.columns, rows)}
+    return _render("table.html", question=asked, **shown), {f"table-{e.name}": e for e in exhibits}
+
+
+def write(
+    page: str, exhibits: dict[str, Exhibit], out: Path, figures: Path | None, form: str
+) -> None:
+    files = {out: page.encode(errors="backslashreplace")}
+    if figures:
+        files |= {figures / f"{name}.{form}": one.file(form) for name, one in exhibits.items()}
     for path, content in files.items():
         with writing(path):
             replace_file(path, content)

@@ -1,0 +1,110 @@
+"""The loss at a size that was not trained, by a method that first tests itself on the largest size
+that was. docs/method.md explains it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from lmexp.stats.estimator import Array
+
+EXPONENTS = np.geomspace(0.03, 2, 24)
+REACHES = 1.0, 3.0  # in the logarithm of size: a run counts less the further it is from the target
+FEWEST = 4  # sizes: a curve has three numbers, and one size is kept to test it
+LARGEST = 1.5  # sizes within this factor of the largest are kept back with it
+DOUBT = 0.35  # the share of the forecast gain that no test on smaller sizes can vouch for
+
+
+class Prediction(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Trend:
+    sizes: Array  # [points, keys]
+    losses: Array  # [points] each at its best rate
+    noise: float = 0.0  # how far chance moves one of them
+    ceilings: Sequence[Array | float] = ()  # plausible sizes at which the words have run out
+
+    def _distances(self, target: Array) -> Array:
+        return np.linalg.norm(np.log(self.sizes / target), axis=1)
+
+    def _curves(self, target: Array) -> Array:
+        """What each plausible curve gives there: a floor plus a falling power of each size."""
+        keys, distances, found = len(target), self._distances(target), []
+        least = self.losses.min()  # negated accuracies end at -1 or -100
+        floor = next((end for end in (0, -1, -100) if least > end), 10 * least)
+        grid = np.array([*product(EXPONENTS, repeat=keys)])
+        tied = np.ptp(grid, axis=1) == 0
+        for ceiling, reach in product(self.ceilings or [1e9 * target], REACHES):
+            useful = np.expm1(-self.sizes / ceiling) / np.expm1(-target / ceiling)
+            terms = np.insert(useful ** -grid[:, None], 0, 1, axis=2)  # [curves, points, 1 + keys]
+            weights = np.exp((distances.min() - distances) / (2 * reach))
+            wanted, terms = (self.losses - floor) * weights, terms * weights[:, None]
+            factors = np.maximum(np.linalg.pinv(terms) @ wanted, 0)
+            errors = np.linalg.norm(np.einsum("cpk,ck->cp", terms, factors) - wanted, axis=1)
+            best = errors.argmin(), np.where(tied, errors, np.inf).argmin()
+            found += [floor + factors[curve].sum() for curve in best]  # each term is 1 there
+        return np.array(found)
+
+    def value(self, target: Array) -> float:
+        return float(self._curves(target).mean())
+
+    @cached_property
+    def kept_back(self) -> Array:
+        """[points] Those of the largest size, by the first key that varies."""
+        sizes = self.sizes[:, np.argmax(np.ptp(self.sizes, axis=0) > 0)]
+        return sizes * LARGEST > sizes.max()
+
+    @cached_property
+    def _smaller(self) -> "Trend":
+        return replace(self, sizes=self.sizes[~self.kept_back], losses=self.losses[~self.kept_back])
+
+    @cached_property
+    def tests(self) -> Array:
+        """What the smaller sizes predict for those kept back."""
+        return np.array([*map(self._smaller.value, self.sizes[self.kept_back])])
+
+    @cached_property
+    def miss(self) -> float:
+        """At the largest run."""
+        largest = self.sizes[self.kept_back].prod(1).argmax()
+        return float(abs(self.tests - self.losses[self.kept_back])[largest])
+
+    def spans(self, target: Array) -> bool:
+        """False if the runs keep the sizes in one proportion, and the target has another."""
+        logs = np.log(self.sizes / target)
+        along = logs @ np.linalg.svd(logs - logs.mean(0))[2].T
+        return not ((np.ptp(along, axis=0) < 0.5) & (abs(along).min(0) > 0.35)).any()
+
+    def obstacle(self, target: Array, eps: float) -> str | None:
+        """Why there is no forecast."""
+        if len(self._smaller.losses) < FEWEST - 2 + len(target) or len(self.losses) < FEWEST:
+            return "few"
+        if not self.spans(target):
+            return "tied"
+        gain = self._smaller.losses.min() - self.losses[self.kept_back].min()
+        if gain < -max(self.noise, eps / 2):
+            return "upward"
+        return "failed" if self.miss > max(gain, 2 * eps) + self.noise else None
+
+    def predict(self, target: Array) -> Prediction:
+        """With a 90% interval."""
+        curves, distances = self._curves(target), self._distances(target)
+        tested = [self._smaller._distances(size).min() for size in self.sizes[self.kept_back]]
+        misses = (self.tests - self.losses[self.kept_back]) / tested
+        drift = np.sqrt(np.mean(misses**2)) * distances.min()
+        gain = self.losses[distances.argmin()] - (value := float(curves.mean()))
+        margin = np.linalg.norm([np.ptp(curves) / 2, 1.645 * drift, DOUBT * gain, self.noise])
+        return Prediction(value, value - float(margin), value + float(margin))
+
+    def best_split(self, target: Array) -> Array:
+        """Of two sizes with the target's product, among the proportions that were tried."""
+        ratios = self.sizes[:, 1] / self.sizes[:, 0]
+        roots = np.geomspace(ratios.min(), ratios.max(), 15) ** 0.5
+        return min(np.sqrt(target.prod()) * np.column_stack([1 / roots, roots]), key=self.value)

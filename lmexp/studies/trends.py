@@ -1,0 +1,81 @@
+"""A sweep or a table as losses against sizes, for a forecast."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lmexp.settings.spec import Flat
+from lmexp.stats.estimator import Array, Estimate
+from lmexp.stats.forecast import Trend
+from lmexp.stats.recommendation import Candidate, without
+from lmexp.studies.curves import TUNED
+from lmexp.studies.study import FRACTION, Study, evidence, trained
+from lmexp.studies.table import Table
+from lmexp.terminal import LmexpError, label, listed
+
+PASSES = 3, 12  # over the same words, that are plausibly worth as much as any number of them
+
+
+@dataclass(frozen=True)
+class Scale:
+    at: Mapping[str, float]
+    trend: Trend
+    held: Flat  # the other varied keys, at their best
+    unrated: bool  # whether some size's best rate was not found
+    metric: str = "validation loss"
+    sign: int = 1
+
+    @property
+    def target(self) -> Array:
+        return np.array([*self.at.values()], float)
+
+
+def _scale(
+    at: Mapping[str, float], sized: dict[Candidate, Flat], free: Sequence[str], tokens: Array
+) -> Scale:
+    """The best candidate of each size, among those that share the best one's other values."""
+    ranked = sorted((c for c in sized if c.losses and not c.diverged), key=Candidate.total)
+    held = without(ranked[0].values, *at, *free) if ranked else {}
+    best: dict[tuple[Any, ...], Candidate] = {}
+    for candidate in (c for c in ranked if held.items() <= c.values.items()):
+        best.setdefault(tuple(sized[candidate].get(key) for key in at), candidate)
+    sizes = [size for every in (*best, at.values()) for size in every]
+    if not (best and len(at) <= 3 and all(type(s) in (int, float) and 0 < s < 1e30 for s in sizes)):
+        raise LmexpError(
+            f"There is no forecast at {label(at)}: it takes finished runs, and one to three "
+            f"sizes, such as steps=200000. {listed(at)} must be above 0 in every run."
+        )
+    estimate = Estimate([candidate.losses for candidate in best.values()], tokens)
+    noise = max(estimate.seed_margin(number) or 0 for number in range(len(best)))
+    unrated = any(c.at_edge or len(c.rates) == 1 for c in best.values())
+    return Scale(at, Trend(np.array([*best], float), estimate.nll, noise), held, unrated)
+
+
+def of_table(table: Table, at: Mapping[str, float]) -> Scale:
+    sized = {candidate: candidate.values for candidate in table.evidence.candidates}
+    return replace(_scale(at, sized, TUNED, np.ones(1)), metric=table.metric or "", sign=table.sign)
+
+
+def of_sweep(study: Study, at: Mapping[str, float]) -> Scale:
+    """`parameters` and `tokens` stand for whatever settings change them."""
+    found, sized = evidence(study), {}
+    for candidate in found.candidates:
+        same = (some for values, some in study.configurations if values == candidate.values)
+        for run in trained(next(same, []))[:1]:
+            tokens = run.number("steps") * run.number("batch_size")
+            sized[candidate] = {"parameters": run.n_params, "tokens": tokens} | run.settings
+    lengths = "steps", "batch_size"
+    free = [key for key in study.sizes if ("tokens" if key in lengths else "parameters") in at]
+    scale, run = _scale(at, sized, [*TUNED, *free], found.tokens), study.best()
+    if not (audit := study.audits.get(run.scored_on)):
+        return scale
+    every = audit["split_examples"]["train"] / max(r.number(FRACTION) for r in study.runs)
+    seen, ceilings = run.number("steps") * run.number("batch_size"), []
+    for passes in PASSES:
+        tokens = passes * every * run.number(FRACTION)
+        most = {"tokens": tokens, "steps": tokens / run.number("batch_size")}
+        most[FRACTION] = seen / every  # words that are never drawn teach nothing
+        ceilings.append(np.array([most.get(key, 1e40) for key in at]))
+    return replace(scale, trend=replace(scale.trend, ceilings=ceilings))
