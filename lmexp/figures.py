@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from matplotlib.figure import Figure
 
 from lmexp.reporting import forecasts
-from lmexp.reporting.figures import beyond, histories, inside, losses, returns
+from lmexp.reporting.figures import histories, inside, losses, returns
 from lmexp.reporting.plateaus import curves
 from lmexp.store.folder import Folder, Store
 from lmexp.studies import trends
@@ -30,20 +30,19 @@ def forecast(at: Mapping[str, float], sweep: str = "latest", *, store: Folder = 
     found = forecasts.forecast(scale := trends.of_sweep(study, at), study.sweep.eps, study)
     if found.value is None or len(at) > 1:
         raise LmexpError("\n".join(found.lines) if len(at) < 2 else "A figure takes one size.")
-    return beyond.forecasts([scale])
+    return returns.forecasts([scale])
 
 
 def by_key(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """Validation NLL against each varied key, with the recommendation marked."""
-    study = open_study(store, sweep)
-    if not losses.keys_of([study]):
-        raise LmexpError(f"Sweep {study.sweep.id} has no trained runs that differ in a setting.")
-    return losses.by_key([study])
+    if not (cloud := losses.of_sweeps([open_study(store, sweep)])).keys:
+        raise LmexpError(f"Sweep {sweep} has no trained runs that differ in a setting.")
+    return losses.by_key(cloud)
 
 
 def frontier(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """NLL against parameters and against training compute."""
-    return losses.frontier([open_study(store, sweep)])
+    return losses.frontier(losses.of_sweeps([open_study(store, sweep)]))
 
 
 def heatmaps(
@@ -56,12 +55,12 @@ def heatmaps(
 ) -> Figure:
     """Validation NLL and its gap to train NLL over two keys, with the overfitting boundary."""
     study = open_study(store, sweep)
-    return returns.heatmaps(study, rows, columns, eps or study.sweep.eps)
+    return returns.heatmaps(losses.of_sweeps([study]), rows, columns, eps or study.sweep.eps)
 
 
 def learning_curves(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """NLL and batch loss against the step."""
-    return histories.learning_curves([open_study(store, sweep)])
+    return histories.learning_curves(Store(store), losses.of_sweeps([open_study(store, sweep)]))
 
 
 def finder(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
@@ -71,7 +70,7 @@ def finder(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
 
 def diagnostics(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """Saturation, dead units, gradient norms and update ratios, by layer."""
-    return histories.diagnostics(open_study(store, sweep))
+    return inside.diagnostics(open_study(store, sweep))
 
 
 def activations(sweep: str = "latest", *, store: Folder = "runs") -> Figure:

@@ -1,7 +1,6 @@
 """What is worth knowing about a word list before training on it."""
 
-from collections.abc import Sequence
-from typing import TypedDict
+from typing import Any
 
 import numpy as np
 
@@ -12,28 +11,7 @@ TRUSTED_TOKENS = 2000
 LEAKY = 0.35  # of validation words; the bundled list has 0.15
 TRUSTED_VALIDATION_WORDS = 200
 RARE = 5  # a character seen fewer times than this in training is barely learnt
-
-
-class Lengths(TypedDict):
-    min: int
-    median: float
-    max: int
-
-
-class Facts(TypedDict):
-    kind: str
-    unit: str
-    words: int
-    duplicates: int
-    split_words: dict[str, int]
-    split_examples: dict[str, int]
-    also_in_train: dict[str, int]
-    alphabet: Sequence[str]
-    character_counts: list[int]
-    rare: str
-    lengths: Lengths
-    examples: list[tuple[str, str]]
-    warning: str | None
+Audit = dict[str, Any]
 
 
 def warnings(data: Dataset) -> list[str]:
@@ -67,7 +45,7 @@ def _examples(data: Dataset) -> list[tuple[str, str]]:
     return [(data.vocabulary.join(shown[i : i + 3]), shown[i + 3]) for i in range(len(shown) - 3)]
 
 
-def audit(data: Dataset) -> Facts:
+def audit(data: Dataset) -> Audit:
     """A text's "words" are its tokens, and it has no duplicates."""
     counts = np.bincount(data.tokens[data.spans["train"]], minlength=data.vocab)[1:]
     sizes: dict[str, int] = {split: data.size(split) for split in SPLITS}

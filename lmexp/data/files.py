@@ -98,23 +98,18 @@ def read_bytes(path: Path) -> bytes:
             raise _too_large(path)
         if kind not in COMPRESSED:
             return path.read_bytes()
-        from fsspec.compression import compr
-        from fsspec.utils import infer_compression
+        import fsspec
 
         member = {"filename": _only_member(path)} if kind == ".zip" else {}
-        with (
-            path.open("rb") as raw,
-            compr[infer_compression(path.name)](raw, mode="rb", **member) as file,
-        ):
-            content = BytesIO()
-            while content.tell() <= MAX_FILE_BYTES and content.write(file.read(2**20)):
-                pass
+        opener = fsspec.compression.compr[fsspec.utils.infer_compression(path.name)]
+        with path.open("rb") as raw, opener(raw, mode="rb", **member) as file:
+            content = file.read(MAX_FILE_BYTES + 1)
     except (OSError, *_BROKEN) as error:
         reason = getattr(error, "strerror", None) or error
         raise LmexpError(f"Cannot read {path}: {reason}. Check data.path.") from error
-    if content.tell() > MAX_FILE_BYTES:
+    if len(content) > MAX_FILE_BYTES:
         raise _too_large(path)
-    return content.getvalue()
+    return content
 
 
 def open_archive(path: Path, content: bytes) -> zipfile.ZipFile:

@@ -4,10 +4,10 @@ import json
 import time
 import zlib
 from collections.abc import Generator
-from dataclasses import dataclass, replace
-from itertools import starmap, zip_longest
+from dataclasses import replace
+from itertools import product, starmap, zip_longest
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from safetensors import numpy as safetensors
@@ -17,7 +17,8 @@ from lmexp.execution.jobs import GIVE_WAY, STOP, Emit, Orders, Progress, Task
 from lmexp.inference import sampling
 from lmexp.machine import Borrower
 from lmexp.models import families
-from lmexp.models.family import Weights, under
+from lmexp.models.family import under
+from lmexp.parts.loading import PartError
 from lmexp.settings.spec import Options
 from lmexp.store.folder import WEIGHTS, Store, pack
 from lmexp.terminal import LmexpError
@@ -27,15 +28,12 @@ from lmexp.training.engine import Result, pooled
 from lmexp.training.loop import Checkpoint, Training, advance
 
 SAMPLES = 20
+TENSORS = "state", "kept", "pending"  # of a checkpoint
 T = TypeVar("T")
 
 
 class Stopped(BaseException):
     """The sweep was interrupted, or its time is up. No model's code may catch it."""
-
-
-class NoRate(Exception):
-    """The finder has an explanation where a rate was needed."""
 
 
 class Computation:
@@ -94,13 +92,13 @@ class Computation:
                 self.taken += next(work)
             except StopIteration as end:
                 return end.value
-            self.emit(Progress(self.first.id, self.taken / self.total))
+            self.emit(Progress([self.first.id], self.taken / self.total))
         raise Stopped
 
     def _find_rate(self, setup: Setup) -> float:
         found = self._follow(finder.find(setup)).metrics
         if found.suggested_lr is None:
-            raise NoRate(f"lr=auto found no rate. {found.note}")
+            raise PartError(f"lr=auto found no rate. {found.note}")
         return self._follow(finder.refine(setup, found.suggested_lr))
 
     def _train(self, setups: list[Setup], fold: int) -> list[Result]:
@@ -115,7 +113,7 @@ class Computation:
         while not all(run.done for run in runs):
             runs[0].engine.threads = cores.threads()
             advance(runs, stack)
-            progress = Progress(self.first.id, (before + runs[0].step) / self.total)
+            progress = Progress([*named], (before + runs[0].step) / self.total)
             progress.loss = runs[0].history[-1]["batch_loss"] if runs[0].history else None
             if spec.data.folds == 1:  # otherwise the history is pooled at the end
                 progress.rows = {run_id: run.history[sent:] for run_id, run in named.items()}
@@ -136,39 +134,33 @@ class Computation:
         return results
 
     def _save(self, folds: list[list[Checkpoint]]) -> None:
+        """All but the last fold are finished."""
         self.last_saved = time.monotonic()
+        about = self.engine, self.last_saved - self.began, self.rate
         for job, own in zip(self.task.jobs, zip(*folds, strict=True), strict=True):
-            saved = Saved([*own], self.engine, self.last_saved - self.began, self.rate)
-            _save(self.store, job.id, saved)
+            notes = json.dumps([[(fold.step, fold.history) for fold in own], *about]).encode()
+            tensors = {"notes": np.frombuffer(notes, np.uint8)}
+            for (number, fold), kind in product(enumerate(own), TENSORS):
+                tensors |= {f"{number} {kind} {k}": v.copy() for k, v in vars(fold)[kind].items()}
+            content = pack(tensors)
+            checked = zlib.crc32(content).to_bytes(4) + content
+            self.store.write(str(checkpoint_of(self.store, job.id)), checked)
 
 
-@dataclass
-class Saved:
-    folds: list[Checkpoint]  # all but the last are finished
+class Saved(NamedTuple):
+    folds: list[Checkpoint]
     engine: str
     seconds: float
     rate: float | None  # the one that lr=auto found
 
 
-def _path(store: Store, run_id: str) -> Path:
+def checkpoint_of(store: Store, run_id: str) -> Path:
     return store.root / "work" / f"{run_id}.checkpoint"
-
-
-def _save(store: Store, run_id: str, saved: Saved) -> None:
-    tensors, folds = Weights(), []
-    for number, fold in enumerate(saved.folds):
-        tensors |= {f"{number} state {name}": value for name, value in fold.state.items()}
-        tensors |= {f"{number} kept {name}": value for name, value in fold.kept.items()}
-        tensors |= {f"{number} pending {k}": value.copy() for k, value in fold.pending.items()}
-        folds.append([fold.step, fold.history])
-    notes = json.dumps([folds, saved.engine, saved.seconds, saved.rate]).encode()
-    content = pack(tensors | {"notes": np.frombuffer(notes, np.uint8)})
-    store.write(str(_path(store, run_id)), zlib.crc32(content).to_bytes(4) + content)
 
 
 def _restore(store: Store, run_id: str, engine: str) -> Saved | None:
     """The checkpoint, if it is whole and this engine's."""
-    path = _path(store, run_id)
+    path = checkpoint_of(store, run_id)
     raw = path.read_bytes() if path.exists() else b""
     if raw[:4] != zlib.crc32(raw[4:]).to_bytes(4) or not raw[4:]:
         return None
@@ -176,11 +168,6 @@ def _restore(store: Store, run_id: str, engine: str) -> Saved | None:
     folds, *about = json.loads(tensors["notes"].tobytes())
     saved = Saved([], *about)
     for number, (step, history) in enumerate(folds):
-        parts = (under(tensors, f"{number} {name} ") for name in ("state", "kept", "pending"))
-        state, kept, pending = parts
-        saved.folds.append(Checkpoint(step, state, kept, history, pending))
+        parts = {kind: under(tensors, f"{number} {kind} ") for kind in TENSORS}
+        saved.folds.append(Checkpoint(step=step, history=history, **parts))
     return saved if saved.engine == engine else None
-
-
-def discard_checkpoint(store: Store, run_id: str) -> None:
-    _path(store, run_id).unlink(missing_ok=True)

@@ -168,7 +168,7 @@ def _tasks(jobs: list[Job], workers: int, lanes: int, search: bool) -> Iterator[
     shapes = int(data.position.max()) // 2 if profile.sequence and not data.is_text else 1
     pays = profile.step_flops < STACKED_FLOPS and spec.steps >= STACKED_STEPS * shapes
     engines = [(job, dispatch.choose(job.spec, data, device, search and pays)) for job in jobs]
-    many = len(jobs) > 3 and len(jobs) * spec.steps > 10_000
+    many = not profile.sequence and len(jobs) > 3 and len(jobs) * spec.steps > 10_000
     if pays and many and not search and spec.engine == "auto" and spec.model != "mlp":
         say_once("If the model allows it, engine=stacked trains such runs several times sooner.")
     batches = [([job], engine) for job, engine in engines if engine != "stacked"]
@@ -203,9 +203,9 @@ class Started:
 
 @dataclass
 class Progress:
-    first: str  # the id of the task's first run
+    ids: list[str]  # of the task's runs
     share: float
-    loss: float | None = None  # that run's, on its latest batches
+    loss: float | None = None  # the first one's, on its latest batches
     rows: dict[str, list[Row]] = field(default_factory=dict)
 
 

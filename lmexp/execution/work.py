@@ -16,8 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from lmexp.data.splits import load
-from lmexp.execution import computing
-from lmexp.execution.computing import Computation, NoRate, Stopped
+from lmexp.execution.computing import Computation, Stopped, checkpoint_of
 from lmexp.execution.jobs import Done, Emit, Job, Orders, Started, Task, fingerprint
 from lmexp.models import families
 from lmexp.parts.loading import PartError
@@ -91,7 +90,7 @@ class Work:
         emit(Started(self.task.jobs, tracking, computation.resumed_at))
         try:
             results = computation.results()
-        except (NoRate, PartError) as error:
+        except PartError as error:
             return self._fail(store, emit, tracking, str(error))
         except LmexpError:  # the other runs would fare no better
             raise
@@ -104,7 +103,7 @@ class Work:
             status: Status = "diverged" if result.diverged else "finished"
             run = self._record(job, tracking[job.id], status, seconds, result.metrics)
             store.publish(run, _files(job, result))
-            computing.discard_checkpoint(store, job.id)
+            checkpoint_of(store, job.id).unlink(missing_ok=True)
             _attempt(store, job).unlink(missing_ok=True)
             emit(Done(run, samples=computation.samples.get(job.id)))
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import product
-from typing import Any, NotRequired, TypedDict
+from typing import Any
 
 import numpy as np
 
@@ -14,39 +14,11 @@ from lmexp.terminal import LmexpError
 
 LAST_POSITION = 16  # later characters are counted together
 _WEIGHTS = np.linspace(0, 1, 51)
-
-
-class Part(TypedDict):
-    nll: float | None
-    examples: int
-
-
-class Position(Part):
-    position: int
-
-
-class Scores(Part):
-    id: str  # an ensemble's ids are joined by "+"
-    split: str
-    perplexity: float
-    bits: float  # per token
-    seen: Part
-    unseen: Part
-    by_position: list[Position]
-    members: dict[str, float]  # each run's own NLL
-    ngram_nll: NotRequired[float]
-    mixed_nll: NotRequired[float]
-    network_weight: NotRequired[float]
-
-
-def _part(nll: Array, weights: Array, among: Array) -> Part:
-    mean = float(np.average(nll[among], weights=weights[among])) if among.any() else None
-    return {"nll": mean, "examples": int(among.sum())}
+Scores = dict[str, Any]  # docs/settings.md lists the fields
 
 
 def _weights(data: Dataset, split: Split) -> Array:
-    weights = data.weights(split)
-    return np.ones(data.size(split)) if weights is None else weights
+    return np.ones(data.size(split)) if (weights := data.weights(split)) is None else weights
 
 
 def _together(members: Sequence[Array]) -> Array:
@@ -56,12 +28,6 @@ def _together(members: Sequence[Array]) -> Array:
 
 def _mix(network: Array, counts: Array, weight: float) -> Array:
     return -np.log(weight * network + (1 - weight) * counts + 1e-300)
-
-
-def _fit(network: Array, counts: Array, weights: Array) -> tuple[int, float]:
-    """The row of `counts` and the network's weight that mix best."""
-    pairs = product(range(len(counts)), _WEIGHTS)
-    return min(pairs, key=lambda pair: _mix(network, counts[pair[0]], pair[1]) @ weights)
 
 
 def _mixture(models: Sequence[Model], split: Split) -> tuple[float, float, float]:
@@ -80,10 +46,12 @@ def _mixture(models: Sequence[Model], split: Split) -> tuple[float, float, float
     network, counts = (val_network, val_counts) if split == "val" else probabilities(split)
     odd, whole = data.val_word % 2 == 1, slice(None)
     folds: Any = [(odd, ~odd), (~odd, odd)] if split == "val" else [(whole, whole)]
-    mixed, weights = np.empty((2, len(network)))
+    (mixed, weights), rows = np.empty((2, len(network))), range(len(options))
     for fitted, scored in folds:
         counted = _weights(data, "val")[fitted]
-        row, weight = _fit(val_network[fitted], val_counts[:, fitted], counted)
+        ours, theirs = val_network[fitted], val_counts[:, fitted]
+        errors = {(r, w): _mix(ours, theirs[r], w) @ counted for r, w in product(rows, _WEIGHTS)}
+        row, weight = min(errors, key=errors.__getitem__)
         mixed[scored], weights[scored] = _mix(network[scored], counts[row, scored], weight), weight
     alone = -np.log(counts[options.index(backoff)])
     return data.mean(alone, split), data.mean(mixed, split), float(weights.mean())
@@ -106,6 +74,11 @@ def evaluate(models: Sequence[Model], split: Split, mix: bool) -> Scores:
         known = {word for model in models for word in model.data.words("train")}
         seen = np.repeat([word in known for word in words], [len(word) + 1 for word in words])
         position = np.minimum(data.position[data.spans[split]] + 1, LAST_POSITION)
+
+    def part(among: Array) -> Scores:
+        mean = float(np.average(nll[among], weights=weights[among])) if among.any() else None
+        return {"nll": mean, "examples": int(among.sum())}
+
     scores: Scores = {
         "id": "+".join(model.id for model in models),
         "split": split,
@@ -113,11 +86,9 @@ def evaluate(models: Sequence[Model], split: Split, mix: bool) -> Scores:
         "examples": len(nll),
         "perplexity": float(np.exp(mean)),
         "bits": mean / math.log(2),
-        "seen": _part(nll, weights, seen),
-        "unseen": _part(nll, weights, ~seen),
-        "by_position": [
-            {"position": int(p), **_part(nll, weights, position == p)} for p in np.unique(position)
-        ],
+        "seen": part(seen),
+        "unseen": part(~seen),
+        "by_position": [{"position": int(p), **part(position == p)} for p in np.unique(position)],
         "members": {m.id: data.mean(own, split) for m, own in zip(models, members, strict=True)},
     }
     if mix:

@@ -1,1 +1,16 @@
 """From Hydra's overrides to validated jobs, and the launcher and sweeper that run them."""
+
+import sys
+from typing import Any
+
+from lmexp.process import command
+
+NOT_CROWNED = 3
+
+
+def main(kind: Any) -> None:
+    with command("Finished runs are stored; run the same command to go on."):
+        from lmexp.launch import app
+
+        found = app.run(sys.argv[1:], kind).challenge
+    sys.exit(NOT_CROWNED if found and not found.crowned else 0)

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -65,19 +66,6 @@ def tidy(arguments: list[str]) -> list[str]:
         if argument not in _MULTIRUN:
             tidied.append(argument)
     return tidied
-
-
-@contextmanager
-def explained(parts: Parts) -> Iterator[None]:
-    """`parts` is read only when there is an error."""
-    try:
-        yield
-    except (HydraException, OmegaConfBaseException) as error:
-        raise _explain(error, parts) from error
-    except ValueError as error:
-        if " --" not in str(error):
-            raise
-        raise LmexpError(f"{error}. --hydra-help lists these flags.") from error
 
 
 def _explain(error: Exception, parts: Parts) -> LmexpError:
@@ -142,9 +130,14 @@ def _own_hydra(arguments: list[str], parts: Parts) -> Iterator[list[str]]:
     store.repo = {k: dict(v) if isinstance(v, dict) else v for k, v in repo.items()}
     os.environ[_FULL_ERROR] = "1"
     try:
-        with explained(parts):
-            sys.argv = ["lmexp", *configs.register(tidy(arguments), parts)]
-            yield sys.argv[1:]
+        sys.argv = ["lmexp", *configs.register(tidy(arguments), parts)]
+        yield sys.argv[1:]
+    except (HydraException, OmegaConfBaseException) as error:
+        raise _explain(error, parts) from error
+    except ValueError as error:
+        if " --" not in str(error):
+            raise
+        raise LmexpError(f"{error}. --hydra-help lists these flags.") from error
     finally:
         sys.argv, store.repo = argv, repo
         del os.environ[_FULL_ERROR]
@@ -178,7 +171,8 @@ def run(
     for remembered in (load, say_once, source_hash):  # files may have changed since the last one
         remembered.cache_clear()
     words, parts = arguments if kind == "grid" else ["-m", *arguments], parts or {}
-    OmegaConf.register_new_resolver("lmexp_help", configs.resolver(kind, parts), replace=True)
+    explain = partial(configs.help_text, kind, parts)
+    OmegaConf.register_new_resolver("lmexp_help", explain, replace=True)
     try:
         with _own_hydra(words, parts), Command(kind, parts, quiet) as command:
             hydra.main(str(CONF), "config", version_base="1.3")(command)()

@@ -4,9 +4,10 @@ import math
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any
 
 from rich import progress
 from rich.console import Console
@@ -40,82 +41,50 @@ def _cell(_: float) -> Any:
 
 
 class Display:
+    """A bar on a terminal, and otherwise a line now and then."""
+
     def __init__(self, sweep: Sweep, quiet: bool) -> None:
         self.sweep, self.quiet, self.began = sweep, quiet, time.monotonic()
         self.cost: dict[str, float] = {}  # each run's estimated seconds
-        self.total, self.ended, self.spent = 1.0, 0, 0.0
-        self.last_line, self.pause = self.began, 1 if quiet else QUIET_SECONDS
-        self.active: dict[str, tuple[progress.TaskID, float, float]] = {}  # bar, cost, share
-        self.bars = progress.Progress(
-            progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(),
-            progress.TaskProgressColumn(),
-            progress.TimeRemainingColumn(),
-            console=Console(stderr=True),
-            transient=True,
-            refresh_per_second=4,
-            disable=quiet or not sys.stderr.isatty(),
-        )
-        self.overall = self.bars.add_task("Preparing", total=1)
-
-    def __enter__(self) -> Self:
-        if not self.bars.disable:
-            self.bars.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if not self.bars.disable:
-            self.bars.stop()
+        self.done: dict[str, float] = {}  # and how many of those are behind it
+        self.ended, self.last_line, self.pause = 0, self.began, 1 if quiet else QUIET_SECONDS
+        columns = progress.BarColumn(), progress.TextColumn("{task.description}", markup=False)
+        hidden, console = quiet or not sys.stderr.isatty(), Console(stderr=True)
+        self.bar = progress.Progress(*columns, console=console, transient=True, disable=hidden)
+        self.task = self.bar.add_task("Preparing", total=1)
 
     def _name(self, run_id: str) -> str:
         return f"trial {run_id[:8]}" if self.sweep.kind == "tune" else self.sweep.label(run_id)
 
-    def _share(self) -> float:
-        under_way = sum(cost * share for _, cost, share in self.active.values())
-        return (self.spent + under_way) / self.total
-
-    def _line(self, text: str) -> None:
-        self.last_line, share = time.monotonic(), self._share()
-        left = (self.last_line - self.began) * (1 - share) / share if share else 0
-        if left >= 1:
-            text += f", about {left:,.0f} s left"
-        line = f"[{self.ended}/{len(self.cost)}] {text}"
-        if not self.quiet:
-            return say(line)
-        _cell(self.sweep.started).update({"text/plain": line}, raw=True)
+    def _show(self, text: str, lasting: bool) -> None:
+        now, share = time.monotonic(), sum(self.done.values()) / sum(self.cost.values())
+        left = (now - self.began) * (1 - share) / share if share else 0
+        line = f"[{self.ended}/{len(self.cost)}] {text.replace('{share}', f'{share:.0%}', 1)}"
+        line += f", about {left:,.0f} s left" if left >= 1 else ""
+        self.bar.update(self.task, completed=share, description=printable(line))
+        if lasting or (self.bar.disable and now - self.last_line > self.pause):
+            self.last_line = now
+            if not self.quiet:
+                say(line)
+            elif _in_notebook():
+                _cell(self.sweep.started).update({"text/plain": line}, raw=True)
 
     def update(self, event: Event) -> None:
-        if self.quiet and not _in_notebook():
-            return
         match event:
             case Planned(tasks):
                 self.cost = {job.id: t.seconds / len(t.jobs) for t in tasks for job in t.jobs}
-                self.total, self.began = sum(self.cost.values()), time.monotonic()
-                self.bars.update(self.overall, description=counted(len(self.cost), "run"))
-            case Started(jobs, _, step) if jobs[0].id not in self.active:
+                self.began = time.monotonic()
+            case Started(jobs, _, step) if step and jobs[0].id not in self.done and not self.quiet:
                 name = self._name(jobs[0].id) if len(jobs) == 1 else f"a stack of {len(jobs)}"
-                bar = self.bars.add_task(printable(name), total=1)
-                self.active[jobs[0].id] = bar, sum(self.cost[job.id] for job in jobs), 0.0
-                if step:
-                    say(f"Resuming {name} from its checkpoint at step {step:,}.")
-            case Progress(first, share, loss):
-                bar, cost, _ = self.active[first]
-                self.active[first] = bar, cost, share
-                self.bars.update(bar, completed=share)
-                if self.bars.disable and time.monotonic() - self.last_line > self.pause:
-                    latest = f", {self._name(first)} at training loss {loss:.3f}" if loss else ""
-                    self._line(f"{self._share():.0%} done{latest}")
+                say(f"Resuming {name} from its checkpoint at step {step:,}.")
+            case Progress(ids, share, loss):
+                self.done |= {run_id: share * self.cost[run_id] for run_id in ids}
+                latest = f", {self._name(ids[0])} at training loss {loss:.3f}" if loss else ""
+                self._show("{share} done" + latest, lasting=False)
             case Done(run):
-                self.ended, self.spent = self.ended + 1, self.spent + self.cost[run.id]
-                if run.id in self.active:
-                    self.bars.remove_task(self.active.pop(run.id)[0])
-                if (
-                    self.quiet
-                    or (self.bars.disable and self.sweep.kind != "tune")
-                    or run.status != "finished"
-                ):
-                    self._line(f"{self._name(run.id)}: {_outcome(run)}")
-        self.bars.update(self.overall, completed=self._share())
+                self.ended, self.done[run.id] = self.ended + 1, self.cost[run.id]
+                listed = self.quiet or (self.bar.disable and self.sweep.kind != "tune")
+                self._show(f"{self._name(run.id)}: {_outcome(run)}", listed or not run.trained)
 
 
 Elsewhere = Callable[[list[Job]], None]  # has another launcher train these
@@ -193,7 +162,8 @@ def _train_here(plan: Plan, crew: Crew, jobs: list[Job]) -> None:
             crew.check_time()
 
     turn = max(plan.options.budget / TURNS, 1) if crew.deadline < math.inf else math.inf
-    with Display(plan.sweep, crew.quiet) as display:
+    display = Display(plan.sweep, crew.quiet)
+    with nullcontext() if display.bar.disable else display.bar:
         crew.runner.run(jobs, plan.sweep, watch, turn)
 
 

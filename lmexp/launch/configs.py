@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
+from typing import cast
 
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -18,9 +19,9 @@ from lmexp.models.families import Parts
 from lmexp.parts import part
 from lmexp.parts.part import KINDS, TAKEN, Part
 from lmexp.paths import CONF, SWEEPS
-from lmexp.settings.defaults import defaults
+from lmexp.settings.defaults import conf_file, defaults
 from lmexp.settings.defaults import presets as all_presets
-from lmexp.settings.spec import NEWER_NAMES, Flat, flatten
+from lmexp.settings.spec import NEWER_NAMES, Config, Flat, flatten
 from lmexp.store import sources
 from lmexp.store.folder import Store
 from lmexp.terminal import LmexpError, literal, say_once, unknown
@@ -137,48 +138,7 @@ def _names(text: str, known: list[str]) -> list[str]:
     return [str(override.value())]
 
 
-_TRAIN = """\
-Train the character-level MLP language model, once or over a sweep.
-
-Examples:
-  python -m lmexp.train                                      one run
-  python -m lmexp.train -m block_size=2,3,5,8 settle=true    go on until the answer is settled
-  python -m lmexp.train -m +sweep=context                    a sweep from a file
-  python -m lmexp.train -m model=mlp,lstm optimizer=adamw    compare families, or ./models/NAME.py
-  python -m lmexp.train task=lr_find                         find a learning rate
-  python -m lmexp.challenge model=mine                       is it better than the best so far?
-  python -m lmexp.tune data.path=towns.txt                   a good model for your own words
-"""
-_TUNE = """\
-Find a good model for a word list, within `budget` seconds. A setting that you give is held fixed,
-and a list or a range replaces the one in conf/tune.yaml.
-
-Examples:
-  python -m lmexp.tune data.path=towns.txt budget=60
-  python -m lmexp.tune n_layers=1 activation=relu,gelu 'n_hidden=range(32,257)'
-  python -m lmexp.tune model=lstm 'lr=tag(log,interval(0.001,0.03))'
-"""
-_CHALLENGE = """\
-Set the settings and files, as they are now, against the champion of the series `name`, each at its
-own best rate. The exit code is 0 if they become the champion, and 3 if not.
-
-Examples:
-  python -m lmexp.challenge steps=2000                    the first becomes the champion
-  python -m lmexp.challenge steps=2000 model=residual     run it again after each edit
-"""
 _ENDING = "`lmexp --help` shows how to read the results, and --hydra-help lists Hydra's own flags."
-
-
-def resolver(kind: str, chosen: Parts) -> Callable[[DictConfig], str]:
-    """Hydra calls it with the composed config, so that it shows the values in force."""
-
-    def text(_root_: DictConfig) -> str:
-        settings = OmegaConf.to_container(_root_)
-        assert isinstance(settings, dict)
-        opening = {"tune": _TUNE, "challenge": _CHALLENGE}.get(kind, _TRAIN)
-        return _text(opening, flatten({str(k): v for k, v in settings.items()}), chosen)
-
-    return text
 
 
 def _settings(title: str, helps: Mapping[str, str], values: Flat) -> list[str]:
@@ -186,8 +146,10 @@ def _settings(title: str, helps: Mapping[str, str], values: Flat) -> list[str]:
     return [f"{title}:", *map(str.rstrip, rows), ""]
 
 
-def _text(opening: str, values: Flat, chosen: Parts) -> str:
-    lines = [opening]
+def help_text(kind: str, chosen: Parts, _root_: DictConfig) -> str:
+    """Hydra calls it with the composed config, so that it shows the values in force."""
+    lines = [conf_file("help")[kind]]
+    values = flatten(cast(Config, OmegaConf.to_container(_root_)))
     if values["model"] == "mlp":
         lines += _settings("Settings of model=mlp", families.MLP_HELPS, values)
     for (kind, name), own in chosen.items():

@@ -218,8 +218,7 @@ def settle(driver: Driver, grid: Jobs) -> None:
     driver.base = by_key(grid[0])
 
     def look(stage: Stage) -> Evidence | None:
-        study = driver.study().at(stage)
-        found = evidence(study)
-        return None if overfitting(study, found, band.eps) else found
+        found = evidence(driver.study().at(stage))
+        return None if overfitting(found, band.eps) else found
 
     driver.follow(settling(look, band, lambda values: driver.job(values).settings), grid)

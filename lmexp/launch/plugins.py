@@ -63,9 +63,9 @@ class Sweeper(sweeper.Sweeper):
         given = [*(f"{key}={value}" for key, value in self.params.items()), *arguments]
         axes = compose.parse(given, driver.context.config_loader)
         if driver.command.kind == "tune":
-            from lmexp.launch.tuning import tune
+            from lmexp.launch.tuning import prepare
 
-            return tune(driver, axes)
+            return driver.follow(prepare(driver, axes).search())
         if driver.command.kind == "challenge":
             from lmexp.launch import challenging
 

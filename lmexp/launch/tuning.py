@@ -2,7 +2,6 @@
 
 from itertools import islice
 
-import yaml
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep, Transformer
 from optuna import distributions
 
@@ -12,22 +11,17 @@ from lmexp.launch import compose
 from lmexp.launch.driver import Driver
 from lmexp.models import families
 from lmexp.parts import part
-from lmexp.paths import CONF
 from lmexp.search.settle import can_fold
 from lmexp.search.tune import Space, Tuning, ends
-from lmexp.settings.defaults import preset_keys
+from lmexp.settings.defaults import conf_file, preset_keys
 from lmexp.settings.spec import Flat
 from lmexp.studies.study import answer, names_data
 from lmexp.terminal import LmexpError
 from lmexp.training import dispatch
 
 
-def tune(driver: Driver, given: dict[str, Override]) -> None:
-    driver.follow(prepare(driver, given).search())
-
-
 def prepare(driver: Driver, given: dict[str, Override]) -> Tuning:
-    command, conf = driver.command, yaml.safe_load((CONF / "tune.yaml").read_text("utf-8"))
+    command, conf = driver.command, conf_file("tune")
     space = _split(driver, given)
     for key in space:
         if key == "seed" or key == "data" or names_data(key):

@@ -35,7 +35,7 @@ _NO_DATA = (
 
 
 class PartError(LmexpError):
-    """The user's own code is at fault, so a sweep's other runs may still be sound."""
+    """This run's own code or settings are at fault, so a sweep's other runs may still be sound."""
 
 
 @contextmanager

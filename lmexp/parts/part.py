@@ -36,21 +36,6 @@ KINDS = {
 REQUIRED = "???"  # Hydra's mark for a value that the user has to give
 _OTHERS = "id status n_params flops seconds note date source experiment sweep hydra defaults"
 TAKEN = frozenset([*RunSpec.model_fields, *Options.model_fields, *_OTHERS.split()])
-WRAPPER = """\
-A few lines at the end of the file adapt a class of another form:
-
-  class Model(nn.Module):
-      sequence = True  # it predicts at every position
-
-      def __init__(self, vocab: int, block_size: int = 32):
-          super().__init__()
-          self.inner = {}({}(vocab_size=vocab, block_size=block_size))
-
-      def forward(self, tokens):  # [B, L] -> [B, L, vocab]
-          return self.inner(tokens)
-
-If it is time-major, return self.inner(tokens.T).transpose(0, 1). If it gives every position only
-when it has targets, return self.inner(tokens, tokens)."""
 
 
 class Argument(NamedTuple):
@@ -100,7 +85,8 @@ def _model_faults(names: dict[str, Any]) -> Iterator[str]:
         if "block_size" not in taken and not hasattr(classes[name], "sequence"):
             yield f"{name} needs a block_size setting, or `sequence = True`, or both."
         config = next((key for key in names if key.endswith("Config")), "Config")
-        yield WRAPPER.format(name if name != "Model" else "YourRenamedClass", config)
+        wrapper = Path(__file__).with_name("wrapper.txt").read_text().strip()
+        yield wrapper.format(name if name != "Model" else "YourRenamedClass", config)
     for method, kind in {"loss": "loss", "configure_optimizers": "optimizer"}.items():
         if hasattr(classes[name], method):
             place = f"{KINDS[kind].folder}/NAME.py"

@@ -7,18 +7,20 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from statistics import fmean, stdev
+from textwrap import indent
 from typing import Any
 
 from lmexp.inference.evaluation import Scores
 from lmexp.inference.model import Model, Score
-from lmexp.reporting import commands, tables
-from lmexp.reporting.plateaus import Curve
+from lmexp.inference.sampling import Cut
+from lmexp.reporting import challenges, commands, tables
 from lmexp.reporting.recommendation import finder_lines, overfit_warning, recommend
 from lmexp.settings.spec import Flat
 from lmexp.store.datasets import Audit
-from lmexp.store.records import Run
+from lmexp.store.folder import Store
+from lmexp.store.records import Series
 from lmexp.studies.comparison import Comparison
-from lmexp.studies.study import Entry, Study, answer, deciding, evidence, trained
+from lmexp.studies.study import Entry, Study, answer, deciding, evidence, scored, trained
 from lmexp.terminal import LmexpError, counted, literal, number, say, show, table
 
 
@@ -43,16 +45,36 @@ def print_csv(rows: Sequence[Mapping[str, object]]) -> None:
     writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
 
 
-def print_runs(runs: Sequence[Run]) -> None:
-    if runs:
-        table(*tables.runs_table(runs))
-    else:
-        say("No runs to list. Train with `python -m lmexp.train`, or pass --store DIR.")
+def print_sweeps(rows: Sequence[Mapping[str, Any]]) -> None:
+    cells = []
+    for row in rows:
+        about = [row["id"], str(row["runs"]), row["date"][:16].replace("T", " "), row["data"]]
+        figures = [number(row["best_val_nll"]), f"{row['bytes'] / 1e6:.1f}"]
+        cells.append([*about, *figures, row["command"].removeprefix("python -m lmexp.")])
+    table(["sweep", "runs", "date", "data", "best NLL", "MB", "command"], cells)
 
 
-def print_curve(curve: Curve) -> None:
-    table(*curve.table)
-    show("\n".join(["", *curve.lines]))
+def print_series(store: Store, series: Series) -> None:
+    table(*challenges.table(series))
+    show(f"\n{challenges.progress(store, series)}")
+
+
+def print_samples(words: Sequence[str], is_text: bool) -> None:
+    apart = len(words) > 1 and "\n" in "".join(words)
+    for place, word in enumerate(words, 1):
+        show((f"--- sample {place} ---\n" if apart else "\n" * (is_text and place > 1)) + word)
+    if cut := [word for word in words if isinstance(word, Cut)]:
+        whole = f"--match '^.{{1,{len(cut[0])}}}$' draws whole words instead"
+        say(f"Cut at {len(cut[0])} characters: {len(cut):,} of {len(words):,}. {whole}.")
+
+
+def searches(store: Store) -> str:
+    """The answers of the store's latest searches, as Markdown in which users' text stays text."""
+    blocks = []
+    for sweep in [sweep for sweep in store.sweeps() if sweep.kind != "grid"][:-6:-1]:
+        if (study := Study.of(store, sweep)).trained:
+            blocks.append(indent("\n".join([sweep.id, *recommend(study).lines]), "    "))
+    return "\n\n".join(blocks)
 
 
 def print_evaluation(scores: Scores, settings: Flat) -> None:
@@ -78,7 +100,7 @@ def print_evaluation(scores: Scores, settings: Flat) -> None:
     table([title, "examples", f"{scores['split']} NLL", tables.customary(settings)], cells)
 
 
-def print_word_scores(scores: Sequence[Score]) -> None:
+def print_scores(scores: Sequence[Score]) -> None:
     rows = []
     for score in scores:
         each = (f"{_one_line(t.token) or '(end)'} {t.log_prob:.2f}" for t in score.tokens[:60])
@@ -225,16 +247,11 @@ def _row(values: Flat, entries: list[Entry], keys: list[str]) -> list[str]:
 def _print_table(study: Study, keys: list[str]) -> None:
     groups = study.configurations
     if study.sweep.kind == "settle" and study.trained:  # the other rates were only a means
-        scored = [(c.values, {*c.losses, *c.diverged}) for c in evidence(study).candidates]
-        own = [(values, next(e for v, e in groups if v == values), s) for values, s in scored]
-        groups = [
-            (v, [e for e in some if e.values.get("seed", 0) in s] or some) for v, some, s in own
-        ]
+        groups = [(candidate.values, scored(candidate)) for candidate in evidence(study).candidates]
     total = len(groups)
     if len(groups) > MAX_ROWS:
-        groups = sorted(
-            groups, key=lambda group: fmean([r.val_nll for r in trained(group[1])] or [math.inf])
-        )[: MAX_ROWS - 4]
+        groups = sorted(groups, key=lambda g: _mean([r.val_nll for r in trained(g[1])]) or math.inf)
+        groups = groups[: MAX_ROWS - 4]
     rows = [_row(values, entries, keys) for values, entries in groups]
     settings = {run.scored_on: run.settings for run in study.runs}
     for scored_on, audit in study.audits.items():

@@ -2,13 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from textwrap import indent
 
 from lmexp.reporting import commands, tables
 from lmexp.reporting.forecasts import forecast, foreseeable
 from lmexp.settings.spec import Flat, Record
 from lmexp.stats.recommendation import Candidate, Ranking, same_results, switch, without
-from lmexp.store.folder import Store
 from lmexp.store.records import Run
 from lmexp.studies.curves import linked
 from lmexp.studies.study import (
@@ -76,15 +74,6 @@ def recommend(study: Study, eps: float | None = None) -> Recommendation:
         further=further,
         further_command=further_command,
     )
-
-
-def searches(store: Store) -> str:
-    """The answers of the store's latest searches, as Markdown in which users' text stays text."""
-    blocks = []
-    for sweep in [sweep for sweep in store.sweeps() if sweep.kind != "grid"][:-6:-1]:
-        if (study := Study.of(store, sweep)).trained:
-            blocks.append(indent("\n".join([sweep.id, *recommend(study).lines]), "    "))
-    return "\n\n".join(blocks)
 
 
 def name_of(candidate: Candidate, beside: Candidate | None = None) -> str:

@@ -81,18 +81,14 @@ def curves(table: Table, column: str, band: Band) -> list[Curve]:
         judgement = Judgement(line, evidence.tokens, band, key in table.sizes, whole.estimate.usual)
         if (settled := whole.choice in group and not _doubt(table, whole)) and judgement.ordered:
             judgement.settle_on(judgement.points[[*line.values()].index(whole.choice)])
-        if (
-            table.mixed
-            or (whole.unfair and key != "lr")
-            or all(point.seeds < 2 for point in judgement.points)
-        ):
+        unfair = [f"{doubt_of(whole)}."] if key != "lr" and whole.unfair else []
+        if table.mixed or unfair or all(point.seeds < 2 for point in judgement.points):
             judgement.answer = None
         for point, candidate in zip(judgement.points, line.values(), strict=True):
             point.val_nll = table.score(candidate)
             point.tuned = [table.named({"lr": candidate.rate})] if candidate.rates else []
         curve = judged(column, without(group[0].values, key, "lr"), judgement, settled)
         curve.summary, curve.metric = f"{curve.summary} {SEEDS_ONLY}", table.metric or ""
-        unfair = [f"{doubt_of(whole)}."] if key != "lr" and whole.unfair else []
         curve.warnings = [note.removeprefix("Warning: ") for note in table.notes] + unfair
         found.append(curve)
     if not found:

@@ -11,7 +11,7 @@ GROUPS = ("model", "optimizer", "schedule", "loss")  # each choice brings defaul
 
 
 @cache
-def _file(name: str) -> Config:
+def conf_file(name: str) -> Config:
     path = CONF / f"{name}.yaml"
     return yaml.safe_load(path.read_text("utf-8")) if path.exists() else {}
 
@@ -22,7 +22,7 @@ def presets() -> list[str]:
 
 def preset_keys(name: str) -> set[str]:
     """The settings and groups that a preset chooses."""
-    experiment = _file(f"experiment/{name}")
+    experiment = conf_file(f"experiment/{name}")
     groups = {key.removeprefix("override /") for e in experiment.get("defaults", []) for key in e}
     return (groups | flatten(experiment).keys()) - {"defaults"}
 
@@ -31,16 +31,16 @@ def defaults(
     preset: str | None = None, chosen: Flat | None = None, own: Flat | None = None
 ) -> Flat:
     """What Hydra composes for this experiment and these choices of GROUPS."""
-    experiment = _file(f"experiment/{preset}")
+    experiment = conf_file(f"experiment/{preset}")
     choices: Flat = {}
-    for entry in [*_file("config")["defaults"], *experiment.get("defaults", [])]:
+    for entry in [*conf_file("config")["defaults"], *experiment.get("defaults", [])]:
         if isinstance(entry, dict):
             choices |= {key.removeprefix("override /"): name for key, name in entry.items()}
     choices |= chosen or {}
-    values = flatten(_file("config")) | flatten(_file("data/names"), "data.")
-    values |= flatten(_file(f"data/{choices['data']}"), "data.")
+    values = flatten(conf_file("config")) | flatten(conf_file("data/names"), "data.")
+    values |= flatten(conf_file(f"data/{choices['data']}"), "data.")
     for group in GROUPS:
-        values |= flatten(_file(f"{group}/{choices[group]}")) | {group: choices[group]}
+        values |= flatten(conf_file(f"{group}/{choices[group]}")) | {group: choices[group]}
     return values | (own or {}) | flatten(experiment)
 
 
@@ -48,7 +48,7 @@ def _overrides(settings: Flat, preset: str | None, own: Flat) -> Flat:
     usual = defaults(preset)
     chosen = {group: settings[group] for group in GROUPS if settings[group] != usual[group]}
     for path in CONF.glob("data/*.yaml"):
-        if _file(f"data/{path.stem}").get("url") == settings["data.url"] != usual["data.url"]:
+        if conf_file(f"data/{path.stem}").get("url") == settings["data.url"] != usual["data.url"]:
             chosen["data"] = path.stem
     base = defaults(preset, chosen, own)
     changed = {key: value for key, value in settings.items() if base.get(key, ...) != value}

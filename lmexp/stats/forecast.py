@@ -4,18 +4,17 @@ that was. docs/method.md explains it."""
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from lmexp.stats.estimator import Array
 
-EXPONENTS = np.geomspace(0.03, 2, 24)
-REACHES = 1.0, 3.0  # in the logarithm of size: a run counts less the further it is from the target
+EXPONENTS = np.geomspace(0.03, 2, 48)[:, None, None]
+REACH = 1.5  # in the logarithm of size: a run counts less the further it is from the target
 FEWEST = 4  # sizes: a curve has three numbers, and one size is kept to test it
 LARGEST = 1.5  # sizes within this factor of the largest are kept back with it
-DOUBT = 0.35  # the share of the forecast gain that no test on smaller sizes can vouch for
+DOUBT = 0.4  # the share of the forecast gain that no test on smaller sizes can vouch for
 
 
 class Prediction(NamedTuple):
@@ -34,26 +33,28 @@ class Trend:
     def _distances(self, target: Array) -> Array:
         return np.linalg.norm(np.log(self.sizes / target), axis=1)
 
-    def _curves(self, target: Array) -> Array:
-        """What each plausible curve gives there: a floor plus a falling power of each size."""
-        keys, distances, found = len(target), self._distances(target), []
+    def _fit(self, target: Array) -> tuple[float, float]:
+        """The mean and the deviation there of all plausible curves, each by how well it fits. A
+        curve is a floor plus a falling power of each size."""
+        distances, found, odds = self._distances(target), [], []
         least = self.losses.min()  # negated accuracies end at -1 or -100
         floor = next((end for end in (0, -1, -100) if least > end), 10 * least)
-        grid = np.array([*product(EXPONENTS, repeat=keys)])
-        tied = np.ptp(grid, axis=1) == 0
-        for ceiling, reach in product(self.ceilings or [1e9 * target], REACHES):
+        weights = np.exp((distances.min() - distances) / REACH)
+        counted = weights.sum() ** 2 / (weights**2).sum()  # how many points those amount to
+        for ceiling in self.ceilings or [1e9 * target]:
             useful = np.expm1(-self.sizes / ceiling) / np.expm1(-target / ceiling)
-            terms = np.insert(useful ** -grid[:, None], 0, 1, axis=2)  # [curves, points, 1 + keys]
-            weights = np.exp((distances.min() - distances) / (2 * reach))
+            terms = np.insert(useful**-EXPONENTS, 0, 1, axis=2)  # [curves, points, terms]
             wanted, terms = (self.losses - floor) * weights, terms * weights[:, None]
             factors = np.maximum(np.linalg.pinv(terms) @ wanted, 0)
-            errors = np.linalg.norm(np.einsum("cpk,ck->cp", terms, factors) - wanted, axis=1)
-            best = errors.argmin(), np.where(tied, errors, np.inf).argmin()
-            found += [floor + factors[curve].sum() for curve in best]  # each term is 1 there
-        return np.array(found)
+            errors = np.linalg.norm(np.einsum("cpt,ct->cp", terms, factors) - wanted, axis=1) + 1e-9
+            likely = (errors.min() / errors) ** (counted - 1)
+            found.append(floor + factors.sum(1))  # each term is 1 at the target
+            odds.append(likely / likely.sum())
+        mean = np.average(found, weights=odds)
+        return float(mean), float(np.average((np.array(found) - mean) ** 2, weights=odds) ** 0.5)
 
     def value(self, target: Array) -> float:
-        return float(self._curves(target).mean())
+        return self._fit(target)[0]
 
     @cached_property
     def kept_back(self) -> Array:
@@ -95,12 +96,13 @@ class Trend:
 
     def predict(self, target: Array) -> Prediction:
         """With a 90% interval."""
-        curves, distances = self._curves(target), self._distances(target)
+        (value, deviation), distances = self._fit(target), self._distances(target)
         tested = [self._smaller._distances(size).min() for size in self.sizes[self.kept_back]]
         misses = (self.tests - self.losses[self.kept_back]) / tested
-        drift = np.sqrt(np.mean(misses**2)) * distances.min()
-        gain = self.losses[distances.argmin()] - (value := float(curves.mean()))
-        margin = np.linalg.norm([np.ptp(curves) / 2, 1.645 * drift, DOUBT * gain, self.noise])
+        near = np.exp(-(distances[self.kept_back] ** 2) / 2) + 1e-300
+        drift = np.sqrt(np.average(misses**2, weights=near)) * distances.min()
+        gain = max(self.losses.min() - value, 0)
+        margin = np.linalg.norm([1.645 * deviation, drift, DOUBT * gain, self.noise])
         return Prediction(value, value - float(margin), value + float(margin))
 
     def best_split(self, target: Array) -> Array:

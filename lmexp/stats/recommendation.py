@@ -27,6 +27,7 @@ class Candidate:
     rate: float | None = None
     rates: dict[float, "Candidate"] = field(default_factory=dict)  # all that it was chosen among
     spent: list[Value] = field(default_factory=list)  # the seeds that chose it
+    entries: Sequence[Any] = ()  # the caller's own records of its runs
 
     @property
     def seeds(self) -> list[Value]:

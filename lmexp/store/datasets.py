@@ -5,20 +5,17 @@ from contextlib import suppress
 from itertools import product
 from pathlib import Path
 
-from lmexp.data.audit import Facts, audit, warnings
+from lmexp.data.audit import Audit as Audit
+from lmexp.data.audit import audit, warnings
 from lmexp.data.dataset import Dataset
 from lmexp.data.splits import load
 from lmexp.fingerprints import source_hash
-from lmexp.models.ngram import Baselines, baselines
+from lmexp.models.ngram import baselines
 from lmexp.paths import near
 from lmexp.settings.spec import DataSpec, nest
 from lmexp.store.folder import Store
 from lmexp.store.records import Run, audit_from, encode, places_of_words
 from lmexp.terminal import LmexpError, listed
-
-
-class Audit(Facts):
-    baselines: Baselines
 
 
 def describe(data: Dataset) -> Audit:

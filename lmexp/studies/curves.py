@@ -78,7 +78,7 @@ def _line(whole: Answer, key: str, fixed: Flat, tuned: list[str], entries: list[
     settled = False
     for point in (point for point in judgement.points if point.seeds):
         chosen = line[point.value]
-        own = trained(e for e in by_value[point.value] if e.values.items() >= chosen.values.items())
+        own = trained(chosen.entries)
         runs += own
         point.train_nll = fmean(run.metrics.train_nll or 0 for run in own)
         point.tuned = [{name: chosen.values[name] for name in tuned}] if tuned else []

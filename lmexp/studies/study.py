@@ -49,6 +49,12 @@ def candidate(store: Store, values: Flat, runs: Sequence[Run]) -> Candidate:
     return Candidate(values, cost, losses, diverged, rate if isinstance(rate, float) else None)
 
 
+def scored(candidate: Candidate) -> list[Entry]:
+    """Its entries, but for the seeds that only chose its rate."""
+    seeds = {*candidate.losses, *candidate.diverged}
+    return [e for e in candidate.entries if e.run and e.run.settings["seed"] in seeds]
+
+
 def names_data(key: str) -> bool:
     """Runs that differ in such a key cannot be compared."""
     return key.startswith("data.") and key != FRACTION
@@ -170,7 +176,7 @@ class Study:
         for values, entries in grouped(among, self.keys):
             runs = [e.run for e in entries if e.run and e.status != "failed"]
             if runs and runs[0].settings["task"] == "train":
-                found.append(candidate(self.store, values, runs))
+                found.append(replace(candidate(self.store, values, runs), entries=entries))
         return found
 
     def tokens(self, run: Run) -> Array:
@@ -213,10 +219,9 @@ def evidence(study: Study) -> Evidence:
     )
 
 
-def overfitting(study: Study, found: Evidence, eps: float) -> list[Run]:
+def overfitting(found: Evidence, eps: float) -> list[Run]:
     """The runs at their best rates that ended more than ε above their best, worst first."""
-    best = {repr(candidate.values) for candidate in found.candidates}
-    runs = trained(e for values, some in study.configurations if repr(values) in best for e in some)
+    runs = trained(entry for candidate in found.candidates for entry in candidate.entries)
     return sorted((run for run in runs if run.overfit > eps), key=lambda run: -run.overfit)
 
 
@@ -253,24 +258,14 @@ def answer(study: Study, eps: float | None = None) -> Answer:
     band = Band.of(eps, study.sweep.eps)
     last = deciding(study)
     ranking = Ranking(evidence(last), band)
-
-    def chosen(stage: Study) -> list[Run]:
-        """The first seed comes first: the best one would be the luckiest."""
-        same = (some for values, some in stage.configurations if values == ranking.choice.values)
-        return trained(next(same, []))
-
     # Cross-validation rates a configuration, and a run on the usual split is the model to use.
-    usual = chosen(study.at("model")) or (chosen(study) if last.stage == "folds" else [])
+    usual = study.at("model").configurations + study.configurations * (last.stage == "folds")
+    runs = trained(ranking.choice.entries)  # the first seed first: the best would be the luckiest
+    models = trained(e for values, some in usual if values == ranking.choice.values for e in some)
     check = study.at("check")
-    return Answer(
-        study=last,
-        ranking=ranking,
-        runs=chosen(last),
-        run=(usual or chosen(last))[0],
-        overfitting=overfitting(last, ranking.evidence, band.eps),
-        whole=_whole(last),
-        longer=Ranking(evidence(check), band) if _whole(check) else None,
-    )
+    longer = Ranking(evidence(check), band) if _whole(check) else None
+    overfit = overfitting(ranking.evidence, band.eps)
+    return Answer(last, ranking, runs, (models or runs)[0], overfit, _whole(last), longer)
 
 
 def holds_longer(found: Answer) -> tuple[Candidate | None, Candidate | None]:

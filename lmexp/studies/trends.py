@@ -15,7 +15,7 @@ from lmexp.studies.study import FRACTION, Study, evidence, trained
 from lmexp.studies.table import Table
 from lmexp.terminal import LmexpError, label, listed
 
-PASSES = 3, 12  # over the same words, that are plausibly worth as much as any number of them
+PASSES = 4, 30  # over the same words, that are plausibly worth as much as any number of them
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,7 @@ def of_sweep(study: Study, at: Mapping[str, float]) -> Scale:
     """`parameters` and `tokens` stand for whatever settings change them."""
     found, sized = evidence(study), {}
     for candidate in found.candidates:
-        same = (some for values, some in study.configurations if values == candidate.values)
-        for run in trained(next(same, []))[:1]:
+        for run in trained(candidate.entries)[:1]:
             tokens = run.number("steps") * run.number("batch_size")
             sized[candidate] = {"parameters": run.n_params, "tokens": tokens} | run.settings
     lengths = "steps", "batch_size"

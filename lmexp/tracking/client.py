@@ -15,11 +15,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import wandb
+from PIL import Image
 from wandb.sdk.lib import wbauth
 
 from lmexp.inference.model import Model
@@ -122,18 +123,11 @@ class Client:
                 live.run.log(logged(row) | layout.first(row), step=step, commit=True)
                 live.step = step
 
-    def close(
-        self,
-        record: Json,
-        entity: str | None = None,
-        project: str | None = None,
-        trained: bool = False,
-        samples: list[str] | None = None,
-    ) -> None:
+    def close(self, record: Json, trained: bool = False, samples: Any = None, **where: str) -> None:
         """Complete a run. One that was not just trained goes only to a server that lacks it."""
         stored = run_from(record | {"format": FORMAT})
         own, history = stored.tracking, self.store.history(stored)
-        place = self._place(entity or own.entity, project or own.project)
+        place = self._place(where.get("entity") or own.entity, where.get("project") or own.project)
         state = self._state(own, place)
         awaited = trained or self.settings.sweep_id  # an agent waits, wherever a result is from
         if not awaited and (not self.online or state == "delivered"):
@@ -151,21 +145,20 @@ class Client:
         place = self._place(own.entity, own.project)
         live = self._init(own, place, {"sweep": own.group}, "analysis")
         assert live  # its id is new
-        images = {f"figures/{name}": wandb.Image(path) for name, path in figures.items()}
+        opened = {name: Image.open(BytesIO(bytes.fromhex(png))) for name, png in figures.items()}
+        images = {f"figures/{name}": wandb.Image(image) for name, image in opened.items()}
         live.run.log({"runs": wandb.Table(**table, allow_mixed_types=True)} | images)
         live.run.summary.update(summary)
         self._finish(live, 1, failed=False)
 
-    def dashboard(
-        self, tracking: Json, entity: str | None, project: str | None, notes: str
-    ) -> None:
+    def dashboard(self, tracking: Json, notes: str, **where: str) -> None:
         """By default, where this run last went."""
         from lmexp.tracking.dashboard import save
 
         own = Tracking(**tracking)
         been = [p for p in layout.states(self.store, own, self.usual) if p.host == self.usual.host]
         place = been[-1] if been else self._place(own.entity, own.project)
-        place = self._place(entity or place.entity, project or place.project)
+        place = self._place(**{"entity": place.entity, "project": place.project} | where)
         self.answer(closed=True, url=save(self.store, place, notes))
 
     def _finish(self, live: Live, rows: int, failed: bool) -> None:
@@ -201,10 +194,12 @@ def serve(store: str, asked: str) -> None:
     try:
         settings = wandb.setup().settings
         mode = MODES.get(settings.mode, settings.mode)
-        if mode == "online" and (key := credentials(settings.base_url)) is None:
-            if asked == "online":
+        if mode == "online":
+            quietly: Any = {"source": "lmexp", "prompt": False, "verify": False}
+            login = wbauth.authenticate_session(host=settings.base_url, **quietly)
+            if not login and asked == "online":
                 raise LmexpError("you are not logged in; run `wandb login`")
-            mode = "offline"
+            mode, key = mode if login else "offline", getattr(login, "api_key", None)
         answer(mode=mode)
         client = Client(Store(store), mode == "online", answer)
         for line in sys.stdin if mode != "disabled" else ():
@@ -231,27 +226,23 @@ def attach(run: Any, store: Store, stored: Run, samples: list[str] | None) -> No
     summary = {name: getattr(stored, name) for name in shown}
     summary |= metrics | logged(metrics) | {"run_id": stored.id}
     if stored.trained:  # in the history, the tables' sizes would be drawn as charts
-        summary |= _tables(Model(store, stored), stored.embedding, samples)
+        model = Model(store, stored)
+        if stored.embedding:
+            tokens = ["(boundary)", *model.alphabet][:MAX_EMBEDDED]
+            vectors = model.weights[stored.embedding].astype(float).round(5)
+            columns: list[str | int] = ["token", *(f"d{i}" for i in range(vectors.shape[1]))]
+            rows: list[Any] = [[token, *vectors[i].tolist()] for i, token in enumerate(tokens)]
+            summary["embeddings"] = wandb.Table(columns, rows)
+        try:
+            words = samples or model.sample(seed=0)
+            summary["samples"] = wandb.Table(["word"], [[word] for word in words])
+        except LmexpError as error:  # the model's source has changed since
+            summary["samples_error"] = str(error)
     run.summary.update({name: value for name, value in summary.items() if value is not None})
     if stored.trained and stored.tracking.weights:
         artifact = wandb.Artifact(f"weights-{stored.id}", "model")
         artifact.add_file(str(store.folder(stored.id) / WEIGHTS))
         run.log_artifact(artifact)
-
-
-def _tables(model: Model, embedding: str | None, samples: list[str] | None) -> dict[str, object]:
-    tables: dict[str, object] = {}
-    if embedding:
-        tokens = ["(boundary)", *model.alphabet][:MAX_EMBEDDED]
-        vectors = np.round(model.weights[embedding][:MAX_EMBEDDED].astype(float), 5).tolist()
-        columns: list[str | int] = ["token", *(f"d{i}" for i in range(len(vectors[0])))]
-        rows: list[Any] = [[token, *vector] for token, vector in zip(tokens, vectors, strict=True)]
-        tables["embeddings"] = wandb.Table(columns, rows)
-    try:
-        tables["samples"] = wandb.Table(["word"], [[w] for w in samples or model.sample(seed=0)])
-    except LmexpError as error:  # the model's source has changed since
-        tables["samples_error"] = str(error)
-    return tables
 
 
 _COUNT = """query RunResumeStatus($project: String, $entity: String, $name: String!) {
@@ -261,12 +252,6 @@ _COUNT = """query RunResumeStatus($project: String, $entity: String, $name: Stri
 }"""
 _LOSS = re.compile("filestream: fatal|failed to (upload|log artifact)|RunFiles returned error")
 PAUSES = (0, 0.5, 1, 2, 4)  # seconds; a server may count rows a moment after it takes them
-
-
-def credentials(host: str) -> str | None:
-    """The user's API key or "", or None when there are no credentials. It never prompts."""
-    auth = wbauth.authenticate_session(host=host, source="lmexp", prompt=False, verify=False)
-    return None if auth is None else getattr(auth, "api_key", "")
 
 
 def unless_deleted(start: Callable[..., Any], run_id: str) -> Any:

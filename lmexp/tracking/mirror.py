@@ -14,7 +14,6 @@ import uuid
 from contextlib import closing, suppress
 from dataclasses import asdict
 from importlib.util import find_spec
-from pathlib import Path
 from queue import SimpleQueue
 from subprocess import PIPE
 from typing import Any
@@ -25,7 +24,7 @@ from lmexp.execution.jobs import Done, Event, Progress, Started
 from lmexp.process import GC_THRESHOLD
 from lmexp.settings.spec import Flat
 from lmexp.store.folder import Store
-from lmexp.store.records import Run, Sweep
+from lmexp.store.records import Run
 from lmexp.terminal import LmexpError, counted, say
 from lmexp.tracking import layout
 from lmexp.tracking.layout import MODES
@@ -83,12 +82,8 @@ class Mirror:
         if not self.problem:
             self._orders.put(json.dumps({"do": do} | order).encode() + b"\n")
 
-    def log(self, run: Run, project: str | None, entity: str | None) -> None:
-        """Deliver a stored run, unless it is there already. By default, to its own project."""
-        self.send("close", record=asdict(run), entity=entity, project=project)
-
     def analysis(self, group: str, runs: list[Run], figures: dict[str, str], summary: Flat) -> None:
-        """One more run in the group, with the table of these, PNG files and a verdict."""
+        """One more run in the group, with the table of these, PNGs in hex and a verdict."""
         rows = [run.row() for run in runs]
         columns = list(dict.fromkeys(key for row in rows for key in row))
         table = {"columns": columns, "data": [list(map(row.get, columns)) for row in rows]}
@@ -103,7 +98,7 @@ class Mirror:
         moved = (entity or own.entity, project or own.project) != (own.entity, own.project)
         maybe = self.mode == "auto" and (moved or layout.knows(self.store, own.id))
         if maybe or self.mode == "online" or agents_sweep():
-            self.log(run, project, entity)
+            self.send("close", record=asdict(run), entity=entity, project=project)
 
     @property
     def _waiting(self) -> bool:
@@ -208,11 +203,11 @@ class Mirror:
         return logged if self.closed else None
 
 
-def sync(store: Store, silence: float, project: str | None, entity: str | None) -> int:
+def sync(store: Store, silence: float, where: dict[str, str]) -> int:
     """Upload each run that is not yet online, and count them."""
     with store.locked("sync", wait=True), closing(Mirror(store, "online", silence)) as mirror:
         for run in filter(None, map(store.intact, store.run_ids())):
-            mirror.log(run, project, entity)
+            mirror.send("close", record=asdict(run), **where)
         mirror.drain()
     if mirror.deleted:
         say(f"Deleted on the server, and so left out: {', '.join(mirror.deleted)}.")
@@ -224,7 +219,7 @@ def sync(store: Store, silence: float, project: str | None, entity: str | None) 
     return mirror.closed
 
 
-def dashboard(store: Store, project: str | None, entity: str | None, notes: str) -> str:
+def dashboard(store: Store, notes: str, where: dict[str, str]) -> str:
     """Create or update the workspace, and return its address."""
     folder = shlex.quote(str(store.root / "wandb"))
     offline = f"With no account, see the offline runs with: wandb leet {folder}"
@@ -235,25 +230,18 @@ def dashboard(store: Store, project: str | None, entity: str | None, notes: str)
             f"Dashboards need `wandb login` and an extra: pip install '.[dashboard]'. {offline}"
         )
     with closing(Mirror(store, "online")) as mirror:
-        own = asdict(run.tracking)
-        mirror.send("dashboard", tracking=own, entity=entity, project=project, notes=notes)
+        mirror.send("dashboard", tracking=asdict(run.tracking), notes=notes, **where)
         mirror.drain()
     if mirror.problem:
         raise LmexpError(f"No dashboard: {mirror.problem}. {offline}")
     return mirror.url
 
 
-def analysis(
-    store: Store, sweep: Sweep, runs: list[Run], figures: dict[str, bytes], summary: Flat
-) -> None:
-    """Log a sweep's table, PNG figures and verdicts as one run."""
+def analysis(store: Store, sweep: str, runs: list[Run], pngs: dict[str, str], found: Flat) -> None:
     if not runs:
-        raise LmexpError(f"Sweep {sweep.id} has no runs to log. Run its command again.")
-    with tempfile.TemporaryDirectory() as folder, closing(Mirror(store, "auto")) as mirror:
-        paths = {name: f"{folder}/{name}.png" for name in figures}
-        for name, path in paths.items():
-            Path(path).write_bytes(figures[name])
-        mirror.analysis(sweep.id, runs, paths, summary)
+        raise LmexpError(f"Sweep {sweep} has no runs to log. Run its command again.")
+    with closing(Mirror(store, "auto")) as mirror:
+        mirror.analysis(sweep, runs, pngs, found)
         mirror.drain()
     if mirror.problem or mirror.mode == "disabled":
         raise LmexpError(

@@ -126,8 +126,8 @@ def validate(spec: RunSpec, data: Dataset) -> None:
         )
     if any(part.kind != "model" for part in spec.parts):
         _try_parts(spec.but(**_TRIAL), data)
-    if spec.engine in ("fused", "stacked") and (reason := _lacks(spec.engine, spec)):
-        raise LmexpError(f"engine={spec.engine} {reason}. Use engine=auto or engine=reference.")
+    if spec.engine in ("fused", "stacked") and _lacks(spec.engine, spec):
+        choose(spec, data, "cpu")  # which explains
 
 
 @lru_cache(maxsize=256)

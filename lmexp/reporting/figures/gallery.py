@@ -1,4 +1,4 @@
-"""The figures that fit a sweep, each with a caption."""
+"""The figures that fit a sweep or a table."""
 
 import base64
 from collections.abc import Callable, Iterator, Sequence
@@ -11,11 +11,9 @@ from typing import Literal, NamedTuple
 from matplotlib.figure import Figure
 from PIL import Image
 
-from lmexp.reporting.figures import beyond, histories, inside, losses, returns
-from lmexp.reporting.figures.inside import embeddings
+from lmexp.reporting.figures import histories, inside, losses, returns
 from lmexp.reporting.figures.style import render
 from lmexp.reporting.forecasts import foreseeable
-from lmexp.reporting.plateaus import Curve
 from lmexp.stats.estimator import Band
 from lmexp.stats.recommendation import Ranking
 from lmexp.studies import trends
@@ -23,13 +21,12 @@ from lmexp.studies.study import FRACTION, Study, answer, deciding
 from lmexp.studies.table import Table
 from lmexp.terminal import LmexpError
 
-_FORECAST = "The cross is what the same method makes of the largest size, from the smaller ones."
-
 
 class Picture(NamedTuple):
     title: str
     png: str  # in base 64
-    caption: str
+    kind: str  # which the page has a caption for
+    about: str
 
 
 def _png(image: Image.Image) -> bytes:
@@ -44,8 +41,8 @@ class Exhibit:
 
     name: str
     place: Literal["answer", "evidence", "training", "inside"]  # on the page
-    caption: str
     draw: Callable[[], Figure]
+    about: str = ""  # which of a sweep's word lists
 
     @cached_property
     def figure(self) -> Figure:
@@ -66,54 +63,41 @@ class Exhibit:
             left, bottom, right, top = panel.bbox_relative.extents
             box = left * width, (1 - top) * height, right * width, (1 - bottom) * height
             png = base64.b64encode(_png(self._image.crop(box))).decode()
-            found.append(Picture(panel.axes[0].get_title("left"), png, self.caption))
+            found.append(
+                Picture(panel.axes[0].get_title("left"), png, self.name.split("-")[0], self.about)
+            )
         return found
-
-
-def evidence(study: Study, verdicts: dict[str, list[Curve]]) -> Iterator[Exhibit]:
-    for key, curves in verdicts.items():
-        caption = (
-            f"NLL against {key}, with 90% intervals over seeds. The bars on the differences also "
-            "count the finite validation set."
-        )
-        draw = partial(returns.plateau, study, curves)
-        yield Exhibit(f"plateau-{key}", "evidence", caption, draw)
 
 
 def together(studies: Sequence[Study], eps: float) -> Iterator[Exhibit]:
     """Of one or more sweeps on the same validation words."""
     for study in (study for study in studies if any(run.range_test for run in study.runs)):
-        caption = "The loss on training words, in nats, as the learning rate rises in a short run."
-        yield Exhibit("finder", "answer", caption, partial(histories.finder, study))
+        yield Exhibit("finder", "answer", partial(histories.finder, study))
     if not (studies := [study for study in studies if study.trained]):
         return
-    for study in (study for study in studies if study.series):
-        caption = "Each challenger, below or above the champion by its gain, with a 99% interval."
-        yield Exhibit("series", "answer", caption, partial(losses.staircase, study.series))  # type: ignore[arg-type]
-    if keys := losses.keys_of(studies):
-        caption = "A point is a configuration's mean over its seeds, and a bar spans them."
-        yield Exhibit("keys", "answer", caption, partial(losses.by_key, studies, eps))
-    if len({run.flops for study in studies for run in study.trained}) > 1:
-        caption = "A line against cost joins the configurations that nothing cheaper beats."
-        repeats = len({*keys} - {"lr"}) == len(studies) == 1  # the key's own figure
-        draw = partial(losses.frontier, studies, eps)
-        yield Exhibit("frontier", "training" if repeats else "answer", caption, draw)
-    for study in studies if len(studies) == 1 else ():
-        if scales := foreseeable(study, [*study.sizes, FRACTION], eps, times=10):
-            yield Exhibit("forecast", "answer", _FORECAST, partial(beyond.forecasts, scales))
-    shown = [_watched(study) for study in studies]
-    caption = "Dashes are the loss on training words. A wide gap means that the model memorises."
-    yield Exhibit("learning", "training", caption, partial(histories.learning_curves, shown))
+    first, cloud = studies[0], losses.of_sweeps(studies, eps)
+    if first.series:
+        yield Exhibit("series", "answer", partial(losses.staircase, first.series))
+    if cloud.keys:
+        yield Exhibit("keys", "answer", partial(losses.by_key, cloud))
+    if len({p.runs[0].flops for p in cloud.points}) > 1:
+        repeats = len({*cloud.keys} - {"lr"}) == len(studies) == 1  # the key's own figure
+        yield Exhibit(
+            "frontier", "training" if repeats else "answer", partial(losses.frontier, cloud)
+        )
+    if len(studies) == 1 and (scales := foreseeable(first, [*first.sizes, FRACTION], eps, 10)):
+        yield Exhibit("forecast", "answer", partial(returns.forecasts, scales))
+    watched = losses.of_sweeps([*map(_watched, studies)], eps)
+    yield Exhibit("learning", "training", partial(histories.learning_curves, first.store, watched))
 
 
 def of_table(table: Table, band: Band) -> Iterator[Exhibit]:
-    choice = Ranking(table.evidence, band).choice
-    caption = "A point is a configuration's mean over its repeats."
-    yield Exhibit("keys", "answer", caption, partial(beyond.table_by_key, table, choice))
+    cloud = losses.of_table(table, Ranking(table.evidence, band).choice)
+    yield Exhibit("keys", "answer", partial(losses.by_key, cloud))
     largest = {key: max(float(row[key] or 0) for row in table.rows) for key in table.sizes}
     scales = [trends.of_table(table, {key: 10 * size}) for key, size in largest.items()]
     if scales := [scale for scale in scales if not scale.trend.obstacle(scale.target, band.eps)]:
-        yield Exhibit("forecast", "answer", _FORECAST, partial(beyond.forecasts, scales))
+        yield Exhibit("forecast", "answer", partial(returns.forecasts, scales))
 
 
 def _watched(study: Study) -> Study:
@@ -121,31 +105,17 @@ def _watched(study: Study) -> Study:
 
 
 def details(study: Study, eps: float, trust: bool) -> Iterator[Exhibit]:
-    if not study.trained:
-        return
-    sizes = [k for k in study.sizes if len({r.settings.get(k) for r in study.trained} - {None}) > 1]
-    if len(sizes) > 1 and study.sweep.kind != "tune":
+    cloud, shown = losses.of_sweeps([study], eps), _watched(study)
+    if len(sizes := [key for key in study.sizes if key in cloud.keys]) > 1 and not cloud.trials:
         usual = ["emb_dim", "n_hidden"]
         rows, columns = usual if {*usual} <= {*sizes} else sizes[:2]
-        caption = (
-            "Each cell is the mean over seeds, at the best of any other varied setting. A model "
-            "overfits when it beats a smaller one by more than ε on training words but not on "
-            "validation."
-        )
-        draw = partial(returns.heatmaps, study, rows, columns, eps)
-        yield Exhibit("heatmaps", "evidence", caption, draw)
-    shown = _watched(study)
+        yield Exhibit("heatmaps", "evidence", partial(returns.heatmaps, cloud, rows, columns, eps))
     with suppress(LmexpError):  # the words have moved, or the model's file has changed
         draw = partial(inside.histograms, inside.probes(shown, trust))
-        caption = "Each layer's outputs. A tanh that piles up at ±1 is saturated, and slow."
-        yield Exhibit("activations", "inside", caption, partial(draw, "outputs"))
-        caption = "The loss's gradient at those outputs. Layers far apart learn at unequal speeds."
-        yield Exhibit("gradients", "inside", caption, partial(draw, "gradients"))
-    caption = "How far one step moves each tensor. The dotted line is 0.001, a rule of thumb."
-    yield Exhibit("updates", "inside", caption, partial(inside.update_ratios, shown))
-    if histories.with_diagnostics(shown):
-        caption = "The hidden layers' health, in the best of each activation's deepest runs."
-        yield Exhibit("diagnostics", "inside", caption, partial(histories.diagnostics, shown))
+        yield Exhibit("activations", "inside", partial(draw, "outputs"))
+        yield Exhibit("gradients", "inside", partial(draw, "gradients"))
+    yield Exhibit("updates", "inside", partial(inside.update_ratios, shown))
+    if any(map(inside.logs_layers, shown.trained)):
+        yield Exhibit("diagnostics", "inside", partial(inside.diagnostics, shown))
     if (run := answer(study, eps).run).embedding:
-        caption = f"The vector that run {run.id} learned for each token. Alike ones lie close."
-        yield Exhibit("embeddings", "inside", caption, partial(embeddings, study.store, run))
+        yield Exhibit("embeddings", "inside", partial(inside.embeddings, study.store, run))

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from lmexp.data.dataset import Array
@@ -26,6 +29,12 @@ if TYPE_CHECKING:
 
 MAX_PANELS, BINS = 8, 40
 _TELLING = ("init_scale", "activation", "batchnorm", "model", "n_layers", "lr")  # most first
+_HEALTH = {
+    "saturated": ("Saturated tanh units", "share of outputs"),
+    "dead": ("Dead units", "share of units"),
+    "grad_norm": ("Gradient norm", "norm of the weights' gradient"),
+    "update_ratio": ("Update-to-weight ratio", "norm of one step / norm of the weights"),
+}
 Probes = dict[str, dict[str, list["Layer"]]]  # by panel, then "start" or "end"
 
 
@@ -92,24 +101,49 @@ def histograms(found: Probes, of: Literal["outputs", "gradients"]) -> Figure:
     return figure
 
 
+def _over_steps(ax: Axes, columns: pd.DataFrame, log: bool) -> None:
+    for name, shade in zip(columns, style.shades(columns.shape[1]), strict=False):
+        line = columns[name].where((columns[name] > 0) | (not log)).dropna()
+        ax.plot(line, ".-", color=shade, linewidth=1, label=legible(str(name), 26))
+    if log:
+        ax.set_yscale("log")
+        style.log_scale(ax.yaxis, *ax.get_ylim())
+    style.step_axis(ax)
+    style.legend_below(ax, 5)
+
+
+@styled
+def diagnostics(study: Study) -> Figure:
+    """For each activation, its best run among the deepest."""
+    if not (probed := [run for run in study.trained or [study.best()] if logs_layers(run)]):
+        raise LmexpError(f"No model of sweep {study.sweep.id} logs its layers. The MLP does.")
+    ranked = sorted(probed, key=lambda run: (run.number("n_layers"), -run.val_nll))
+    kinds: dict[str, dict[str, Any]] = {kind: {} for kind in _HEALTH}
+    for name, run in {run.settings["activation"]: run for run in ranked}.items():
+        for column, line in frames.history_frame(study.store, [run]).set_index("step").items():
+            if match := re.fullmatch(r"([a-z_]+)_(\d+)", str(column)):
+                kinds[match[1]][f"{name}, layer {match[2]}"] = line
+    figure, axes = style.panels(sum(map(bool, kinds.values())))
+    for ax, kind in zip(axes, filter(kinds.get, kinds), strict=True):
+        _over_steps(ax, pd.DataFrame(kinds[kind]), log=kind in ("grad_norm", "update_ratio"))
+        ax.set(title=_HEALTH[kind][0], ylabel=_HEALTH[kind][1])
+    return figure
+
+
+def logs_layers(run: Run) -> bool:
+    return run.settings["model"] == "mlp"
+
+
 @styled
 def update_ratios(study: Study) -> Figure:
     runs = shown(study)
     figure, axes = style.panels(len(runs))
     for ax, (name, run) in zip(axes, runs.items(), strict=True):
         history = frames.history_frame(study.store, [run]).set_index("step")
-        ratios = history.filter(like="update_ratio_").dropna(how="all")
-        ratios = ratios.where(ratios > 0)
-        for column, shade in zip(ratios, style.shades(ratios.shape[1]), strict=False):
-            tensor = str(column).removeprefix("update_ratio_")
-            tensor = f"W{tensor}" if tensor.isdigit() else tensor
-            ax.plot(ratios[column], ".-", color=shade, linewidth=1, label=legible(tensor, 26))
+        ratios = history.filter(like="update_ratio_")
+        _over_steps(ax, ratios.rename(columns=lambda c: re.sub(r"^(?=\d)", "W", c[13:])), log=True)
         ax.axhline(1e-3, color="#777777", linewidth=1, linestyle=":")
         ax.set(title=legible(f"Update ratios: {name}"), ylabel="one step / the tensor, in norm")
-        ax.set_yscale("log")
-        style.log_scale(ax.yaxis, *ax.get_ylim())
-        style.step_axis(ax)
-        style.legend_below(ax, 5)
     rows = max(len(ax.get_legend_handles_labels()[1]) for ax in axes) // 2
     figure.set_figheight(figure.get_figheight() * (1 + 0.045 * max(0, rows - 3)))  # for the legend
     return figure

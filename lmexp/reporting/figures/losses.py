@@ -1,5 +1,4 @@
-"""The figures that show an answer: loss against each key, and against cost. Each takes several
-sweeps on the same validation words, and draws them over each other."""
+"""The figures that show an answer: the loss against each key, against cost, and over a series."""
 
 import math
 from collections.abc import Sequence
@@ -11,14 +10,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lmexp.reporting import frames
 from lmexp.reporting.figures import style
-from lmexp.reporting.figures.style import FAINT, INK, LOSS, colour, legible, styled
+from lmexp.reporting.figures.style import COLOURS, FAINT, INK, LOSS, colour, legible, styled
 from lmexp.settings.spec import Flat, Value
+from lmexp.stats.recommendation import Candidate, without
 from lmexp.store.records import Run, Series, Stage
 from lmexp.studies.curves import TUNED
 from lmexp.studies.study import Study, answer, names_data, trained
-from lmexp.terminal import label, literal
+from lmexp.studies.table import Table
+from lmexp.terminal import LmexpError, label, literal
 
 MAX_NAMED = 12  # values of a key; more are placed on a scale
 COSTS = {"n_params": "parameters", "flops": "training compute (FLOP)"}
@@ -28,153 +28,129 @@ COSTS = {"n_params": "parameters", "flops": "training compute (FLOP)"}
 class Point:
     """One configuration."""
 
-    settings: Flat
-    runs: list[Run]
+    values: Flat
+    scores: list[float]
     recommended: bool
+    runs: Sequence[Run] = ()
+    sweep: str = ""  # its name, if it is one of several
 
     @property
     def nll(self) -> float:
-        return fmean(run.val_nll for run in self.runs)
+        return fmean(self.scores)
 
 
-def points(study: Study, eps: float | None = None) -> list[Point]:
-    frames.check_one_list(study)
-    found = answer(study, eps)
-    tuned = study.sweep.kind == "tune"
-    stages: tuple[Stage, ...] = ("grid", "probe", "longer", "final") if tuned else ("grid",)
-    deciding = found.study.stage if tuned else "grid"
-    chosen = deciding, found.ranking.choice.values
-    return [
-        Point(runs[0].settings | values, runs, (stage, values) == chosen)
-        for stage in stages
-        for values, entries in study.at(stage).configurations
-        if (runs := trained(entries))
-    ]
+@dataclass
+class Cloud:
+    """The configurations of a table, or of sweeps that share their validation words."""
+
+    points: list[Point]
+    keys: list[str]  # those that vary
+    trials: bool = False  # which form no lines
+    ngram: float | None = None
+    metric: str = LOSS
+    sign: int = 1
 
 
-def keys_of(studies: Sequence[Study]) -> list[str]:
-    return [
-        key
-        for key in dict.fromkeys(key for study in studies for key in study.keys)
-        if not names_data(key)
-        and len({e.values[key] for s in studies for e in s.entries if key in e.values}) > 1
-        and any(key in e.values and trained([e]) for s in studies for e in s.entries)
-    ]
+def of_sweeps(studies: Sequence[Study], eps: float | None = None) -> Cloud:
+    points, tuned = [], studies[0].sweep.kind == "tune"
+    keys = [*dict.fromkeys(key for study in studies for key in study.keys if not names_data(key))]
+    for study in studies:
+        if len({run.scored_on for run in study.trained or [study.best()]}) > 1:
+            raise LmexpError(
+                f"Sweep {study.sweep.id} uses several word lists or splits, which cannot share a "
+                "figure. `lmexp report` draws each of them."
+            )
+        namesakes = sum(other.sweep.name == study.sweep.name for other in studies)
+        name = (study.sweep.id if namesakes > 1 else study.sweep.name) * (len(studies) > 1)
+        found = answer(study, eps)
+        later = study.sweep.kind == "tune" and study.stage == "grid"
+        stages: list[Stage] = ["probe", "longer", "final"] if later else []
+        for stage in map(study.at, [study.stage, *stages]):
+            deciding = not stages or stage.stage == found.study.stage
+            for values, entries in stage.configurations:
+                if runs := trained(entries):
+                    own = {k: v for k, v in (runs[0].settings | values).items() if k in keys}
+                    chosen = deciding and values == found.ranking.choice.values
+                    points.append(Point(own, [run.val_nll for run in runs], chosen, runs, name))
+    keys = [key for key in keys if len({p.values[key] for p in points if key in p.values}) > 1]
+    ngram = next((audit["baselines"]["ngram"] for audit in studies[0].audits.values()), None)
+    return Cloud(points, keys, tuned, ngram)
 
 
-def _line(study: Study, found: list[Point], key: str) -> list[Point]:
-    """The best at each value, with the other keys as recommended wherever the grid allows."""
-    ours = next((p.settings for p in found if p.recommended), {})
-    held = [k for k in study.keys if k != key and k not in TUNED and k in ours]
-    near = [p for p in found if all(p.settings.get(k, ours[k]) == ours[k] for k in held)]
-    if len({p.settings[key] for p in near}) < 2:
-        near = found
-    return list({p.settings[key]: p for p in sorted(near, key=lambda p: -p.nll)}.values())
+def of_table(table: Table, choice: Candidate) -> Cloud:
+    points = []
+    for option in table.options:
+        scores = [table.sign * float(score) for (score,) in option.losses.values()]
+        points.append(Point(option.values, scores, option.values == choice.values))
+    return Cloud(points, [*choice.values], metric=table.metric or "", sign=table.sign)
 
 
-def _finish(ax: Axes, studies: Sequence[Study], every: list[Point]) -> None:
-    if studies[0].sweep.kind == "tune" and len(every) > 12:  # its worst would flatten the rest
-        low, high = np.quantile([p.nll for p in every], [0, 0.85])
+def _lines(cloud: Cloud, key: str) -> dict[str, dict[Value, Point]]:
+    """The best at each value: for each combination of the other keys if they are few, so that a
+    crossing shows, and else for each model."""
+    held = [other for other in cloud.keys if other not in (key, *TUNED)]
+    if len({label(without(p.values, key, *TUNED)) for p in cloud.points}) > len(COLOURS):
+        held = [other for other in held if other == "model"]
+    lines: dict[str, dict[Value, Point]] = {}
+    for p in sorted(cloud.points, key=lambda p: -cloud.sign * p.nll):
+        if key in p.values and not cloud.trials:
+            name = p.sweep or label({other: p.values[other] for other in held if other in p.values})
+            lines.setdefault(name, {})[p.values[key]] = p
+    return dict(sorted(lines.items()))
+
+
+def _finish(ax: Axes, cloud: Cloud, places: list[tuple[float, Point]], name: str) -> None:
+    ax.plot(*zip(*((x, p.nll) for x, p in places), strict=True), ".", color=FAINT, zorder=1)
+    chosen = np.reshape([(x, p.nll) for x, p in places if p.recommended], (-1, 2)).T
+    ax.plot(*chosen, "*", color=INK, mfc="gold", markersize=15, zorder=5, label="recommended")
+    if cloud.trials and len(places) > 12:  # the worst would flatten the rest
+        low, high = np.quantile([p.nll for _, p in places], [0, 0.85])
         ax.set_ylim(low - 0.08 * (high - low) - 1e-3, high + 0.1 * (high - low) + 1e-3)
-    for audit in list(studies[0].audits.values())[:1]:
-        counting, (low, high) = audit["baselines"]["ngram"], ax.get_ylim()
-        if low - 3 * (high - low) < counting < high + 3 * (high - low):  # or it would flatten them
-            margin = 0.06 * (max(high, counting) - min(low, counting))
-            ax.set_ylim(min(low, counting - margin), max(high, counting + margin))
-            ax.axhline(counting, color="#777777", linewidth=1, linestyle=":", label="n-gram")
-    ax.plot([], "*", color=INK, mfc="gold", markersize=12, label="recommended")
-    ax.set_ylabel(LOSS)
+    low, high = ax.get_ylim()
+    if cloud.ngram and low - 3 * (high - low) < cloud.ngram < high + 3 * (high - low):
+        margin = 0.06 * (max(high, cloud.ngram) - min(low, cloud.ngram))
+        ax.set_ylim(min(low, cloud.ngram - margin), max(high, cloud.ngram + margin))
+        ax.axhline(cloud.ngram, color="#777777", linewidth=1, linestyle=":", label="n-gram")
+    title = f"{'Loss' if cloud.metric == LOSS else cloud.metric} against {name.partition(' (')[0]}"
+    ax.set(title=legible(title), xlabel=legible(name), ylabel=legible(cloud.metric))
     style.legend_below(ax, 3)
 
 
-def name_among(study: Study, studies: Sequence[Study]) -> str:
-    namesakes = sum(other.sweep.name == study.sweep.name for other in studies)
-    return legible(study.sweep.id if namesakes > 1 else study.sweep.name, 24)
-
-
-def _by_rate(ax: Axes, study: Study, found: list[Point]) -> bool:
-    """A line for each model, or each configuration if they are few, so that a crossing shows."""
-    keys = [key for key in study.keys if key != "lr"]
-    if len({label({k: p.settings.get(k) for k in keys}) for p in found}) > len(style.COLOURS):
-        keys = [key for key in keys if key == "model"]
-    if not keys or study.sweep.kind == "tune":
-        return False
-    lines: dict[str, dict[Value, Point]] = {}
-    for p in sorted(found, key=lambda p: -p.nll):
-        name = label({key: p.settings[key] for key in keys if key in p.settings})
-        lines.setdefault(name, {})[p.settings["lr"]] = p
-    for rank, (name, line) in enumerate(sorted(lines.items())):
-        x, y = np.array(sorted((rate, p.nll) for rate, p in line.items()), float).T
-        ax.plot(x, y, "o-", color=colour(rank), label=legible(name))
-    for p in (p for p in found if p.recommended):
-        style.star(ax, p.runs[0].number("lr"), p.nll)
-    style.log_scale(ax.xaxis, *np.quantile([p.runs[0].number("lr") for p in found], [0, 1]))
-    ax.set(title="Loss against lr", xlabel="lr")
-    _finish(ax, [study], found)
-    return True
-
-
 @styled
-def by_key(studies: Sequence[Study], eps: float | None = None) -> Figure:
-    keys, found = keys_of(studies), [points(study, eps) for study in studies]
-    figure, axes = style.panels(len(keys))
-    for ax, key in zip(axes, keys, strict=True):
-        having = [[p for p in some if key in p.settings] for some in found]
-        values = list(dict.fromkeys(p.settings[key] for some in having for p in some))
+def by_key(cloud: Cloud) -> Figure:
+    figure, axes = style.panels(len(cloud.keys))
+    for ax, key in zip(axes, cloud.keys, strict=True):
+        having = [p for p in cloud.points if key in p.values]
+        values: list[Any] = list(dict.fromkeys(p.values[key] for p in having))
         numeric = all(type(value) in (int, float) for value in values)
-        place: dict[Value, float]
-        if key == "lr" and numeric and len(studies) == 1 and _by_rate(ax, studies[0], having[0]):
-            continue
-        if numeric and (len(values) > MAX_NAMED or studies[0].sweep.kind == "tune"):
-            place = {value: float(value or 0) for value in values}
-            style.log_scale(ax.xaxis, min(place.values()) or np.inf, max(place.values()))
+        place = {value: i for i, value in enumerate(sorted(values) if numeric else values)}
+        if numeric and (len(values) > MAX_NAMED or cloud.trials or key == "lr"):
+            place = {value: value for value in values}
+            style.log_scale(ax.xaxis, max(min(values), 0) or np.inf, max(values))
         else:
-            values = sorted(values, key=lambda value: float(value or 0)) if numeric else values
-            place = {value: i for i, value in enumerate(values)}
-            style.name_ticks(ax, [literal(value) for value in values])
-        for rank, (study, some) in enumerate(zip(studies, having, strict=True)):
-            tuned, alone = study.sweep.kind == "tune", len(studies) == 1
-            line = some if tuned else _line(study, some, key)
-            line = sorted(line, key=lambda p: place[p.settings[key]])
-            if alone and len(line) < len(some):
-                x = [place[p.settings[key]] for p in some]
-                ax.plot(x, [p.nll for p in some], ".", color=FAINT, label="other settings")
-            look = "." if tuned else "o-" if numeric else "o"
-            name = name_among(study, studies) if not alone else "a trial" if tuned else None
-            x, y = [place[p.settings[key]] for p in line], [p.nll for p in line]
-            ax.plot(x, y, look, color=colour(rank), label=name if line else None)
-            for at, p in zip(x, line, strict=True):
-                seeds = [run.val_nll for run in p.runs]
-                ax.vlines(at, min(seeds), max(seeds), color=colour(rank))
-            for p in (p for p in some if p.recommended):
-                style.star(ax, place[p.settings[key]], p.nll)
-        ax.set(title=f"Loss against {key}", xlabel=key)
-        _finish(ax, studies, [p for some in having for p in some])
+            style.name_ticks(ax, [*map(literal, place)])
+        for rank, (name, line) in enumerate(_lines(cloud, key).items()):
+            rows = [(place[v], p.nll, min(p.scores), max(p.scores)) for v, p in line.items()]
+            x, y, low, high = np.array(sorted(rows)).T
+            ax.plot(x, y, "o-" if numeric else "o", color=colour(rank), label=legible(name))
+            ax.vlines(x, low, high, color=colour(rank))
+        _finish(ax, cloud, [(place[p.values[key]], p) for p in having], key)
     return figure
 
 
 @styled
-def frontier(studies: Sequence[Study], eps: float | None = None) -> Figure:
+def frontier(cloud: Cloud) -> Figure:
     figure, axes = style.panels(2)
-    series: dict[str, list[Point]] = {}
-    for study in studies:
-        for p in points(study, eps):
-            name = str(p.settings["model"]) if "model" in study.keys else "best for its cost"
-            name = name_among(study, studies) if len(studies) > 1 else name
-            series.setdefault(name, []).append(p)
-    every = [p for some in series.values() for p in some]
-    for ax, (cost, name) in zip(axes, COSTS.items(), strict=True):
-        for rank, (title, some) in enumerate(series.items()):
-            x, y = np.array(sorted((getattr(p.runs[0], cost), p.nll) for p in some), float).T
+    names = [p.sweep or str(p.values.get("model", "best for its cost")) for p in cloud.points]
+    for ax, (cost, title) in zip(axes, COSTS.items(), strict=True):
+        places = [(getattr(p.runs[0], cost), p) for p in cloud.points]
+        for rank, name in enumerate(dict.fromkeys(names)):
+            own = [(x, p.nll) for (x, p), its in zip(places, names, strict=True) if its == name]
+            x, y = np.array(sorted(own), float).T
             best = y == np.minimum.accumulate(y)
-            ax.plot(x, y, ".", color=colour(rank) if len(series) > 1 else FAINT, alpha=0.5)
-            ax.plot(x[best], y[best], "o-", color=colour(rank), markersize=5, label=legible(title))
-        for p in (p for p in every if p.recommended):
-            style.star(ax, getattr(p.runs[0], cost), p.nll)
-        amounts = [getattr(p.runs[0], cost) for p in every]
-        style.log_scale(ax.xaxis, min(amounts), max(amounts), units=True)
-        ax.set(title=f"Loss against {name.partition(' (')[0]}", xlabel=name)
-        _finish(ax, studies, every)
+            ax.plot(x[best], y[best], "o-", color=colour(rank), markersize=5, label=legible(name))
+        style.log_scale(ax.xaxis, min(x for x, _ in places), max(x for x, _ in places), units=True)
+        _finish(ax, cloud, places, title)
     return figure
 
 

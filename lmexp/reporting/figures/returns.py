@@ -1,7 +1,8 @@
-"""The evidence on sizes: the gain of each step of a key, and a grid of two keys."""
+"""What sizes buy: the gain of each step of a key, a grid of two keys, and a forecast."""
 
 from collections.abc import Sequence
 from itertools import pairwise
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,13 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lmexp.reporting import frames
 from lmexp.reporting.figures import style
+from lmexp.reporting.figures.losses import Cloud
 from lmexp.reporting.figures.style import COLOURS, INK, NLL, colour, legible, styled
 from lmexp.reporting.plateaus import Curve
 from lmexp.studies.study import Study
-from lmexp.terminal import label, literal
+from lmexp.studies.trends import Scale
+from lmexp.terminal import LmexpError, label, literal
 
 
 @styled
@@ -71,10 +73,24 @@ def plateau(study: Study, curves: Sequence[Curve]) -> Figure:
 
 
 @styled
-def heatmaps(study: Study, rows: str, columns: str, eps: float) -> Figure:
-    figure, axes = style.panels(2)
-    cells = frames.grid(study, rows, columns, eps).set_index([rows, columns])
+def heatmaps(cloud: Cloud, rows: str, columns: str, eps: float) -> Figure:
+    """The best configuration in each cell. One overfits if its gain over some smaller model is
+    worthwhile on the training words and not on validation."""
+    if not {rows, columns} <= {*cloud.keys}:
+        raise LmexpError(f"The sweep does not vary both {rows} and {columns}. Name two keys.")
+    found = []
+    for p in (p for p in cloud.points if {rows, columns} <= p.values.keys()):
+        seen = fmean(run.metrics.train_nll or 0 for run in p.runs)
+        found.append(p.values | {"val_nll": p.nll, "train": seen, "gap": p.nll - seen})
+    cells = pd.DataFrame(found).sort_values("val_nll").drop_duplicates([rows, columns])
+    # [cell, other cell]: how much larger its figure is than the other's
+    taller, wider, train, val = (
+        np.subtract.outer(*[cells[k].to_numpy()] * 2) for k in (rows, columns, "train", "val_nll")
+    )
+    cells["overfits"] = ((taller >= 0) & (wider >= 0) & (train < -eps) & (val > -eps)).sum(1) > 0
+    cells = cells.set_index([rows, columns])
     over = cells.overfits.unstack(fill_value=False).to_numpy(bool)
+    figure, axes = style.panels(2)
     titles = {"val_nll": "Validation NLL", "gap": "Validation minus train NLL"}
     look = {"fmt": ".3f", "linewidths": 0.5, "annot_kws": {"size": 9}, "cbar_kws": {"label": NLL}}
     for ax, (name, title), shades in zip(axes, titles.items(), ("mako_r", "rocket_r"), strict=True):
@@ -99,3 +115,22 @@ def _outline(ax: Axes, inside: np.ndarray) -> None:
     name = "the models inside overfit" if inside.any() else "no model here overfits"
     ax.plot([], color=COLOURS[4], linewidth=3 * inside.any(), label=name)
     style.legend_below(ax, 1)
+
+
+@styled
+def forecasts(scales: Sequence[Scale]) -> Figure:
+    figure, axes = style.panels(len(scales))
+    for ax, scale in zip(axes, scales, strict=True):
+        (key,), trend, sign = scale.at, scale.trend, scale.sign
+        sizes, order = trend.sizes[:, 0], trend.sizes[:, 0].argsort()
+        beyond = np.geomspace(sizes.max(), scale.target[0], 12)
+        value, low, high = sign * np.array([trend.predict(size) for size in beyond[:, None]]).T
+        ax.plot(sizes[order], sign * trend.losses[order], "o-", color=colour(0), label="trained")
+        ax.plot(beyond, value, "--", color=colour(1), label="forecast")
+        ax.fill_between(beyond, low, high, fc=colour(1), alpha=0.2, label="90% interval")
+        ax.plot(sizes[trend.kept_back], sign * trend.tests, "x", color=INK, ms=8, label="self-test")
+        style.log_scale(ax.xaxis, sizes.min(), beyond[-1], units=beyond[-1] > 1000)
+        ax.set(title=legible(f"What more {key} would buy"), xlabel=legible(key))
+        ax.set_ylabel(legible(scale.metric))
+        style.legend_below(ax, 4)
+    return figure

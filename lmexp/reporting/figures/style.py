@@ -3,16 +3,17 @@
 import math
 import unicodedata
 from collections.abc import Callable, Sequence
-from functools import cache, wraps
+from functools import cache
 from io import BytesIO
+from pathlib import Path
 from typing import Any, ParamSpec
 
-import matplotlib as mpl
 import seaborn as sns
 from matplotlib import font_manager, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.style import context
 from matplotlib.transforms import ScaledTranslation
 
 P = ParamSpec("P")
@@ -22,37 +23,16 @@ INK, FAINT = "#222222", "#b5b5b5"
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 DPI = 160
 _FONT = "DejaVu Sans"
-_RC: Any = {
-    **sns.axes_style("whitegrid"),
-    "font.family": _FONT,
-    "font.size": 10,
-    "axes.titlesize": 11,
-    "axes.titlelocation": "left",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.formatter.useoffset": False,
-    "grid.color": "#ececec",
-    "legend.fontsize": 8.5,
-    "legend.title_fontsize": 8.5,
-    "legend.edgecolor": "none",
-    "text.parse_math": False,  # a dollar sign in a word or a path is only a dollar sign
-    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
-    "svg.hashsalt": "lmexp",
-}
+_RC: Any = [sns.axes_style("whitegrid"), Path(__file__).with_name("lmexp.mplstyle")]
 
 
 def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
-    @wraps(draw)
-    def wrapped(*args: P.args, **kwargs: P.kwargs) -> Figure:
-        with mpl.rc_context(_RC):
-            return draw(*args, **kwargs)
-
-    return wrapped
+    return context(_RC)(draw)
 
 
 class _Styled(Figure):
     def savefig(self, *args: Any, **kwargs: Any) -> None:
-        with mpl.rc_context(_RC):  # some of the style, such as the fonts' type, acts only now
+        with context(_RC):  # some of the style, such as the fonts' type, acts only now
             super().savefig(*args, **kwargs)
 
 
@@ -100,10 +80,6 @@ def name_ticks(ax: Axes, names: Sequence[str]) -> None:
     if room > every:
         ax.tick_params("x", labelsize=max(5.5, 10 / room))
     ax.set_xlim(-0.5, len(names) - 0.5)
-
-
-def star(ax: Axes, x: float, y: float, name: str | None = None) -> None:
-    ax.plot(x, y, "*", color=INK, mfc="gold", markersize=15, zorder=5, label=name)
 
 
 def level(ax: Axes, y: float, name: str) -> None:
