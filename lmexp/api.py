@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from lmexp.inference import evaluation
 from lmexp.inference.model import Model as Model
-from lmexp.reporting import catalogue, forecasts, plateaus, recommendation, table_answers
+from lmexp.reporting import catalogue, forecasts, plateaus, recommendation, table_answers, tables
 from lmexp.search.settle import lacking
 from lmexp.stats.estimator import Band
 from lmexp.store import datasets
@@ -32,9 +32,7 @@ if TYPE_CHECKING:
 
 def load_runs(store: Folder = "runs", *, sweep: str | None = None) -> pd.DataFrame:
     """One row per run, with the columns of `lmexp runs --format json`; by default every run."""
-    from lmexp.reporting import frames  # pandas is slow to import
-
-    return frames.runs_frame(lookup.stored_runs(Store(store), sweep))
+    return tables.runs_frame(lookup.stored_runs(Store(store), sweep))
 
 
 def load_sweeps(store: Folder = "runs") -> pd.DataFrame:
@@ -53,10 +51,8 @@ def show(run: str | None = None, store: Folder = "runs") -> dict[str, object]:
 
 def load_history(store: Folder = "runs", *, sweep: str | None = None) -> pd.DataFrame:
     """One row per run and logged step; by default for every run. `id` joins it to `load_runs`."""
-    from lmexp.reporting import frames
-
     opened = Store(store)
-    return frames.history_frame(opened, lookup.stored_runs(opened, sweep))
+    return tables.history_frame(opened, lookup.stored_runs(opened, sweep))
 
 
 def load_model(

@@ -103,12 +103,12 @@ def report(
     store, eps, trust = (given.pop(key, None) for key in ("store", "eps", "trust_source"))
     names = [] if given else sweep or ["latest"]
     sections = [page.Section(lookup.open_study(store, name), eps, trust) for name in names]
-    if given:
-        content = page.of_table(given, api.recommend(eps=eps, **given), eps)
-    page.write(content if given else page.of_sweeps(sections), out, figures, figure_format)
+    found = api.recommend(eps=eps, **given) if given else None
+    html, exhibits = page.of_table(given, found, eps) if found else page.of_sweeps(sections)
+    page.write(html, exhibits, out, figures, figure_format)
     say(f"Wrote {out}")
     for section in sections if wandb else ():
-        section.log()
+        section.log(exhibits)
 
 
 @command(*ANSWERS)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
-from lmexp.terminal import LmexpError, say, use_utf8
+from lmexp.terminal import LmexpError, say
 
 # Imports make millions of lasting objects, not worth scanning often, nor at exit.
 GC_THRESHOLD = 50_000
@@ -25,7 +25,8 @@ def command(farewell: str = "") -> Iterator[None]:
 
     signal.signal(signal.SIGINT, interrupt)
     signal.signal(signal.SIGTERM, interrupt)
-    use_utf8()
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     # Each core gets a run of its own, and BLAS's idle threads would spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(GC_THRESHOLD)

@@ -35,11 +35,6 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PLAIN = re.compile(r"(?!(true|false|null|inf|nan)$)[a-z/][\w./@-]*", re.ASCII | re.IGNORECASE)
 
 
-def use_utf8() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-
-
 def printable(text: str) -> str:
     """Spell out control characters, so that a word list cannot drive the terminal."""
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)

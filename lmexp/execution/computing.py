@@ -154,8 +154,8 @@ class Saved(NamedTuple):
     rate: float | None  # the one that lr=auto found
 
 
-def checkpoint_of(store: Store, run_id: str) -> Path:
-    return store.root / "work" / f"{run_id}.checkpoint"
+def checkpoint_of(store: Store, run_id: str, part: str = "checkpoint") -> Path:
+    return store.root / "work" / f"{run_id}.{part}"
 
 
 def _restore(store: Store, run_id: str, engine: str) -> Saved | None:

@@ -107,19 +107,15 @@ class Runner:
             except IndexError:
                 return
             if apart and _needs_process(work.task):
-                left = self._child(lane).carry_out(work, self._events.put, orders)
+                if lane not in self._children or self._children[lane].broken:
+                    self._children[lane] = Child()
+                left = self._children[lane].carry_out(work, self._events.put, orders)
             else:
                 with nullcontext() if work.task.device == "cpu" else self._gpu:
                     left = work.carry_out(self._events.put, orders)
             if left:  # a longer turn next time, since the finder cannot keep its place
                 waiting.append(replace(work.only(left), turn=2 * work.turn))
                 time.sleep(0.05)
-
-    def _child(self, lane: int) -> Child:
-
-        if lane not in self._children or self._children[lane].broken:
-            self._children[lane] = Child()
-        return self._children[lane]
 
 
 IDLE_SECONDS = 10  # then it exits, so that none outlives a parent that was killed

@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
 from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
 
@@ -74,7 +73,7 @@ class Work:
 
     def _tracking(self, store: Store, job: Job) -> Tracking:
         """A run that was interrupted keeps its id in wandb, or it would count there twice."""
-        path, wandb = _attempt(store, job), self.options.wandb
+        path, wandb = checkpoint_of(store, job.id, "attempt"), self.options.wandb
         attempt = (path.exists() and path.read_text()) or uuid.uuid4().hex[:6]
         if wandb.wanted:
             with store.writing():
@@ -104,7 +103,7 @@ class Work:
             run = self._record(job, tracking[job.id], status, seconds, result.metrics)
             store.publish(run, _files(job, result))
             checkpoint_of(store, job.id).unlink(missing_ok=True)
-            _attempt(store, job).unlink(missing_ok=True)
+            checkpoint_of(store, job.id, "attempt").unlink(missing_ok=True)
             emit(Done(run, samples=computation.samples.get(job.id)))
 
     def _fail(self, store: Store, emit: Emit, tracking: dict[str, Tracking], message: str) -> None:
@@ -114,7 +113,7 @@ class Work:
             run.error = message
             if not finished(store, job.id):  # a forced run that fails keeps its old result
                 store.publish(run, {"error.txt": details.encode(errors="backslashreplace")})
-            _attempt(store, job).unlink(missing_ok=True)
+            checkpoint_of(store, job.id, "attempt").unlink(missing_ok=True)
             emit(Done(run))
 
     def _record(
@@ -143,10 +142,6 @@ class Work:
             date=datetime.now().astimezone().isoformat(timespec="seconds"),
             provenance=provenance(job),
         )
-
-
-def _attempt(store: Store, job: Job) -> Path:
-    return store.root / "work" / f"{job.id}.attempt"
 
 
 def _files(job: Job, result: Result) -> dict[str, bytes]:

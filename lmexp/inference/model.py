@@ -87,9 +87,6 @@ class Model:
             raise LmexpError(f"The {of} has {strangers}. Use its characters: {self.alphabet[:100]}")
         return tokens
 
-    def _next(self, prefixes: Array) -> Array:
-        return self._network.next_log_probs(prefixes, self._is_text)
-
     def example_nll(self, split: Split = "val") -> Array:
         """The NLL of each example in the split. Needs the word list."""
         if split not in SPLITS:
@@ -106,21 +103,13 @@ class Model:
         """The log-probability of each word and of each of its tokens; the last is "", the end."""
         scores = [self._unscored(word) for word in ([words] if isinstance(words, str) else words)]
         readable = [(s, self._vocabulary.split(s.word)) for s in scores if not s.error]
-        if self._is_text:  # each is a text of its own
-            nlls = iter([nll for _, tokens in readable for nll in self._text_nll(tokens)])
-        elif readable:
-            data = encode({"val": ["".join(tokens) for _, tokens in readable]}, self.alphabet)
-            nlls = iter(self._network.token_nll(data, "val").tolist())
+        nlls = iter(_nll(self._network, self._vocabulary, [tokens for _, tokens in readable]))
         for score, tokens in readable:
             ended = tokens if self._is_text else [*tokens, END]
             score.tokens = [Token(token, -next(nlls)) for token in ended]
             score.log_prob = sum(token.log_prob for token in score.tokens)
             score.nll = -score.log_prob / len(score.tokens)
         return scores
-
-    def _text_nll(self, tokens: list[str]) -> list[float]:
-        numbers = np.array([self._vocabulary.numbers[token] for token in tokens])
-        return self._network.token_nll(stream({"val": numbers}, self._vocabulary), "val").tolist()
 
     def _unscored(self, word: str) -> Score:
         error, tokens = None, self._vocabulary.split(word)
@@ -135,7 +124,7 @@ class Model:
     def next_probs(self, prefix: str = "") -> dict[str, float]:
         """The probability of each token after `prefix`, likeliest first; "" ends the word."""
         numbers = [self._vocabulary.numbers[token] for token in self._tokens(prefix, "prefix")]
-        (log_probs,) = self._next(np.array([numbers], int))
+        (log_probs,) = self._network.next_log_probs(np.array([numbers], int), self._is_text)
         pairs = zip(self._vocabulary.tokens, np.exp(log_probs, dtype=float).tolist(), strict=True)
         return dict(sorted(pairs, key=lambda pair: -pair[1]))
 
@@ -180,16 +169,43 @@ class Model:
         known = self.data.known if novel else set()
         rng, words, drawn = np.random.default_rng(seed), list[str](), 0
         batch = min(max(n, 1024 * choosy), 2**20 // (len(self.alphabet) + 1), 4096)
-        controls = start, temperature, top_k, max_length
+        controls = batch, rng, start, temperature, top_k, max_length
         while len(words) < n and drawn < (PATIENCE + TRIES * len(words) if choosy else TRIES * n):
-            some = sampling.sample(self._next, self._vocabulary, batch, rng, *controls)
+            some = sampling.sample(self._network.next_log_probs, self._vocabulary, *controls)
             words += [word for word in some if word not in known and (not choosy or fits(word))]
             drawn += batch
         return words[:n]
 
     def export(self, folder: Folder) -> None:
         """Write a folder that loads with torch and safetensors alone."""
-        export(self._network, self._run, self.weights, folder)
+        network, run, vocabulary = self._network, self._run, self._vocabulary
+        config = {
+            "run": run.id,
+            "alphabet": run.alphabet,
+            "boundary": vocabulary.boundary,
+            "lowercase": vocabulary.lowercase,
+            "text_context": TEXT_CONTEXT,
+            "arguments": {"vocab": network.vocab} | network.settings,
+            "package": ".".join(Path(network.source.path).parts[:-1]),
+            "seed": run.settings["seed"],
+            "val_nll": run.val_nll,
+        }
+        files = {
+            "model.py": network.source.text.encode(),
+            "load.py": Path(__file__).with_name("standalone.py").read_bytes(),
+            "config.json": json.dumps(config, indent=2).encode(),
+            "weights.safetensors": safetensors.save(self.weights),
+        }
+        files |= {f"imports/{name}": text.encode() for name, text in network.source.imports}
+        if any(".." in Path(name).parts for name in files):
+            raise LmexpError(f"Run {run.id} names a file outside its folder. Train it again.")
+        paths = {Path(folder, name).expanduser(): content for name, content in files.items()}
+        with writing(folder):
+            for path, content in paths.items():
+                if path.exists() and path.read_bytes() != content:
+                    raise LmexpError(f"{path} exists already. Export to a new folder.")
+            for path, content in paths.items():
+                replace_file(path, content)
 
 
 TOLERANCE = 2e-3  # nats a token; engines and devices differ by far less
@@ -222,6 +238,16 @@ def restore(
     return network
 
 
+def _nll(network: Network, vocabulary: Vocabulary, items: Sequence[Sequence[str]]) -> list[float]:
+    """Of each token of each word, with its end, or of each text."""
+    if vocabulary.boundary:
+        numbered = (np.array([vocabulary.numbers[token] for token in item]) for item in items)
+        parts = [stream({"val": numbers}, vocabulary) for numbers in numbered]
+    else:
+        parts = [encode({"val": [*map("".join, items)]}, vocabulary.alphabet)] if items else []
+    return [nll for part in parts for nll in network.token_nll(part, "val").tolist()]
+
+
 def _build(source: Source, run: Run, weights: Weights) -> Network:
     from lmexp.models.network import Network  # torch is slow to import
 
@@ -237,43 +263,9 @@ def _agrees(network: Network, store: Store, run: Run, words: list[str]) -> bool:
         return True
     stored = store.tensors(run, WORDS)
     vocabulary = Vocabulary.of(run.alphabet, run.settings)
+    found = np.array(_nll(network, vocabulary, [words] if vocabulary.boundary else words))
     if vocabulary.boundary:
-        opening = stream({"val": np.array([vocabulary.numbers[w] for w in words])}, vocabulary)
-        found = network.token_nll(opening, "val")
         return bool(np.allclose(found, stored["opening"], TOLERANCE, TOLERANCE))
+    means = [own.mean() for own in np.split(found, np.cumsum([len(w) + 1 for w in words])[:-1])]
     expected = (stored["nll"] / stored["tokens"])[: len(words)]
-    sample = encode({"val": words}, run.alphabet)
-    totals = np.bincount(sample.val_word, network.token_nll(sample, "val"))
-    found = totals / np.bincount(sample.val_word)
-    return bool(np.allclose(found, expected, rtol=TOLERANCE, atol=TOLERANCE))
-
-
-def export(network: Network, run: Run, weights: Weights, folder: Folder) -> None:
-    vocabulary = Vocabulary.of(run.alphabet, run.settings)
-    config = {
-        "run": run.id,
-        "alphabet": run.alphabet,
-        "boundary": vocabulary.boundary,
-        "lowercase": vocabulary.lowercase,
-        "text_context": TEXT_CONTEXT,
-        "arguments": {"vocab": network.vocab} | network.settings,
-        "package": ".".join(Path(network.source.path).parts[:-1]),
-        "seed": run.settings["seed"],
-        "val_nll": run.val_nll,
-    }
-    files = {
-        "model.py": network.source.text.encode(),
-        "load.py": Path(__file__).with_name("standalone.py").read_bytes(),
-        "config.json": json.dumps(config, indent=2).encode(),
-        "weights.safetensors": safetensors.save(weights),
-    }
-    files |= {f"imports/{name}": text.encode() for name, text in network.source.imports}
-    if any(".." in Path(name).parts for name in files):
-        raise LmexpError(f"Run {run.id} names a file outside its folder. Train it again.")
-    paths = {Path(folder, name).expanduser(): content for name, content in files.items()}
-    with writing(folder):
-        for path, content in paths.items():
-            if path.exists() and path.read_bytes() != content:
-                raise LmexpError(f"{path} exists already. Export to a new folder.")
-        for path, content in paths.items():
-            replace_file(path, content)
+    return bool(np.allclose(means, expected, TOLERANCE, TOLERANCE))

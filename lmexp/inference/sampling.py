@@ -14,7 +14,7 @@ class Cut(str):
 
 
 def sample(
-    log_probs: Callable[[Array], Array],
+    log_probs: Callable[[Array, bool], Array],
     vocabulary: Vocabulary,
     n: int,
     rng: np.random.Generator,
@@ -29,7 +29,7 @@ def sample(
     contexts = np.tile(np.array([vocabulary.numbers[token] for token in prefix], int), (n, 1))
     drawn, going = [list(prefix) for _ in range(n)], np.arange(n)
     for length in range(0 if endless else len(prefix), max_length + (not endless)):
-        scores = log_probs(contexts).astype(np.float64)
+        scores = log_probs(contexts, endless).astype(np.float64)
         if length == 0 and not endless:
             scores[:, 0] = -np.inf  # no list holds the empty word
         if top_k is not None and top_k < scores.shape[1]:

@@ -1,13 +1,16 @@
 """The verdict on one key, in words: the evidence under a recommendation."""
 
 from dataclasses import asdict, dataclass
+from functools import partial
+from statistics import fmean
 
 from lmexp.reporting import commands
 from lmexp.settings.spec import Flat, Record, Value
 from lmexp.stats.estimator import Band
-from lmexp.stats.plateau import Judgement, Point
-from lmexp.studies.curves import Line, judged_keys, lines, linked
-from lmexp.studies.study import Study, names_data
+from lmexp.stats.plateau import TUNED, Judgement, Point, along
+from lmexp.stats.recommendation import Candidate, best_of
+from lmexp.store.records import Run
+from lmexp.studies.study import FRACTION, Study, answer, linked, names_data, trained
 from lmexp.terminal import LmexpError, counted, label, listed, literal, number
 
 
@@ -56,7 +59,10 @@ class Curve(Record):
 
 
 def every_curve(study: Study, eps: float) -> dict[str, list[Curve]]:
-    return {key: found for key in judged_keys(study) if (found := _curves(study, key, eps))}
+    """For the keys that a sweep asks about. A tuned key is one only when nothing else varies."""
+    keys = [] if study.sweep.kind == "tune" else study.questions
+    keys = [key for key in keys if key not in TUNED] or keys
+    return {key: found for key in keys if (found := _curves(study, key, eps))}
 
 
 def curves(study: Study, key: str, eps: float | None) -> list[Curve]:
@@ -81,14 +87,26 @@ def curves(study: Study, key: str, eps: float | None) -> list[Curve]:
 
 
 def _curves(study: Study, key: str, eps: float) -> list[Curve]:
-    followers = linked(study, key)
-    return [_curve(study, line, eps, followers) for line in lines(study, key, Band(eps))]
+    found, ordered = [], key in (*study.sizes, FRACTION)
+    for part in (p for p in study.by_data() if p.trained and len(p.tokens(p.best())) > 1):
+        whole, tokens = answer(part, eps), part.tokens(part.best())
+        usual = whole.ranking.estimate.usual if whole.study.stage == "grid" else None
+        judge = partial(Judgement, tokens=tokens, band=Band(eps), ordered=ordered, usual=usual)
+        options = [
+            next(iter(part.candidates(some)), Candidate(values, (0, 0), {}, entries=some))
+            for values, some in part.configurations
+        ]
+        for fixed, judgement in along(key, options, best_of, judge):
+            if whole.settled:
+                judgement.agree_with(whole.ranking.choice)
+            found.append(_in_a_sweep(study, judged(key, fixed, judgement), judgement))
+    return found
 
 
-def judged(key: str, fixed: Flat, judgement: Judgement, settled: bool) -> Curve:
+def judged(key: str, fixed: Flat, judgement: Judgement) -> Curve:
     points, eps = judgement.points, judgement.ranking.band.eps
     parts = []
-    if single := [point.value for point in points if point.seeds == 1 and not settled]:
+    if single := [point.value for point in points if point.seeds == 1 and not judgement.settled]:
         everywhere = all(point.seeds < 2 for point in points)
         parts.append(f"Provisional{'' if everywhere else f' for {listed(single)}'}, on one seed.")
     parts.append(_plateau(key, judgement, eps) if judgement.ordered else _choice(key, judgement))
@@ -100,44 +118,44 @@ def judged(key: str, fixed: Flat, judgement: Judgement, settled: bool) -> Curve:
     )
 
 
-def _curve(study: Study, line: Line, eps: float, followers: list[str]) -> Curve:
-    curve = judged(line.key, line.fixed, line.judgement, line.settled)
-    if followers:
-        curve.summary += f" {listed(followers)} moved with it, so each gain is theirs together."
-    curve.summary += f" {_scope(line)}"
-    if study.sweep.kind == "grid" and (
-        curve.provisional or not (line.judgement.answer or line.settled)
-    ):
+def _in_a_sweep(study: Study, curve: Curve, judgement: Judgement) -> Curve:
+    """With what only lmexp's own runs can tell."""
+    key, runs, edges = curve.key, [], []
+    for point, chosen in zip(curve.values, judgement.line.values(), strict=True):
+        runs += (own := trained(chosen.entries))
+        point.train_nll = fmean(run.metrics.train_nll or 0 for run in own) if own else None
+        if key != "lr" and chosen.at_edge and not judgement.settled:
+            edges.append(f"lr={chosen.rate} for {label({key: point.value})}")
+    if followers := linked(study, key):
+        curve.summary += f" {listed(followers)} moved with {key}, so each gain is shared."
+    curve.summary += f" {_scope(curve, runs)}"
+    sure = judgement.settled or (judgement.answer and not curve.provisional)
+    if study.sweep.kind == "grid" and not sure:
         # settle=true takes one word list, and has nothing to add to its own sweep.
         more = {"settle": "true"} if len(study.by_data()) == 1 else {"seed": "0,1,2"}
         curve.settle = commands.of_sweep(study.sweep, **more)
-    curve.warnings = study.troubles(line.entries) + _edge_warning(line)
-    if (run := max(line.runs, key=lambda run: run.overfit)).overfit > eps:
+    held = [e for e in study.entries if curve.fixed.items() <= (curve.fixed | e.values).items()]
+    curve.warnings, curve.data_id = study.troubles(held), runs[-1].data
+    if edges:
+        curve.warnings.append(f"The best lr is at the grid's edge ({'; '.join(edges)}). Widen it.")
+    if (run := max(runs, key=lambda run: run.overfit)).overfit > curve.eps:
         curve.warnings.append(
             f"{study.sweep.label(run.id)} overfits: it ended {run.overfit:.3f} above its best, so "
             "this verdict is not settled. Add early_stop=true."
         )
-    curve.data_id = line.runs[-1].data
     return curve
 
 
-def _edge_warning(line: Line) -> list[str]:
-    edges = [f"{label(at)} for {label({line.key: value})}" for value, at in line.edges]
-    warning = f"The best setting lies at the grid's edge ({'; '.join(edges)}). Widen the grid."
-    return [warning] if edges and not line.settled else []
-
-
-def _scope(line: Line) -> str:
-    seeds = min(point.seeds for point in line.judgement.points if point.seeds)
-    text = f"Scope: {line.key} {', '.join(literal(p.value) for p in line.judgement.points)}"
-    if line.key != "steps":
-        steps = sorted({run.number("steps") for run in line.runs})
+def _scope(curve: Curve, runs: list[Run]) -> str:
+    text = f"Scope: {curve.key} {', '.join(literal(point.value) for point in curve.values)}"
+    if curve.key != "steps":
+        steps = sorted({run.number("steps") for run in runs})
         text += f" at {listed(f'{n:,}' for n in steps)} steps"
-    text += f", {counted(seeds, 'seed')}"
-    if line.tuned:
-        return f"{text}, each at its best {listed(line.tuned)}."
-    rates = dict.fromkeys(run.settings["lr"] for run in line.runs)
-    return f"{text}." if line.key == "lr" else f"{text}, at lr={listed(rates)}."
+    text += f", {counted(min(point.seeds for point in curve.values if point.seeds), 'seed')}"
+    if tuned := next((point.tuned[0] for point in curve.values if point.tuned), None):
+        return f"{text}, each at its best {listed(tuned)}."
+    rates = dict.fromkeys(run.settings["lr"] for run in runs)
+    return f"{text}." if curve.key == "lr" else f"{text}, at lr={listed(rates)}."
 
 
 def _mishaps(key: str, points: list[Point]) -> list[str]:

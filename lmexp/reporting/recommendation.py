@@ -8,7 +8,6 @@ from lmexp.reporting.forecasts import forecast, foreseeable
 from lmexp.settings.spec import Flat, Record
 from lmexp.stats.recommendation import Candidate, Ranking, same_results, switch, without
 from lmexp.store.records import Run
-from lmexp.studies.curves import linked
 from lmexp.studies.study import (
     FRACTION,
     Answer,
@@ -16,6 +15,7 @@ from lmexp.studies.study import (
     answer,
     holds_longer,
     importances,
+    linked,
     names_data,
 )
 from lmexp.terminal import counted, label, listed, literal

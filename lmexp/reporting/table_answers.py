@@ -1,13 +1,15 @@
 """The recommendation and the plateau for another project's table of runs."""
 
 from collections import Counter
+from functools import partial
+from typing import Any
 
 from lmexp.reporting.plateaus import Curve, judged
 from lmexp.reporting.recommendation import Recommendation, certainty_of, clauses_on, doubt_of
 from lmexp.settings.spec import Flat
 from lmexp.stats.estimator import Band
-from lmexp.stats.plateau import Judgement
-from lmexp.stats.recommendation import Candidate, Ranking, folded, without
+from lmexp.stats.plateau import Judgement, along
+from lmexp.stats.recommendation import Candidate, Ranking, without
 from lmexp.studies.table import Table
 from lmexp.terminal import LmexpError, counted, label, listed
 
@@ -72,22 +74,18 @@ def recommend(table: Table, band: Band, wanted: list[Flat]) -> Recommendation:
 
 
 def curves(table: Table, column: str, band: Band) -> list[Curve]:
-    key, found = "lr" if column == table.rate else column, []
-    evidence, whole = table.evidence, Ranking(table.evidence, band)
-    options = [*map(table.unpaired, table.options)] if key == "lr" else evidence.candidates
-    for group in (group for group in folded(options, key, "lr") if len(group) > 1):
-        line = {candidate.values[key]: candidate for candidate in group}
-        line = dict(sorted(line.items())) if key in table.sizes else line
-        judgement = Judgement(line, evidence.tokens, band, key in table.sizes, whole.estimate.usual)
-        if (settled := whole.choice in group and not _doubt(table, whole)) and judgement.ordered:
-            judgement.settle_on(judgement.points[[*line.values()].index(whole.choice)])
-        unfair = [f"{doubt_of(whole)}."] if key != "lr" and whole.unfair else []
+    key, whole, found = "lr" if column == table.rate else column, Ranking(table.evidence, band), []
+    given: Any = {"ordered": key in table.sizes, "usual": whole.estimate.usual}
+    judge = partial(Judgement, tokens=table.evidence.tokens, band=band, **given)
+    unfair = [f"{doubt_of(whole)}."] if key != "lr" and whole.unfair else []
+    for fixed, judgement in along(key, table.options, table.best_of, judge):
+        if not _doubt(table, whole):
+            judgement.agree_with(whole.choice)
         if table.mixed or unfair or all(point.seeds < 2 for point in judgement.points):
             judgement.answer = None
-        for point, candidate in zip(judgement.points, line.values(), strict=True):
-            point.val_nll = table.score(candidate)
-            point.tuned = [table.named({"lr": candidate.rate})] if candidate.rates else []
-        curve = judged(column, without(group[0].values, key, "lr"), judgement, settled)
+        for point, candidate in zip(judgement.points, judgement.line.values(), strict=True):
+            point.val_nll, point.tuned = table.score(candidate), [*map(table.named, point.tuned)]
+        curve = judged(column, fixed, judgement)
         curve.summary, curve.metric = f"{curve.summary} {SEEDS_ONLY}", table.metric or ""
         curve.warnings = [note.removeprefix("Warning: ") for note in table.notes] + unfair
         found.append(curve)

@@ -5,10 +5,12 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from statistics import fmean, stdev
+from typing import Any
 
 from lmexp.settings.defaults import GROUPS
 from lmexp.settings.spec import Flat
-from lmexp.store.records import Run
+from lmexp.store.folder import Store
+from lmexp.store.records import METRICS, Run
 from lmexp.terminal import literal, number, printable
 
 NOTABLE = 0.001  # nats
@@ -107,3 +109,18 @@ def latex(runs: Sequence[Run]) -> str:
     opening = rf"\begin{{tabular}}{{{'l' * keys}rrrr}}"
     closing = [r"\bottomrule", r"\end{tabular}"]
     return "\n".join([opening, r"\toprule", header, r"\midrule", *body, *closing])
+
+
+def runs_frame(runs: Sequence[Run]) -> Any:
+    import pandas as pd  # which is slow
+
+    frame = pd.DataFrame(map(Run.row, runs), columns=None if runs else ["id", "status", *METRICS])
+    return frame.astype(dict.fromkeys(METRICS, float))
+
+
+def history_frame(store: Store, runs: Sequence[Run]) -> Any:
+    import pandas as pd  # which is slow
+
+    rows = [{"id": run.id} | row for run in runs for row in store.history(run)]
+    frame = pd.DataFrame(rows, columns=None if rows else ["id", "step"])
+    return frame.astype(dict.fromkeys(frame.columns[2:], float))

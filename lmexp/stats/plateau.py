@@ -1,14 +1,17 @@
 """The ranking along one key, as a verdict on each of its values. docs/method.md explains it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
 from lmexp.settings.spec import Flat
 from lmexp.stats.estimator import ALPHA, Array, Band, Gain, Spread
-from lmexp.stats.recommendation import Candidate, Evidence, Ranking
+from lmexp.stats.recommendation import Candidate, Chooser, Evidence, Ranking, folded, without
+
+TUNED = ("lr", "weight_decay")
+Line = Mapping[Any, Candidate]
 
 
 @dataclass
@@ -37,18 +40,14 @@ class Judgement:
     """`line` has a candidate for each value, in ascending order if the key is `ordered`."""
 
     def __init__(
-        self,
-        line: Mapping[Any, Candidate],
-        tokens: Array,
-        band: Band,
-        ordered: bool,
-        usual: Spread | None = None,
+        self, line: Line, tokens: Array, band: Band, ordered: bool, usual: Spread | None = None
     ) -> None:
         own = [
             replace(candidate, values={"value": value}, cost=(place * ordered, 0))
             for place, (value, candidate) in enumerate(line.items())
         ]
-        self.ordered = ordered
+        self.line, self.ordered = line, ordered
+        self.settled = False  # whether the whole answer is, and lies on this line
         self.ranking = ranking = Ranking(Evidence(own, tokens, ["value"]), band, usual)
         self._points = {c: Point(c.values["value"], diverged=len(c.diverged)) for c in own}
         self.points = list(self._points.values())
@@ -88,9 +87,17 @@ class Judgement:
         chosen, later = points[ranking.choice], self.points[int(ranking.choice.cost[0]) + 1 :]
         sure = chosen.verdict == "enough" or not ranking.doubts
         if sure and later and all(point.seeds for point in later):
-            self.settle_on(chosen)
+            self._settle_on(chosen)
 
-    def settle_on(self, point: Point) -> None:
+    def agree_with(self, choice: Candidate) -> None:
+        """With a recommendation that is settled."""
+        for point, own in zip(self.points, self.line.values(), strict=True):
+            if without(own.values, *TUNED) == without(choice.values, *TUNED) and point.seeds:
+                self.settled = True
+                if self.ordered:
+                    self._settle_on(point)
+
+    def _settle_on(self, point: Point) -> None:
         """The plateau is the recommendation. Its loss may be too near ε to call it enough."""
         self.answer = None if point is self.points[-1] else point
         if self.answer and point.verdict != "enough":
@@ -109,3 +116,28 @@ class Judgement:
                 point.verdict = "worse"
         if {p.verdict for p in others.values() if p.seeds or p.diverged} == {"worse"}:
             best.verdict, self.answer = "best", best
+
+
+def along(
+    key: str, options: Sequence[Candidate], choose: Chooser, judge: Callable[[Line], Judgement]
+) -> Iterator[tuple[Flat, Judgement]]:
+    """Each combination of the other keys, and its judgement at the best tuned settings."""
+    tuned = [other for other in TUNED if other != key]
+    groups = folded((option for option in options if key in option.values), key, *tuned)
+    held = [without(group[0].values, key, *tuned) for group in groups]
+    # A model that lacks one of the held keys is on the line for each of its values.
+    pairs, most = [*zip(held, groups, strict=True)], max(map(len, held), default=0)
+    lacking = [(own, some) for own, some in pairs if len(own) < most]
+    for fixed, group in pairs:
+        shared = [option for own, some in lacking if own.items() < fixed.items() for option in some]
+        by_value: dict[Any, list[Candidate]] = {}
+        for option in shared + group:
+            by_value.setdefault(option.values[key], []).append(option)
+        numeric = all(isinstance(value, int | float) for value in by_value)
+        line = {v: choose(by_value[v]) for v in (sorted(by_value) if numeric else by_value)}
+        if len(line) > 1 and any(candidate.losses for candidate in line.values()):
+            judgement = judge(line)
+            for point, own in zip(judgement.points, line.values(), strict=True):
+                best = {name: own.values[name] for name in tuned if name in own.values}
+                point.tuned = [best] if best and point.seeds else []
+            yield fixed, judgement

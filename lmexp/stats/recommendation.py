@@ -130,7 +130,7 @@ def at_own_rates(options: Sequence[Candidate], choose: Chooser = best_of) -> lis
     if len(groups) != 1:
         return [choose(group) for group in groups]
     best = min(options, key=lambda option: (bool(option.diverged), option.total()))
-    return [replace(o, rates=_by_rate(options, o)) if o is best else o for o in options]
+    return [replace(choose([o]), rates=_by_rate(options, o) if o is best else {}) for o in options]
 
 
 @dataclass

@@ -15,6 +15,7 @@ from io import FileIO
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from pydantic import TypeAdapter
 from safetensors import numpy as safetensors
 
 from lmexp.data.dataset import Array
@@ -188,7 +189,7 @@ class Store:
         found = []
         for name in self._names("series"):
             try:
-                found.append(records.series_from(self.read(f"series/{name}") or {}))
+                found.append(TypeAdapter(Series).validate_python(self.read(f"series/{name}")))
             except _UNREADABLE as error:
                 path = self.shown / "series" / name
                 raise LmexpError(f"{path} is damaged. Restore it, or delete it.") from error

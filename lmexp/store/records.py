@@ -232,7 +232,3 @@ def places_of_words(content: Json | None) -> list[Json]:
     if content is None:
         return []
     return [content["spec"]] if content["format"] < 3 else content["places"]
-
-
-def series_from(content: Json) -> Series:
-    return TypeAdapter(Series).validate_python(content)

@@ -26,14 +26,12 @@ def first_list(study: Study) -> Study:
     return parts[0]
 
 
-def model_of(study: Study) -> Run:
-    """A tuning's best trial was only a trial."""
-    return answer(study).run if study.sweep.kind == "tune" else study.best()
-
-
 def find_run(store: Store, prefix: str | None) -> Run:
     """The run with this id prefix; by default the best of the latest sweep."""
-    return model_of(first_list(open_study(store, None))) if prefix is None else store.find(prefix)
+    if prefix is not None:
+        return store.find(prefix)
+    study = first_list(open_study(store, None))
+    return answer(study).run if study.sweep.kind == "tune" else study.best()  # not a mere trial
 
 
 def stored_runs(store: Store, sweep: str | None) -> list[Run]:

@@ -107,6 +107,11 @@ class Study:
         """The varied settings, without the seed."""
         return [key for key in self.sweep.keys if key != "seed"]
 
+    @property
+    def questions(self) -> list[str]:
+        """Those of them whose values can be compared."""
+        return [key for key in self.keys if not names_data(key) and key != "task"]
+
     @cached_property
     def configurations(self) -> list[tuple[Flat, list[Entry]]]:
         return grouped(self.entries, self.keys)
@@ -294,3 +299,15 @@ def importances(study: Study) -> dict[str, float]:
             key = "model" if "model" in moved else min(moved, key=lambda key: key == "steps")
             found[key] = max(found.get(key, 0.0), entry.run.val_nll - base.val_nll)
     return dict(sorted(found.items(), key=lambda item: -item[1]))
+
+
+def linked(study: Study, key: str) -> list[str]:
+    """The settings that follow `key`, as n_hidden does after n_hidden=${emb_dim}."""
+    if key in ("model", "experiment", "optimizer", "schedule"):  # each is a choice of several
+        return []
+    found: dict[str, None] = {}
+    for _, line in grouped(study.entries, [other for other in study.sweep.keys if other != key]):
+        settings = [entry.run.settings for entry in line if entry.run]
+        for own in settings:
+            found |= {name: None for name, value in own.items() if value != settings[0].get(name)}
+    return [name for name in found if name != key]

@@ -238,13 +238,14 @@ class Table:
         rate = values["lr"] if self.rate and isinstance(values["lr"], int | float) else None
         return Candidate(values, (fmean(amounts) * math.prod(sizes), 0), losses, rate=rate)
 
-    def unpaired(self, candidate: Candidate) -> Candidate:
+    def best_of(self, options: Sequence[Candidate]) -> Candidate:
         """Without seeds, the nth repeats of two configurations share no luck."""
-        own = {(repr(candidate.values), seed): row for seed, row in candidate.losses.items()}
-        return candidate if self.seed else replace(candidate, losses=own, spent=[])
+        best = best_by_seeds(options)
+        own = {(repr(best.values), seed): row for seed, row in best.losses.items()}
+        return best if self.seed else replace(best, losses=own)
 
     @cached_property
     def evidence(self) -> Evidence:
-        candidates = [*map(self.unpaired, at_own_rates(self.options, best_by_seeds))]
+        candidates = at_own_rates(self.options, self.best_of)
         choices = [key for key in self.keys if key not in (self.rate, *self.sizes)]
         return Evidence(candidates, np.ones(1), self.sizes, choices, held=not self.rate)

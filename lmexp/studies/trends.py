@@ -9,8 +9,8 @@ import numpy as np
 from lmexp.settings.spec import Flat
 from lmexp.stats.estimator import Array, Estimate
 from lmexp.stats.forecast import Trend
+from lmexp.stats.plateau import TUNED
 from lmexp.stats.recommendation import Candidate, without
-from lmexp.studies.curves import TUNED
 from lmexp.studies.study import FRACTION, Study, evidence, trained
 from lmexp.studies.table import Table
 from lmexp.terminal import LmexpError, label, listed

@@ -103,7 +103,7 @@ class Setup:
 
             kind = Reference if isinstance(self.spec, MlpSpec) else ModuleEngine
             engine = kind(self.spec, self.data, self.device)
-            engine.network.heed = self.heed
+            engine.heed = self.heed
         if state := state or self.initial:
             engine.load(state)
         return engine

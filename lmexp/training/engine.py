@@ -35,8 +35,8 @@ class Engine(Protocol):
     def probe_nll(self, size: int) -> float:
         """On a fixed sample of about `size` training examples."""
 
-    def next_log_probs(self, prefixes: Array) -> Array:
-        """[n, vocab] after these tokens [n, length]."""
+    def next_log_probs(self, prefixes: Array, text: bool) -> Array:
+        """[n, vocab] after these tokens [n, length] of words, or of texts."""
 
     def watch(self) -> Measure:
         """Call it before a step, and its result after: any diagnostics."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from io import BytesIO
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from matplotlib.figure import Figure
 from PIL import Image
@@ -25,8 +25,7 @@ from lmexp.terminal import LmexpError
 class Picture(NamedTuple):
     title: str
     png: str  # in base 64
-    kind: str  # which the page has a caption for
-    about: str
+    exhibit: "Exhibit"
 
 
 def _png(image: Image.Image) -> bytes:
@@ -63,9 +62,7 @@ class Exhibit:
             left, bottom, right, top = panel.bbox_relative.extents
             box = left * width, (1 - top) * height, right * width, (1 - bottom) * height
             png = base64.b64encode(_png(self._image.crop(box))).decode()
-            found.append(
-                Picture(panel.axes[0].get_title("left"), png, self.name.split("-")[0], self.about)
-            )
+            found.append(Picture(panel.axes[0].get_title("left"), png, self))
         return found
 
 
@@ -82,9 +79,8 @@ def together(studies: Sequence[Study], eps: float) -> Iterator[Exhibit]:
         yield Exhibit("keys", "answer", partial(losses.by_key, cloud))
     if len({p.runs[0].flops for p in cloud.points}) > 1:
         repeats = len({*cloud.keys} - {"lr"}) == len(studies) == 1  # the key's own figure
-        yield Exhibit(
-            "frontier", "training" if repeats else "answer", partial(losses.frontier, cloud)
-        )
+        draw = partial(losses.frontier, cloud)
+        yield Exhibit("frontier", "training" if repeats else "answer", draw)
     if len(studies) == 1 and (scales := foreseeable(first, [*first.sizes, FRACTION], eps, 10)):
         yield Exhibit("forecast", "answer", partial(returns.forecasts, scales))
     watched = losses.of_sweeps([*map(_watched, studies)], eps)
@@ -104,7 +100,18 @@ def _watched(study: Study) -> Study:
     return deciding(study) if study.sweep.kind == "tune" else study  # trials are scored only once
 
 
-def details(study: Study, eps: float, trust: bool) -> Iterator[Exhibit]:
+def details(study: Study, verdicts: dict[str, Any], eps: float, trust: bool) -> Iterator[Exhibit]:
+    for key, curves in verdicts.items():
+        yield Exhibit(f"plateau-{key}", "evidence", partial(returns.plateau, study, curves))
+    for number, part in enumerate(parts := [p for p in study.by_data() if p.trained], 1):
+        for exhibit in _inside(part, eps, trust):
+            if len(parts) > 1:
+                exhibit.name += f"-{number}"
+                exhibit.about = f"{study.data_name(part.best().scored_on)}: "
+            yield exhibit
+
+
+def _inside(study: Study, eps: float, trust: bool) -> Iterator[Exhibit]:
     cloud, shown = losses.of_sweeps([study], eps), _watched(study)
     if len(sizes := [key for key in study.sizes if key in cloud.keys]) > 1 and not cloud.trials:
         usual = ["emb_dim", "n_hidden"]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from lmexp.reporting import frames
+from lmexp.reporting import tables
 from lmexp.reporting.figures import style
 from lmexp.reporting.figures.losses import Cloud
 from lmexp.reporting.figures.style import COLOURS, INK, NLL, colour, legible, styled
@@ -25,7 +25,7 @@ def learning_curves(store: Store, cloud: Cloud) -> Figure:
     for p in sorted(cloud.points, key=lambda p: p.nll) if ranked else cloud.points:
         name = f"run {p.runs[0].id[:8]}" if cloud.trials else p.sweep or label(p.values)
         named.setdefault(name or "validation", p.runs)
-    history = pd.concat(frames.history_frame(store, v).assign(label=k) for k, v in named.items())
+    history = pd.concat(tables.history_frame(store, v).assign(label=k) for k, v in named.items())
     curves = history.groupby(["label", "step"]).mean(numeric_only=True)
     logged = {"batch_loss": "Batch loss, smoothed"}
     logged |= {k: f"The loss's {legible(k[5:])}" for k in curves.columns if k.startswith("loss/")}
@@ -55,7 +55,7 @@ def finder(study: Study) -> Figure:
     tests = [entry for entry in study.entries if entry.run and entry.run.range_test]
     if not tests:
         raise LmexpError(f"Sweep {study.sweep.id} has no range test. Run one with task=lr_find.")
-    history = frames.history_frame(study.store, [e.run for e in tests if e.run])
+    history = tables.history_frame(study.store, [e.run for e in tests if e.run])
     for rank, (values, entries) in enumerate(grouped(tests, study.keys)):
         own = history[history.id.isin([entry.id for entry in entries])]
         curve = own.groupby("lr")[["loss", "loss_low", "loss_high"]].median()

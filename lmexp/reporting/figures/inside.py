@@ -14,14 +14,14 @@ from matplotlib.figure import Figure
 
 from lmexp.data.dataset import Array
 from lmexp.inference.model import Model
-from lmexp.reporting import frames
+from lmexp.reporting import tables
 from lmexp.reporting.figures import style
 from lmexp.reporting.figures.style import FAINT, INK, colour, legend_below, legible, panels, styled
 from lmexp.store import datasets
 from lmexp.store.datasets import stored_audit
 from lmexp.store.folder import Store
 from lmexp.store.records import Run
-from lmexp.studies.study import Study, grouped, names_data
+from lmexp.studies.study import Study, grouped
 from lmexp.terminal import LmexpError, label
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def shown(study: Study) -> dict[str, Run]:
     entries = [e for e in entries if e.run and not e.run.range_test]
     if not entries:
         study.best()  # explains
-    keys = [k for k in (*_TELLING, *study.keys) if k in study.keys and not names_data(k)]
+    keys = [k for k in (*_TELLING, *study.keys) if k in study.questions]
     groups = grouped(entries, [] if study.sweep.kind == "tune" else keys[:1])
     kept = np.unique(np.linspace(0, len(groups) - 1, MAX_PANELS).round().astype(int))
     found = {}
@@ -120,7 +120,7 @@ def diagnostics(study: Study) -> Figure:
     ranked = sorted(probed, key=lambda run: (run.number("n_layers"), -run.val_nll))
     kinds: dict[str, dict[str, Any]] = {kind: {} for kind in _HEALTH}
     for name, run in {run.settings["activation"]: run for run in ranked}.items():
-        for column, line in frames.history_frame(study.store, [run]).set_index("step").items():
+        for column, line in tables.history_frame(study.store, [run]).set_index("step").items():
             if match := re.fullmatch(r"([a-z_]+)_(\d+)", str(column)):
                 kinds[match[1]][f"{name}, layer {match[2]}"] = line
     figure, axes = style.panels(sum(map(bool, kinds.values())))
@@ -139,7 +139,7 @@ def update_ratios(study: Study) -> Figure:
     runs = shown(study)
     figure, axes = style.panels(len(runs))
     for ax, (name, run) in zip(axes, runs.items(), strict=True):
-        history = frames.history_frame(study.store, [run]).set_index("step")
+        history = tables.history_frame(study.store, [run]).set_index("step")
         ratios = history.filter(like="update_ratio_")
         _over_steps(ax, ratios.rename(columns=lambda c: re.sub(r"^(?=\d)", "W", c[13:])), log=True)
         ax.axhline(1e-3, color="#777777", linewidth=1, linestyle=":")

@@ -13,10 +13,10 @@ from matplotlib.figure import Figure
 from lmexp.reporting.figures import style
 from lmexp.reporting.figures.style import COLOURS, FAINT, INK, LOSS, colour, legible, styled
 from lmexp.settings.spec import Flat, Value
+from lmexp.stats.plateau import TUNED
 from lmexp.stats.recommendation import Candidate, without
 from lmexp.store.records import Run, Series, Stage
-from lmexp.studies.curves import TUNED
-from lmexp.studies.study import Study, answer, names_data, trained
+from lmexp.studies.study import Study, answer, trained
 from lmexp.studies.table import Table
 from lmexp.terminal import LmexpError, label, literal
 
@@ -53,7 +53,7 @@ class Cloud:
 
 def of_sweeps(studies: Sequence[Study], eps: float | None = None) -> Cloud:
     points, tuned = [], studies[0].sweep.kind == "tune"
-    keys = [*dict.fromkeys(key for study in studies for key in study.keys if not names_data(key))]
+    keys = [*dict.fromkeys(key for study in studies for key in study.questions)]
     for study in studies:
         if len({run.scored_on for run in study.trained or [study.best()]}) > 1:
             raise LmexpError(

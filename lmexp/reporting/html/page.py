@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import jinja2
 from lmexp.inference.model import Model
 from lmexp.inference.sampling import MAX_LENGTH
 from lmexp.reporting import catalogue, challenges, commands, tables
-from lmexp.reporting.figures import gallery, losses, returns
+from lmexp.reporting.figures import gallery, losses
 from lmexp.reporting.figures.gallery import Exhibit
 from lmexp.reporting.plateaus import every_curve
 from lmexp.reporting.printing import audit_facts
@@ -23,13 +22,14 @@ from lmexp.stats.estimator import Band
 from lmexp.store import datasets, sources
 from lmexp.store.folder import Store, replace_file
 from lmexp.store.records import Challenge
-from lmexp.studies.study import Study, answer, deciding, names_data
+from lmexp.studies.study import Study, answer, deciding
 from lmexp.studies.table import Table
 from lmexp.terminal import LmexpError, counted, label, listed, literal, printable, writing
 from lmexp.tracking import mirror
 
 _STRICT: Any = {"undefined": jinja2.StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
 WORDS = 24
+Named = dict[str, Exhibit]  # by the names of their files
 
 
 def _samples(store: Store, point: losses.Point, trust: bool, seed: int) -> dict[str, Any]:
@@ -48,32 +48,16 @@ def _samples(store: Store, point: losses.Point, trust: bool, seed: int) -> dict[
 
 class Section:
     def __init__(self, study: Study, eps: float | None, trust: bool) -> None:
-        self.trust, self.keys = trust, [k for k in study.keys if not names_data(k) and k != "task"]
+        self.trust = trust
         self.study, self.eps = study, study.sweep.eps if eps is None else eps
         self.lists = [part for part in study.by_data() if part.trained]
         self.recommendations = [recommend(part, self.eps) for part in self.lists]
-        decided = deciding(study)
         self.verdicts = every_curve(study, self.eps)
         self.curves = [curve for found in self.verdicts.values() for curve in found]
-        self.exhibits = [
-            Exhibit(f"plateau-{key}", "evidence", partial(returns.plateau, study, curves))
-            for key, curves in self.verdicts.items()
-        ]
-        self.overviews: dict[str, list[Exhibit]] = {}  # by validation words
-        for number, part in enumerate(parts := study.by_data(), 1):
-            own = self.overviews[part.runs[0].scored_on] = list(gallery.together([part], self.eps))
-            for exhibit in (
-                *own,
-                *(gallery.details(part, self.eps, trust) if part.trained else ()),
-            ):
-                if len(parts) > 1:
-                    exhibit.name += f"-{number}"
-                    exhibit.about = f"{study.data_name(part.runs[0].scored_on)}: "
-                self.exhibits.append(exhibit)
+        self.exhibits = list(gallery.details(study, self.verdicts, self.eps, trust))
         self.findings = finder_lines(study, every=True)
-        self.overfitting = overfit_warning(
-            decided, [run for part in self.lists for run in answer(part, self.eps).overfitting]
-        )
+        overfit = [run for part in self.lists for run in answer(part, self.eps).overfitting]
+        self.overfitting = overfit_warning(deciding(study), overfit)
         self.command = commands.of_sweep(study.sweep)
         self.table = tables.runs_table(study.every_run) if study.every_run else None
 
@@ -93,7 +77,7 @@ class Section:
             found.append((catalogue.facts(store, run), files))
         return found
 
-    def log(self) -> None:
+    def log(self, exhibits: Named) -> None:
         """Send the table, the figures and the verdicts to wandb as one analysis run."""
         study = self.study
         lines = [line for found in self.recommendations for line in found.lines]
@@ -101,37 +85,32 @@ class Section:
         summary: Flat = {"verdict": "\n".join(lines)}
         for curve in (curve for curve in self.curves if curve.ordered):
             summary[f"plateau/{curve.key} {label(curve.fixed)}".strip()] = curve.plateau
-        figures = {exhibit.name: exhibit.file("png").hex() for exhibit in self.exhibits}
+        figures = {e.name: e.file("png").hex() for k, e in exhibits.items() if study.sweep.id in k}
         mirror.analysis(study.store, study.sweep.id, study.every_run, figures, summary)
 
 
 class Overview:
     """The parts of one or more sweeps that share their validation words."""
 
-    def __init__(self, parts: list[tuple[Section, Study]]) -> None:
-        (section, first), trained = parts[0], [study for _, study in parts if study.trained]
+    def __init__(self, parts: list[Study], section: Section) -> None:
+        first, trained = parts[0], [study for study in parts if study.trained]
         self.name = first.data_name(first.runs[0].scored_on) or first.sweep.name
-        cloud = losses.of_sweeps(trained, section.eps) if trained else None
-        self.exhibits = [e for s, _ in parts for e in s.overviews[first.runs[0].scored_on]]
-        self.overlaid = list(gallery.together(trained, section.eps)) if trained[1:] else []
-        if self.overlaid:
-            self.exhibits = self.overlaid + [
-                e for e in self.exhibits if e.name.startswith("finder")
-            ]
+        cloud = losses.of_sweeps(trained, section.eps) if trained else losses.Cloud([], [])
+        self.exhibits = list(gallery.together(parts, section.eps))
         self.shown = [e for e in self.exhibits if e.place == "answer"] or self.exhibits
         self.folded = [e for e in self.exhibits if e not in self.shown]
-        self.best = [p for p in cloud.points if p.recommended] if cloud else []
+        self.best = [p for p in cloud.points if p.recommended]
         self.samples = [_samples(first.store, p, section.trust, i) for i, p in enumerate(self.best)]
         self.best.sort(key=lambda p: p.nll)
 
         # The picture that shows the answer comes first.
         self.pictures = [picture for exhibit in self.shown for picture in exhibit.pictures]
-        keys, lead = cloud.keys if cloud else [], "lr" if cloud and "model" in cloud.keys else ""
-        if len(keys) != 1 and any(e.name.startswith("frontier") for e in self.shown):
-            lead = (
-                "training compute" if {"model", "steps", "batch_size"} & {*keys} else "parameters"
-            )
-        self.pictures.sort(key=lambda p: p.kind != "series" and p.title != f"Loss against {lead}")
+        lead = "lr" if "model" in cloud.keys else ""
+        if len(cloud.keys) != 1 and any(e.name == "frontier" for e in self.shown):
+            longer = {"model", "steps", "batch_size"} & {*cloud.keys}
+            lead = "training compute" if longer else "parameters"
+        first_title = f"Loss against {lead}"
+        self.pictures.sort(key=lambda p: (p.exhibit.name != "series", p.title != first_title))
 
 
 def _folders(study: Study) -> set[str]:
@@ -143,9 +122,6 @@ def _folders(study: Study) -> set[str]:
     return {f"{path.parent}{os.sep}" for path in paths if path.is_absolute() and path.parent.name}
 
 
-Content = tuple[str, dict[str, Exhibit]]  # a page, and its figures by the names of their files
-
-
 def _render(template: str, hidden: Sequence[str] = (), **content: Any) -> str:
     def shown(value: object) -> object:
         for folder in hidden if type(value) is str else ():
@@ -154,26 +130,28 @@ def _render(template: str, hidden: Sequence[str] = (), **content: Any) -> str:
 
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, finalize=shown, **_STRICT)
-    environment.globals.update(date=datetime.fromtimestamp, counted=counted, challenges=challenges)
-    return environment.get_template(template).render(
-        audit_facts=audit_facts, listed=listed, **content
-    )
+    helpers = {"counted": counted, "listed": listed, "audit_facts": audit_facts}
+    environment.globals.update(helpers, date=datetime.fromtimestamp, challenges=challenges)
+    return environment.get_template(template).render(content)
 
 
-def of_sweeps(sections: Sequence[Section]) -> Content:
+def of_sweeps(sections: Sequence[Section]) -> tuple[str, Named]:
     folders = sorted({f for section in sections for f in _folders(section.study)}, reverse=True)
-    by_words: dict[str, list[tuple[Section, Study]]] = {}
-    for section in sections:
-        for part in section.study.by_data():
-            by_words.setdefault(part.runs[0].scored_on, []).append((section, part))
-    views = [Overview(parts) for parts in by_words.values()]
-    page = _render("report.html", folders, sections=sections, views=views)
-    named = [(section.study.sweep.id, section.exhibits) for section in sections]
-    named += [(f"together{i}", view.overlaid) for i, view in enumerate(views, 1)]
-    return page, {f"{name}-{e.name}": e for name, exhibits in named for e in exhibits}
+    by_words: dict[str, list[Study]] = {}
+    for part in (part for section in sections for part in section.study.by_data()):
+        by_words.setdefault(part.runs[0].scored_on, []).append(part)
+    views = [Overview(parts, sections[0]) for parts in by_words.values()]
+    named = {f"{s.study.sweep.id}-{e.name}": e for s in sections for e in s.exhibits}
+    for number, (view, parts) in enumerate(zip(views, by_words.values(), strict=True), 1):
+        own = parts[0].sweep.id if len(parts) == 1 else f"together{number}"
+        ending = f"-{number}" if len(parts) == 1 and len(sections[0].lists) > 1 else ""
+        named |= {f"{own}-{exhibit.name}{ending}": exhibit for exhibit in view.exhibits}
+    return _render("report.html", folders, sections=sections, views=views), named
 
 
-def of_table(options: dict[str, Any], found: Recommendation, eps: float | None) -> Content:
+def of_table(
+    options: dict[str, Any], found: Recommendation, eps: float | None
+) -> tuple[str, Named]:
     table = Table.of(options)
     exhibits = list(gallery.of_table(table, Band.of(eps)))
     rows = [[literal(row.get(name, "")) for name in table.columns] for row in table.rows]
@@ -182,8 +160,7 @@ def of_table(options: dict[str, Any], found: Recommendation, eps: float | None) 
     return _render("table.html", question=asked, **shown), {f"table-{e.name}": e for e in exhibits}
 
 
-def write(content: Content, out: Path, figures: Path | None, form: str) -> None:
-    page, exhibits = content
+def write(page: str, exhibits: Named, out: Path, figures: Path | None, form: str) -> None:
     files = {out: page.encode(errors="backslashreplace")}
     if figures:
         files |= {figures / f"{name}.{form}": one.file(form) for name, one in exhibits.items()}

@@ -26,22 +26,20 @@ def chunk_for(steps: int, began: float) -> int:
     return int(np.clip(CHUNK_SECONDS * steps / (time.monotonic() - began), 1, 200))
 
 
-class ModuleEngine:
-    threads = 1
+class ModuleEngine(Network):
     chunk = 2  # until its steps have been timed
     keyed = False  # whether the module takes each example's random number
 
     def __init__(self, spec: RunSpec, data: Dataset, device: str) -> None:
-        self.spec, self.data, self.device = spec, data, device
-        source = families.of(spec).source
-        self.network = network = Network(source, spec.own(), data.vocab, spec.seed, device)
-        self.rows = Sequences(data, "train", network.block_size) if network.sequence else None
+        super().__init__(families.of(spec).source, spec.own(), data.vocab, spec.seed, device)
+        self.spec, self.data = spec, data
+        self.rows = Sequences(data, "train", self.block_size) if self.sequence else None
         self.draws_more = any("random" in t for p in spec.parts for t in p.source.files.values())
         own_optimizer, self.own_loss = part.of(spec, "optimizer"), part.of(spec, "loss")
-        with isolation.isolated(1, network.dtype):
-            self.module = network.module = self._module()
+        with isolation.isolated(1, self.dtype):
+            self.module = self._module()
             isolation.seed(spec.seed, device)
-            network.next_log_probs(np.zeros((2, 0), int))  # a lazy layer makes its weights
+            self.next_log_probs(np.zeros((2, 0), int))  # a lazy layer makes its weights
             named = self.module.named_parameters()
             self.trained: Tensors = {name: p for name, p in named if p.requires_grad}
             self.update: BuiltIn | Theirs
@@ -55,16 +53,16 @@ class ModuleEngine:
             self.function = self.own_loss and self.own_loss.load(model=self.module)
 
     def _module(self) -> nn.Module:
-        return self.network.module
+        return self.module
 
     def batches(self, start: int, steps: int) -> list[Batch]:
         index, keys = draws(self.spec, self.data, start, steps)
-        tensor, size = self.network.indices, self.spec.batch_size
+        tensor, size = self.indices, self.spec.batch_size
         if self.rows:
             drawn = [self.rows.draw(self.spec.seed, start + i, size) for i in range(steps)]
             found = [([tensor(b.inputs)], tensor(b.targets), count) for b, count in drawn]
         else:  # the MLP's own batches, which makes a comparison with it sharper
-            inputs, targets = windows(self.data, "train", self.network.block_size).examples(index)
+            inputs, targets = windows(self.data, "train", self.block_size).examples(index)
             arrays = map(tensor, [targets, inputs, *[keys] * self.keyed])
             found = [(given, wanted, size) for wanted, *given in zip(*arrays, strict=True)]
         return [(*batch, seed) for batch, seed in zip(found, keys[:, 0].tolist(), strict=True)]
@@ -88,20 +86,20 @@ class ModuleEngine:
 
     @torch.enable_grad()
     def advance(self, start: int, rates: Array) -> Numbers:
-        network, began = self.network, time.monotonic()
+        began = time.monotonic()
         lrs = torch.tensor(rates, dtype=torch.float32, device=self.device)
         steps = torch.arange(len(lrs), dtype=torch.float32, device=self.device) + (start + 1)
         batches = self.batches(start, len(lrs))
-        losses, extras, network.threads = [], [], self.threads
+        losses, extras = [], []
         with (
-            isolation.isolated(self.threads, network.dtype),
-            blamed(network.source, " in training"),
+            isolation.isolated(self.threads, self.dtype),
+            blamed(self.source, " in training"),
         ):
             self.module.train()
             self.update.switch(training=True)
             for (inputs, targets, count, seed), lr, step in zip(batches, lrs, steps, strict=True):
                 isolation.seed(seed, self.device, self.draws_more)  # so that it resumes exactly
-                logits = network.logits(*inputs).flatten(0, -2)
+                logits = self.logits(*inputs).flatten(0, -2)
                 loss, extra = self._loss(logits, targets.flatten(), count)
                 self.grads = self.update.step(loss, lr, step)
                 losses.append(loss.detach().float())
@@ -114,16 +112,13 @@ class ModuleEngine:
         return {"batch_loss": torch.stack(losses).cpu().numpy()} | numbers
 
     def example_nll(self, split: Split) -> Array:
-        return self.network.token_nll(self.data, split)
+        return self.token_nll(self.data, split)
 
     def mean_nll(self, split: Split) -> float:
         return self.data.mean(self.example_nll(split), split)
 
     def probe_nll(self, size: int) -> float:
-        return float(self.network.token_nll(self.data.sample(size), "train").mean())
-
-    def next_log_probs(self, prefixes: Array) -> Array:
-        return self.network.next_log_probs(prefixes, self.data.is_text)
+        return float(self.token_nll(self.data.sample(size), "train").mean())
 
     def watch(self) -> Measure:
         before = arrays(self.trained)
@@ -133,5 +128,5 @@ class ModuleEngine:
         return arrays(self.module.state_dict()) | self.update.state()
 
     def load(self, state: Weights) -> None:
-        self.network.load(weights_of(state))
+        super().load(weights_of(state))
         self.update.load(state)

@@ -107,7 +107,7 @@ class Stack:
 
         spare = {name: tensor[0].clone() for name, tensor in self.others.items()}
         with _Layers(note), torch.no_grad():
-            functional_call(self.first.module, spare, self.first.network.indices(np.zeros(shape)))
+            functional_call(self.first.module, spare, self.first.indices(np.zeros(shape)))
         return found
 
     def _tensors(self, batch: Batch) -> list[Tensor]:
@@ -155,7 +155,7 @@ class Stack:
         counts = [[count for _, _, count, _ in drawn[seed]] for seed in seeds]
         table = np.array(np.broadcast_arrays(rates, np.arange(steps) + start + 1, counts))
         losses = self.weights.new_empty(steps, len(seeds))
-        with isolation.isolated(1, first.network.dtype):
+        with isolation.isolated(1, first.dtype):
             first.module.train()
             before = random.getstate(), np.random.get_state(legacy=False)["state"]["pos"]
             for step, numbers in enumerate(self.weights.new_tensor(table).permute(2, 0, 1)):

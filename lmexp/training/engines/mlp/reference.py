@@ -24,11 +24,11 @@ class Reference(Diagnosed, ModuleEngine):
 
     def probe_nll(self, size: int) -> float:
         contexts, targets = self.probe(size)
-        return -float(self.network.log_probs(contexts)[np.arange(size), targets].mean())
+        return -float(self.log_probs(contexts)[np.arange(size), targets].mean())
 
     def hidden(self, contexts: Array) -> list[Array]:
         with isolated(), torch.no_grad():
-            inputs = self.network.indices(contexts)
+            inputs = self.indices(contexts)
             _, *layers = definition.layers(dict(self.module.state_dict()), inputs, self.spec)
         return [h.cpu().numpy() for h in layers]
 

@@ -147,7 +147,7 @@ class Fused(Diagnosed):
         contexts, targets = self.probe(size)
         return float(self._score(contexts, np.arange(size), targets)[0].mean())
 
-    def next_log_probs(self, prefixes: Array) -> Array:
+    def next_log_probs(self, prefixes: Array, text: bool = False) -> Array:
         size, vocab = self.spec.block_size, self.data.vocab
         contexts = np.pad(prefixes, [(0, 0), (size, 0)])[:, -size:]
         pairs = np.divmod(np.arange(len(contexts) * vocab), vocab)
