@@ -11,8 +11,8 @@ import numpy as np
 import lmexp
 from benchmarks import worlds
 from benchmarks.harness import Bench, in_turn, process, standard_second
-from lmexp.paths import PACKAGE
-from lmexp.search.challenge import ALPHA
+from lmexp.package import PACKAGE
+from lmexp.search.settle import ALPHA
 from lmexp.stats.estimator import Band, gain
 from lmexp.store.folder import WORDS, Store
 from lmexp.studies.study import candidate

@@ -72,13 +72,9 @@ def threads(bench: Bench) -> None:
         bench.train(bench.makemore, *words, "evals=1", OFF, store=store)
         return lmexp.load_runs(store).seconds[0]
 
-    bench.train("experiment=best", "steps=1", OFF)
-    for name, steps, least in [("best", 2000, 1.6), ("record", 300, 1.4)]:
-        run = f"experiment={name}", f"steps={steps}"
-        one, two = in_turn(
-            {w: lambda w=w, run=run: seconds(*run, f"workers={w}") for w in "12"}, 3
-        ).values()
-        bench.line(f"experiment={name}", one / two, "{:.2f}×", least)
+    run = "experiment=record", "steps=300"
+    one, two = in_turn({w: lambda w=w: seconds(*run, f"workers={w}") for w in "12"}, 3).values()
+    bench.line("experiment=record", one / two, "{:.2f}×", 1.4)
 
 
 def harness(bench: Bench) -> None:

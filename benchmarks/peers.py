@@ -67,7 +67,7 @@ def sgemm(flops: int) -> Timer:
     square = a[:, :size].copy()
     tensor = torch.from_numpy(square)
     one, zero = np.float32(1), np.float32(0)
-    own = kernel(lambda a, b, c: matmul(c, a, b, (0, size), size, size, one, zero))
+    own = kernel(lambda a, b, c: matmul(c, a, b, size, size, size, one, zero))
     products = [lambda: square @ square, lambda: tensor @ tensor, lambda: own(a, b, c)]
     own(a, b, c)
     return lambda: min(map(timed, products)) * flops / (2 * size**3)

@@ -20,7 +20,7 @@ from lmexp.execution import computing
 from lmexp.launch.app import compose_spec
 from lmexp.launch.tuning import dimension_of
 from lmexp.models import families, ngram
-from lmexp.paths import CONF
+from lmexp.package import CONF
 
 BY_HAND = "optimizer=adamw schedule=linear lr=0.01 activation=gelu block_size=4 emb_dim=16"
 HAND_GRID = "dropout=0.2,0.3 emb_dropout=${dropout} weight_decay=0.1,0.3 n_hidden=64,200"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.challenges import project
 from benchmarks.harness import Bench, in_turn, process
-from lmexp.paths import PACKAGE
+from lmexp.package import PACKAGE
 
 GATED = """\
 from torch import nn

@@ -12,7 +12,7 @@ from benchmarks.harness import Bench, in_turn, timed
 from lmexp.data.dataset import Dataset
 from lmexp.launch.app import compose_spec
 from lmexp.models.mlp.family import step_flops
-from lmexp.paths import SWEEPS
+from lmexp.package import SWEEPS
 from lmexp.settings.spec import RunSpec
 from lmexp.terminal import label
 from lmexp.training.dispatch import Setup

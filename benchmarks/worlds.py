@@ -5,8 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from lmexp.search.challenge import Duel, challenge
-from lmexp.search.settle import settle
+from lmexp.search.settle import Duel, challenge, settle
 from lmexp.stats.estimator import Band
 from lmexp.stats.recommendation import Candidate, Evidence, Ranking, at_own_rates
 

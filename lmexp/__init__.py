@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from lmexp import fingerprints  # noqa: F401 (it must see the other modules being imported)
+from lmexp import package
 from lmexp.terminal import LmexpError
 
 __all__ = [

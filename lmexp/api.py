@@ -12,16 +12,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from lmexp.inference import evaluation
+from lmexp.data.audit import Audit
 from lmexp.inference.model import Model as Model
-from lmexp.reporting import catalogue, forecasts, plateaus, recommendation, table_answers, tables
+from lmexp.inference.model import Scores, scores_of
+from lmexp.reporting import catalogue, recommendation, returns, table_answers
 from lmexp.search.settle import lacking
-from lmexp.stats.estimator import Band
-from lmexp.store import datasets
-from lmexp.store.folder import Folder, Store
-from lmexp.store.records import Challenge, Kind
-from lmexp.studies import comparison, lookup, trends
-from lmexp.studies.table import Table
+from lmexp.stats import Band
+from lmexp.store import Challenge, Folder, Kind, Store, inputs
+from lmexp.studies import Table, comparison, trends
 from lmexp.terminal import LmexpError
 
 if TYPE_CHECKING:
@@ -32,7 +30,7 @@ if TYPE_CHECKING:
 
 def load_runs(store: Folder = "runs", *, sweep: str | None = None) -> pd.DataFrame:
     """One row per run, with the columns of `lmexp runs --format json`; by default every run."""
-    return tables.runs_frame(lookup.stored_runs(Store(store), sweep))
+    return catalogue.runs_frame(comparison.stored_runs(Store(store), sweep))
 
 
 def load_sweeps(store: Folder = "runs") -> pd.DataFrame:
@@ -46,13 +44,13 @@ def load_sweeps(store: Folder = "runs") -> pd.DataFrame:
 def show(run: str | None = None, store: Folder = "runs") -> dict[str, object]:
     """What `lmexp show --format json` gives."""
     opened = Store(store)
-    return catalogue.details(opened, lookup.find_run(opened, run))
+    return catalogue.details(opened, comparison.find_run(opened, run))
 
 
 def load_history(store: Folder = "runs", *, sweep: str | None = None) -> pd.DataFrame:
     """One row per run and logged step; by default for every run. `id` joins it to `load_runs`."""
     opened = Store(store)
-    return tables.history_frame(opened, lookup.stored_runs(opened, sweep))
+    return catalogue.history_frame(opened, comparison.stored_runs(opened, sweep))
 
 
 def load_model(
@@ -66,15 +64,17 @@ def load_model(
     `data` is where its word list is now, or its several files, if they have moved. `trust_source`
     executes the store's copy of a model's files that were never yours."""
     opened, moved = Store(store), [data] if isinstance(data, str | os.PathLike) else data or []
-    return Model(opened, lookup.find_run(opened, run), [os.fspath(p) for p in moved], trust_source)
+    return Model(
+        opened, comparison.find_run(opened, run), [os.fspath(p) for p in moved], trust_source
+    )
 
 
-def load_audit(run: str | None = None, store: Folder = "runs") -> datasets.Audit:
+def load_audit(run: str | None = None, store: Folder = "runs") -> Audit:
     """What `lmexp data --format json` gives, baselines included, for the run's word list."""
     opened = Store(store)
-    found = lookup.find_run(opened, run)
-    stored = datasets.stored_audit(opened, found.data)
-    return stored or datasets.describe(datasets.reload(opened, found))
+    found = comparison.find_run(opened, run)
+    stored = inputs.stored_audit(opened, found.data)
+    return stored or inputs.describe(inputs.reload(opened, found))
 
 
 def plateau(
@@ -84,11 +84,11 @@ def plateau(
     eps: float | None = None,
     store: Folder = "runs",
     **table: Any,
-) -> list[plateaus.Curve]:
+) -> list[returns.Curve]:
     """Where returns on `key` diminish: one curve for each value of the other varied settings."""
     if table:
-        return table_answers.curves(Table.of(table, also=[key]), key, Band.of(eps))
-    return plateaus.curves(lookup.open_study(store, sweep), key, eps)
+        return table_answers.curves(Table(table, asked=[key]), key, Band.of(eps))
+    return returns.curves(comparison.open_study(store, sweep), key, eps)
 
 
 def recommend(
@@ -96,9 +96,9 @@ def recommend(
 ) -> recommendation.Recommendation:
     """The configuration to use, and whether that is settled; by default at the sweep's own eps."""
     if table:
-        runs, band = Table.of(table), Band.of(eps)
+        runs, band = Table(table), Band.of(eps)
         return table_answers.recommend(runs, band, lacking(runs.evidence, band))
-    return recommendation.recommend(lookup.first_list(lookup.open_study(store, sweep)), eps)
+    return recommendation.recommend(comparison.first_list(comparison.open_study(store, sweep)), eps)
 
 
 def forecast(
@@ -108,14 +108,14 @@ def forecast(
     eps: float | None = None,
     store: Folder = "runs",
     **table: Any,
-) -> forecasts.Forecast:
+) -> returns.Forecast:
     """The loss at sizes that were not trained, such as {"steps": 200_000}, or why it declines."""
     if table:
-        runs = Table.of(table, also=at)
-        found = forecasts.forecast(trends.of_table(runs, at), Band.of(eps).eps)
+        runs = Table(table, asked=at)
+        found = returns.forecast(trends.of_table(runs, at), Band.of(eps).eps)
         return replace(found, notes=found.notes + runs.notes)
-    study = lookup.first_list(lookup.open_study(store, sweep))
-    return forecasts.forecast(trends.of_sweep(study, at), Band.of(eps, study.sweep.eps).eps, study)
+    study = comparison.first_list(comparison.open_study(store, sweep))
+    return returns.forecast(trends.of_sweep(study, at), Band.of(eps, study.sweep.eps).eps, study)
 
 
 def compare(
@@ -123,17 +123,17 @@ def compare(
 ) -> comparison.Comparison:
     """Two runs, or the recommendations of two sweeps, on the same validation words."""
     opened = Store(store)
-    ours, theirs = (lookup.configuration(opened, name) for name in (a, b))
+    ours, theirs = (comparison.configuration(opened, name) for name in (a, b))
     return comparison.compare(opened, ours, theirs, split)
 
 
 def evaluate(
     *models: Model, split: Literal["val", "test"] = "val", mix_ngram: bool = False
-) -> evaluation.Scores:
+) -> Scores:
     """What `lmexp eval --format json` gives. Several models are scored as an ensemble."""
     if not models:
         raise LmexpError("Give a model to evaluate, as in evaluate(load_model()).")
-    return evaluation.evaluate(models, split, mix_ngram)
+    return scores_of(models, split, mix_ngram)
 
 
 def load_challenges(name: str | None = None, store: Folder = "runs") -> list[Challenge]:

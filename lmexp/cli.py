@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option, Typer, confirm
 
-from lmexp import process, terminal
+from lmexp import terminal
 from lmexp.terminal import LmexpError, counted, listed, say, show
 
 
@@ -23,14 +23,15 @@ def _lazy(name: str) -> Any:
 
 if TYPE_CHECKING:
     from lmexp import api
-    from lmexp.reporting import catalogue, printing, tables
+    from lmexp.reporting import catalogue, printing
+    from lmexp.reporting import challenges as verdicts
     from lmexp.store import folder
-    from lmexp.studies import lookup
+    from lmexp.studies import comparison
     from lmexp.tracking import mirror
 else:
     api, folder, lookup = map(_lazy, ("api", "store.folder", "studies.lookup"))
     catalogue, printing = map(_lazy, ("reporting.catalogue", "reporting.printing"))
-    tables, mirror = map(_lazy, ("reporting.tables", "tracking.mirror"))
+    mirror, verdicts = map(_lazy, ("tracking.mirror", "reporting.challenges"))
 
 _ABOUT = "Read the results of `python -m lmexp.train`."
 _PLAIN: Any = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
@@ -102,7 +103,7 @@ def report(
 
     store, eps, trust = (given.pop(key, None) for key in ("store", "eps", "trust_source"))
     names = [] if given else sweep or ["latest"]
-    sections = [page.Section(lookup.open_study(store, name), eps, trust) for name in names]
+    sections = [page.Section(comparison.open_study(store, name), eps, trust) for name in names]
     found = api.recommend(eps=eps, **given) if given else None
     html, exhibits = page.of_table(given, found, eps) if found else page.of_sweeps(sections)
     page.write(html, exhibits, out, figures, figure_format)
@@ -157,7 +158,8 @@ def challenges(name: str | None = None, form: Form = "table", **given: Any) -> N
     series = (store := folder.Store(given["store"])).series(name)
     if form == "json":
         return printing.print_json([found.as_dict() for found in series.challenges])
-    printing.print_series(store, series)
+    terminal.table(*verdicts.table(series))
+    show(f"\n{verdicts.progress(store, series)}")
 
 
 @command("where")
@@ -171,14 +173,14 @@ def runs(
     """List a sweep's runs. Markdown and LaTeX fold the seeds, for a document."""
     if every and sweep != "latest":
         raise LmexpError("Give --sweep or --all, not both.")
-    found = lookup.stored_runs(folder.Store(given["store"]), None if every else sweep)
+    found = comparison.stored_runs(folder.Store(given["store"]), None if every else sweep)
     found = catalogue.select(found, given.get("where", []), sort)
     if form in ("json", "csv"):
         (printing.print_json if form == "json" else printing.print_csv)([r.row() for r in found])
     elif form != "table":
-        print(tables.latex(found) if form == "latex" else tables.markdown(found))
+        print(catalogue.latex(found) if form == "latex" else catalogue.markdown(found))
     elif found:
-        terminal.table(*tables.runs_table(found))
+        terminal.table(*catalogue.runs_table(found))
     else:
         say("No runs to list. Train with `python -m lmexp.train`, or pass --store DIR.")
 
@@ -197,7 +199,7 @@ def details(run: Run = None, form: Form = "table", **given: Any) -> None:
     if form == "json":
         return printing.print_json(api.show(run, **given))
     store = folder.Store(given["store"])
-    printing.print_facts(catalogue.facts(store, lookup.find_run(store, run)))
+    printing.print_facts(catalogue.facts(store, comparison.find_run(store, run)))
 
 
 @command()
@@ -208,25 +210,25 @@ def rm(
     **given: Any,
 ) -> None:
     """Remove runs or a sweep. A champion's runs are kept, as are those of another sweep."""
-    from lmexp.store import removal
+    from lmexp.store import folder
 
     if bool(ids) == bool(sweep):
         raise LmexpError("Name some runs, or one sweep with --sweep S.")
     store = folder.Store(given["store"])
     whole = store.sweep(sweep) if sweep else None
     named = list(whole.runs) if whole else [store.resolve(prefix) for prefix in ids or []]
-    going = removal.unneeded(store, named)
+    going = folder.unneeded(store, named)
     if kept := len({*named}) - len(going):
         say(f"Keeping {counted(kept, 'run')} that another sweep or a champion needs.")
     if not (whole or going):
         return
-    what = f"{counted(len(going), 'run')} ({removal.size(store, going) / 1e6:.1f} MB)"
+    what = f"{counted(len(going), 'run')} ({folder.size(store, going) / 1e6:.1f} MB)"
     say(f"This removes {f'sweep {whole.id} and {what}' if whole else f'{what}: {listed(going)}'}.")
-    if heirs := removal.heirs(store, going):
+    if heirs := folder.heirs(store, going):
         lose = "They keep their weights, but can no longer be trained again."
         say(f"These runs started from what goes, by init_from: {listed(heirs)}. {lose}")
     if yes or confirm("Go on?", abort=True, err=True):
-        say(f"Removed {counted(len(removal.remove(store, going, whole)), 'run')}.")
+        say(f"Removed {counted(len(folder.remove(store, going, whole)), 'run')}.")
 
 
 @command("data", "trust_source")
@@ -321,7 +323,7 @@ def data(
     """Audit a word list before training on it."""
     from lmexp.data.splits import load
     from lmexp.launch.app import compose_spec
-    from lmexp.store.datasets import describe
+    from lmexp.store.inputs import describe
 
     overrides = [w if "=" in w and not Path(w).exists() else f"data.path={w}" for w in words or []]
     if len(paths := [w[10:] for w in overrides if w.startswith("data.path=")]) > 1:
@@ -351,5 +353,5 @@ def dashboard(**given: Any) -> None:
 
 
 def main() -> None:
-    with process.command():
+    with terminal.command():
         app(prog_name="lmexp")

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 
 from matplotlib.figure import Figure
 
-from lmexp.reporting import forecasts
-from lmexp.reporting.figures import histories, inside, losses, returns
-from lmexp.reporting.plateaus import curves
-from lmexp.store.folder import Folder, Store
+from lmexp.reporting import returns
+from lmexp.reporting.figures import losses, training
+from lmexp.reporting.returns import curves
+from lmexp.store import Folder, Store
 from lmexp.studies import trends
-from lmexp.studies.lookup import find_run, first_list, open_study
+from lmexp.studies.comparison import find_run, first_list, open_study
 from lmexp.terminal import LmexpError
 
 
@@ -21,16 +21,16 @@ def plateau(
 ) -> Figure:
     """NLL against `key`, and the gain of each step."""
     study = open_study(store, sweep)
-    return returns.plateau(study, curves(study, key, eps))
+    return losses.plateau(study, curves(study, key, eps))
 
 
 def forecast(at: Mapping[str, float], sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """The curve beyond the runs as far as one size, with its band and its self-test."""
     study = first_list(open_study(store, sweep))
-    found = forecasts.forecast(scale := trends.of_sweep(study, at), study.sweep.eps, study)
+    found = returns.forecast(scale := trends.of_sweep(study, at), study.sweep.eps, study)
     if found.value is None or len(at) > 1:
         raise LmexpError("\n".join(found.lines) if len(at) < 2 else "A figure takes one size.")
-    return returns.forecasts([scale])
+    return losses.forecasts([scale])
 
 
 def by_key(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
@@ -55,43 +55,43 @@ def heatmaps(
 ) -> Figure:
     """Validation NLL and its gap to train NLL over two keys, with the overfitting boundary."""
     study = open_study(store, sweep)
-    return returns.heatmaps(losses.of_sweeps([study]), rows, columns, eps or study.sweep.eps)
+    return losses.heatmaps(losses.of_sweeps([study]), rows, columns, eps or study.sweep.eps)
 
 
 def learning_curves(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """NLL and batch loss against the step."""
-    return histories.learning_curves(Store(store), losses.of_sweeps([open_study(store, sweep)]))
+    return training.learning_curves(Store(store), losses.of_sweeps([open_study(store, sweep)]))
 
 
 def finder(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """The range tests of a `task=lr_find` sweep."""
-    return histories.finder(open_study(store, sweep))
+    return training.finder(open_study(store, sweep))
 
 
 def diagnostics(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """Saturation, dead units, gradient norms and update ratios, by layer."""
-    return inside.diagnostics(open_study(store, sweep))
+    return training.diagnostics(open_study(store, sweep))
 
 
 def activations(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """Histograms of each layer's outputs, at the start and the end; a panel for each value."""
-    return inside.histograms(inside.probes(open_study(store, sweep)), "outputs")
+    return training.histograms(training.probes(open_study(store, sweep)), "outputs")
 
 
 def gradients(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """The same for the gradients at those outputs."""
-    return inside.histograms(inside.probes(open_study(store, sweep)), "gradients")
+    return training.histograms(training.probes(open_study(store, sweep)), "gradients")
 
 
 def update_ratios(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """How far one step moves each tensor, during training; a panel for each value."""
-    return inside.update_ratios(open_study(store, sweep))
+    return training.update_ratios(open_study(store, sweep))
 
 
 def embeddings(run: str | None = None, *, store: Folder = "runs") -> Figure:
     """The character embeddings of a run; by default the best of the latest sweep."""
     opened = Store(store)
-    return inside.embeddings(opened, find_run(opened, run))
+    return training.embeddings(opened, find_run(opened, run))
 
 
 def challenges(name: str | None = None, *, store: Folder = "runs") -> Figure:

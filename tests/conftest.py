@@ -26,10 +26,9 @@ from PIL import Image
 from lmexp.data.files import BUNDLED
 from lmexp.data.splits import from_words
 from lmexp.launch import app
-from lmexp.paths import PACKAGE
-from lmexp.process import GC_THRESHOLD
+from lmexp.package import PACKAGE
 from lmexp.store.folder import Store
-from lmexp.terminal import LmexpError
+from lmexp.terminal import GC_THRESHOLD, LmexpError
 
 NAMES = BUNDLED.read_text().split()[::13]
 LSTM = PACKAGE / "models/bundled/lstm.py"
@@ -132,7 +131,7 @@ def report(*options):
     """The page, with every figure built but none turned into pixels, which is most of the time."""
     blank = io.BytesIO()
     Image.new("RGB", (8, 8)).save(blank, "tiff")
-    with patch("lmexp.reporting.figures.gallery.render", lambda *_: blank.getvalue()):
+    with patch("lmexp.reporting.html.page.render", lambda *_: blank.getvalue()):
         cli("report", *options)
     return Path("report.html").read_text("utf-8")
 

@@ -6,20 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import (
-    TRAIN,
-    cli,
-    edit,
-    editable_copy,
-    latest,
-    lmexp_process,
-    loaded,
-    run,
-    train,
-)
+from conftest import TRAIN, cli, edit, editable_copy, latest, lmexp_process, loaded, run, train
 
 import lmexp
-from lmexp.paths import PACKAGE
+from lmexp.package import PACKAGE
 from lmexp.store.records import FORMAT
 
 HERE = Path(__file__).parent
@@ -75,8 +65,8 @@ def test_a_new_setting_is_one_field_and_old_runs_stay_usable():
     script = """if True:
         import json, lmexp
         from lmexp.cli import app
-        from lmexp.reporting.figures import gallery
-        gallery.Exhibit.pictures = []  # the figures are not in question
+        from lmexp.reporting.html import page
+        page.Exhibit.pictures = []  # the figures are not in question
         for command in ("runs", "report", "sample"):
             app([command], standalone_mode=False)
         runs = lmexp.load_runs().query("status == 'finished'")

@@ -10,10 +10,10 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.types import RunMode
 
 import lmexp
-from lmexp.launch import app, batches
-from lmexp.launch.compose import Composer, resolved
-from lmexp.paths import CONF, PACKAGE, SWEEPS
-from lmexp.settings.defaults import shortest
+from lmexp.launch import app, plan
+from lmexp.launch.configs import Composer, resolved
+from lmexp.package import CONF, PACKAGE, SWEEPS
+from lmexp.settings.spec import shortest
 from lmexp.terminal import override
 
 NOT_BROWN = {"data.format": "plain", "data.train_size": 0.8, "data.val_size": 0.1}  # but words.txt
@@ -46,14 +46,15 @@ def test_every_sweep_file_runs(file, monkeypatch):
     """Every job is composed and validated, and the first and last are trained."""
     small = ["steps=2", "evals=1", "finder.steps=2", "finder.repeats=1"]
     small += [override(*pair) for pair in NOT_BROWN.items() if file.stem == "bengio"]
-    asked, real = [], batches.train
+    asked, real = [], plan.train
 
     def ends(plan, crew, jobs, *rest):
         asked.extend(job.spec for job in jobs)
         own = {job.spec.model: job for job in jobs}.values()
         return real(plan, crew, [jobs[0], *own], *rest)
 
-    monkeypatch.setattr(batches, "train", ends)
+    monkeypatch.setattr("lmexp.launch.driver.train", ends)
+    monkeypatch.setattr("lmexp.launch.command.train", ends)
     train("-m", f"+sweep={file.stem}", *small)
     runs = lmexp.load_runs(sweep=file.stem)
     if file.stem == "families":  # too slow for more seeds
@@ -90,7 +91,7 @@ def test_the_wheel_works_in_an_empty_folder(here, monkeypatch):
     (here / "empty").mkdir()
     monkeypatch.chdir(here / "empty")
     monkeypatch.setenv("PYTHONPATH", str(here / "site"))
-    where = run([sys.executable, "-c", "from lmexp.paths import CONF; print(CONF)"]).stdout
+    where = run([sys.executable, "-c", "from lmexp.package import CONF; print(CONF)"]).stdout
     assert where.strip() == str(here / "site/lmexp/conf")
     small = ["steps=5", "evals=1", "seed=0", "block_size=2", "model=mlp,lstm", "n_hidden=4"]
     small.append("engine=reference")  # a copy elsewhere would compile the kernels again

@@ -15,17 +15,16 @@ from lmexp import machine
 from lmexp.data.splits import from_words
 from lmexp.execution.jobs import identify, plan
 from lmexp.launch.app import compose_spec
-from lmexp.paths import PACKAGE
+from lmexp.package import PACKAGE
 from lmexp.store.folder import Store
 from lmexp.terminal import LmexpError, label
 from lmexp.training import dispatch
 from lmexp.training.dispatch import Setup
-from lmexp.training.engine import draws
+from lmexp.training.engine import SCHEDULES, draws
 from lmexp.training.engines.mlp import parity
 from lmexp.training.engines.mlp.fused import compiler
 from lmexp.training.engines.mlp.fused.engine import Fused
 from lmexp.training.loop import Training, advance
-from lmexp.training.schedules import SCHEDULES
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
@@ -50,7 +49,7 @@ def trained(engine, specs, data, device="cpu", resume=()):
         Training(Setup(engine, spec, data, device), saved)
         for spec, saved in zip_longest(specs, resume)
     ]
-    stack = dispatch.stack_of([run.engine for run in runs]) if engine == "stacked" else None
+    stack = Setup(engine, specs[0], data).stack([run.engine for run in runs])
     while not all(run.done for run in runs):
         advance(runs, stack)
         if runs[0].step == 10:
@@ -192,30 +191,6 @@ def test_an_option_off_the_allow_list_falls_back_or_is_refused(monkeypatch, data
 
 
 @pytest.mark.parametrize(
-    "options",
-    [
-        {"optimizer": "adamw", "activation": "gelu", "dropout": 0.2, "emb_dropout": 0.1},
-        {"batchnorm": True, "direct": True, "weight_decay": 0.1},
-        {"grad_clip": 0.5, "activation": "relu", "batch_size": 33, "n_hidden": 701},
-    ],
-)
-def test_the_fused_weights_do_not_depend_on_the_threads(options, data):
-    spec = spec_with(**{"n_hidden": 333, "n_layers": 2, "batch_size": 150} | options)
-
-    def after(threads):
-        engine = Setup("fused", spec, data).start()
-        assert engine.shareable
-        engine.threads = threads
-        losses = engine.advance(0, np.full(6, 0.01))
-        return engine.state() | losses | {"nll": engine.example_nll("val")}
-
-    alone = after(1)
-    for threads in (2, 3, 7):
-        for name, value in after(threads).items():
-            assert value.tobytes() == alone[name].tobytes(), (threads, name)
-
-
-@pytest.mark.parametrize(
     ("share", "most", "idle", "threads"), [(8, 6, 7, 6), (2, 6, 7, 2), (8, 6, 2, 3), (8, 6, 0, 1)]
 )
 def test_a_run_borrows_only_cores_that_its_sweep_and_others_leave_idle(
@@ -289,8 +264,8 @@ def test_the_matrix_kernels_are_right_at_each_vector_width_and_cached_apart(floa
 
     @compiler.kernel
     def both(product, flipped, a, b, m, k, n):
-        matmul(product, a, b, (0, m), k, n, np.float32(1), np.float32(0))
-        transpose(flipped, b, k, (0, n))
+        matmul(product, a, b, m, k, n, np.float32(1), np.float32(0))
+        transpose(flipped, b, k, n)
 
     for m, k, n in [(1, 1, 1), (7, 33, 17), (23, 300, 65)]:
         a, b = np.random.default_rng(0).random((2, 300, 320), np.float32)

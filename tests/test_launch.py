@@ -264,5 +264,5 @@ def test_tune_says_how_to_write_a_range_of_whole_numbers():
 
 
 def test_logged_progress_shows_the_loss(monkeypatch):
-    monkeypatch.setattr("lmexp.launch.batches.QUIET_SECONDS", 0)
+    monkeypatch.setattr("lmexp.launch.plan.QUIET_SECONDS", 0)
     assert re.search(r"% done, .* at training loss \d\.\d{3}", train().stderr)

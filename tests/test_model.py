@@ -14,22 +14,22 @@ from torch import nn
 from lmexp.data.batches import windows
 from lmexp.data.dataset import Vocabulary
 from lmexp.data.splits import from_words
-from lmexp.inference import sampling
 from lmexp.launch.app import compose_spec
 from lmexp.models import ngram
-from lmexp.models.mlp import trainee
 from lmexp.models.mlp.definition import BATCHNORM_MOMENTUM
-from lmexp.models.mlp.family import init, n_params
-from lmexp.training import finder
+from lmexp.models.mlp.family import MLP, init
+from lmexp.training import loop
 from lmexp.training.dispatch import Setup
-from lmexp.training.engine import draws
-from lmexp.training.schedules import lr_share
+from lmexp.training.engine import draws, lr_share
+from lmexp.training.engines.mlp import reference
 
 
 def test_parameter_counts():
-    assert n_params(spec_with(), 27) == 11_897
-    assert n_params(compose_spec(["experiment=tiny"]), 27) == 3_481
-    assert n_params(spec_with(direct=True, batchnorm=True), 27) == 11_897 + 30 * 27 + 200
+    assert MLP.profile(spec_with(), 27).n_params == 11_897
+    assert MLP.profile(compose_spec(["experiment=tiny"]), 27).n_params == 3_481
+    assert (
+        MLP.profile(spec_with(direct=True, batchnorm=True), 27).n_params == 11_897 + 30 * 27 + 200
+    )
 
 
 @pytest.mark.parametrize(("activation", "gain"), [("tanh", 5 / 3), ("relu", 2**0.5)])
@@ -66,7 +66,7 @@ def test_batch_norm_and_adamw_match_torchs_own(data):
 
 def test_dropout_drops_its_share_independently_and_keeps_the_mean(data):
     keys = torch.tensor(draws(spec_with(batch_size=4000), data, 0, 1)[1][0])
-    kept = trainee.dropout(keys, torch.ones(4000, 50), 0.3, 1)
+    kept = reference.dropout(keys, torch.ones(4000, 50), 0.3, 1)
     assert (kept == 0).float().mean() == pytest.approx(0.3, abs=0.005)
     assert kept.mean() == pytest.approx(1, abs=0.01)
     assert (torch.corrcoef(kept.T) - torch.eye(50)).abs().max() < 0.08
@@ -114,7 +114,7 @@ def test_sampling_follows_the_model_and_its_controls():
         def model(contexts):
             return np.tile(np.log([0.2, 0.6, 0.2]), (len(contexts), 1))
 
-        return sampling.sample(model, Vocabulary("ab"), n, np.random.default_rng(0), **options)
+        return draw(model, Vocabulary("ab"), n, np.random.default_rng(0), **options)
 
     letters = Counter("".join(draw()))
     assert letters["a"] / letters.total() == pytest.approx(0.75, abs=0.02)
@@ -136,7 +136,7 @@ def outcome(work):
 def find(data, **changes):
     spec = spec_with(n_hidden=50)
     spec = spec.but(finder=spec.finder.model_copy(update=changes))
-    return outcome(finder.find(Setup("fused", spec, data)))[0]
+    return outcome(loop.find(Setup("fused", spec, data)))[0]
 
 
 def test_the_finder_stops_at_divergence_and_shows_its_spread(data):
@@ -162,7 +162,7 @@ def test_a_curve_that_cannot_be_read_gets_an_explanation(data, changes, reason):
 
 
 def test_one_wild_repeat_does_not_decide(data, monkeypatch):
-    calm, real = find(data).metrics.suggested_lr, finder._trace
+    calm, real = find(data).metrics.suggested_lr, loop._trace
 
     def wild(setup, *rest):
         trace = real(setup, *rest)
@@ -170,7 +170,7 @@ def test_one_wild_repeat_does_not_decide(data, monkeypatch):
             trace[5], trace[6:] = -100, np.inf
         return trace
 
-    monkeypatch.setattr(finder, "_trace", wild)
+    monkeypatch.setattr(loop, "_trace", wild)
     assert find(data).metrics.suggested_lr == pytest.approx(calm, rel=0.5)
 
 
@@ -178,7 +178,7 @@ def test_short_trainings_move_a_poor_rate_for_two_runs_compute_and_see_no_valida
     blind = replace(data, tokens=data.tokens.copy())
     blind.tokens[data.spans["val"].start :] = 1
     spec = spec_with(n_hidden=50, steps=1000)
-    rate, steps = outcome(finder.refine(Setup("fused", spec, data), 0.02))
+    rate, steps = outcome(loop.refine(Setup("fused", spec, data), 0.02))
     assert rate >= 0.08 and steps <= 2 * spec.steps
-    assert outcome(finder.refine(Setup("fused", spec, blind), 0.02))[0] == rate
-    assert outcome(finder.refine(Setup("fused", spec, data), 2.0))[0] <= 1
+    assert outcome(loop.refine(Setup("fused", spec, blind), 0.02))[0] == rate
+    assert outcome(loop.refine(Setup("fused", spec, data), 2.0))[0] <= 1

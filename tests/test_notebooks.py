@@ -9,7 +9,7 @@ from IPython.utils.capture import capture_output
 from matplotlib.figure import Figure
 from nbclient import NotebookClient
 
-from lmexp.paths import PACKAGE
+from lmexp.package import PACKAGE
 
 SMALL = """
 STEPS = [20, 40]

@@ -14,7 +14,7 @@ import lmexp
 from lmexp.data.batches import IGNORED, Sequences
 from lmexp.data.files import BUNDLED
 from lmexp.data.splits import from_words
-from lmexp.paths import PACKAGE
+from lmexp.package import PACKAGE
 
 PAGE = (PACKAGE.parent / "docs/models.md").read_text("utf-8")
 EXAMPLE, COMMANDS, _ = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL)

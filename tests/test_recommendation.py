@@ -12,7 +12,7 @@ from conftest import NAMES, cli, follow, latest, launch, loaded, report, train
 from optuna.distributions import IntDistribution
 
 import lmexp
-from lmexp.launch.batches import Crew
+from lmexp.launch.plan import Crew
 from lmexp.search.tune import Tuning
 from lmexp.store.folder import Store
 

@@ -13,8 +13,8 @@ from conftest import NAMES, cli, edit, editable_copy, follow, latest, loaded, ru
 import lmexp
 from lmexp.data import batches
 from lmexp.execution.jobs import MLP_CODE, MODULE_CODE
-from lmexp.parts import source
-from lmexp.paths import PACKAGE
+from lmexp.package import PACKAGE
+from lmexp.parts import loading
 
 MODEL = """\
 import torch
@@ -113,9 +113,9 @@ def test_a_package_counts_by_its_version_and_a_variable_by_its_value(monkeypatch
     monkeypatch.setenv("LMEXP_TRIAL", "1")
     assert "$LMEXP_TRIAL is not as run" in follow(first["command"], status=1).stderr
     ids.add(trained("model=mine")["id"])
-    real = source.installed_version
+    real = loading.installed_version
     assert real("yaml") == sys.modules["yaml"].__version__
-    monkeypatch.setattr(source, "installed_version", lambda n: "9" if n == "yaml" else real(n))
+    monkeypatch.setattr(loading, "installed_version", lambda n: "9" if n == "yaml" else real(n))
     assert len(ids | {trained("model=mine")["id"]}) == 3
 
 
@@ -143,13 +143,13 @@ def test_the_id_is_that_of_the_code_in_memory():
             file.write_text(file.read_text().replace(old, new))
         first = sweep()
         edit("models/mlp/family.py", "deviation=0.01", "deviation=0.5")
-        edit("data/clutter.py", "SAMPLE = 2000", "SAMPLE = 2001")
+        edit("data/corpus.py", "SAMPLE = 2000", "SAMPLE = 2001")
         edit("training/loop.py", "# the Keeper's", "# kept")
         assert sweep() == first
         import importlib
         importlib.reload(importlib.import_module("lmexp.models.mlp.family"))
         from lmexp.execution.jobs import MLP_CODE
-        from lmexp.fingerprints import outdated
+        from lmexp.package import outdated
         assert not outdated(*MLP_CODE)
     """
     said = run([sys.executable, "-c", script]).stdout

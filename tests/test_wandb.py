@@ -15,7 +15,7 @@ from wandb_server import KEY, Server
 
 import lmexp
 from lmexp.launch.app import compose_spec
-from lmexp.paths import SWEEPS
+from lmexp.package import SWEEPS
 from lmexp.store.folder import Store
 from lmexp.tracking.mirror import Mirror
 

@@ -21,7 +21,6 @@ class Windows:
     pair: Array  # [examples] each example's (context, target) pair
 
     def examples(self, index: Array) -> tuple[Array, Array]:
-        """The contexts and targets of these examples."""
         pair = self.pair.take(index)
         return self.contexts.take(self.row.take(pair), axis=0), self.target.take(pair)
 

@@ -14,20 +14,22 @@ from safetensors import numpy as safetensors
 
 from lmexp.data.splits import load
 from lmexp.execution.jobs import GIVE_WAY, STOP, Emit, Orders, Progress, Task
-from lmexp.inference import sampling
+from lmexp.inference.model import sample
 from lmexp.machine import Borrower
 from lmexp.models import families
 from lmexp.models.family import under
 from lmexp.parts.loading import PartError
 from lmexp.settings.spec import Options
-from lmexp.store.folder import WEIGHTS, Store, pack
+from lmexp.store import WEIGHTS, Store
+from lmexp.store.folder import pack
 from lmexp.terminal import LmexpError
-from lmexp.training import dispatch, finder
-from lmexp.training.dispatch import Setup, stack_of
-from lmexp.training.engine import Result, pooled
-from lmexp.training.loop import Checkpoint, Training, advance
+from lmexp.training import dispatch, loop
+from lmexp.training.dispatch import Setup
+from lmexp.training.engine import Result
+from lmexp.training.loop import Checkpoint, Training, advance, pooled
 
 SAMPLES = 20
+THREAD_FLOPS = 2.5e8  # the least share of a step that repays one of torch's threads
 TENSORS = "state", "kept", "pending"  # of a checkpoint
 T = TypeVar("T")
 
@@ -60,7 +62,7 @@ class Computation:
     def results(self) -> list[Result]:
         spec, setup = self.first.spec, self._setup()
         if spec.task == "lr_find":
-            return [self._follow(finder.find(setup))]
+            return [self._follow(loop.find(setup))]
         if spec.lr == "auto":
             self.rate = self.rate or self._find_rate(setup)
         specs = [job.spec.but(lr=self.rate or job.spec.lr) for job in self.task.jobs]
@@ -96,19 +98,20 @@ class Computation:
         raise Stopped
 
     def _find_rate(self, setup: Setup) -> float:
-        found = self._follow(finder.find(setup)).metrics
+        found = self._follow(loop.find(setup)).metrics
         if found.suggested_lr is None:
             raise PartError(f"lr=auto found no rate. {found.note}")
-        return self._follow(finder.refine(setup, found.suggested_lr))
+        return self._follow(loop.refine(setup, found.suggested_lr))
 
     def _train(self, setups: list[Setup], fold: int) -> list[Result]:
         spec, data, sent = self.first.spec, setups[0].data, 0
         before = dispatch.finder_steps(spec) + fold * spec.steps
         saved = self.folds[fold] if fold < len(self.folds) else []
         runs = list(starmap(Training, zip_longest(setups, saved)))
-        stack = stack_of([run.engine for run in runs]) if self.task.engine == "stacked" else None
+        stack = setups[0].stack([run.engine for run in runs])
         flops = families.profile(spec, data.vocab).step_flops
-        cores = Borrower(self.orders, dispatch.most_threads(flops, self.task.engine))
+        most = min(16, int(flops // THREAD_FLOPS)) if self.task.engine == "reference" else 1
+        cores = Borrower(self.orders, most)
         named = dict(zip((job.id for job in self.task.jobs), runs, strict=True))
         while not all(run.done for run in runs):
             runs[0].engine.threads = cores.threads()
@@ -130,7 +133,7 @@ class Computation:
         for (run_id, run), result in zip(named.items(), results, strict=True):
             if self.options.wandb.wanted and not fold and not result.diverged:
                 model, rng = run.engine.next_log_probs, np.random.default_rng(0)
-                self.samples[run_id] = sampling.sample(model, data.vocabulary, SAMPLES, rng)
+                self.samples[run_id] = sample(model, data.vocabulary, SAMPLES, rng)
         return results
 
     def _save(self, folds: list[list[Checkpoint]]) -> None:

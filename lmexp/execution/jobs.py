@@ -11,14 +11,11 @@ from itertools import pairwise
 
 from lmexp.data.dataset import Dataset
 from lmexp.data.splits import load
-from lmexp.fingerprints import source_hash
 from lmexp.models import families
-from lmexp.parts.source import installed_version
-from lmexp.paths import digest
+from lmexp.package import digest, source_hash
+from lmexp.parts.loading import installed_version
 from lmexp.settings.spec import Flat, RunSpec
-from lmexp.store import datasets
-from lmexp.store.folder import WEIGHTS, Store
-from lmexp.store.records import Run, Tracking
+from lmexp.store import WEIGHTS, Run, Store, Tracking, inputs
 from lmexp.terminal import LmexpError, label, say_once
 from lmexp.training import dispatch
 from lmexp.training.engine import Row
@@ -111,7 +108,7 @@ def _refuse_leak(store: Store, parent_id: str, data: Dataset) -> None:
     same = run.scored_on == data.scored_on and len(data.folds) == 1
     if not same:
         try:
-            theirs = datasets.reload(store, run)
+            theirs = inputs.reload(store, run)
         except LmexpError as error:
             raise LmexpError(
                 f"{start}: the list that it trained on has moved or changed, so it may have held "

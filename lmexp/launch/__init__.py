@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from lmexp.process import command
+from lmexp.terminal import command
 
 NOT_CROWNED = 3
 

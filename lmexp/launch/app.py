@@ -25,18 +25,15 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from lmexp.data.splits import load
-from lmexp.fingerprints import source_hash
 from lmexp.launch import configs
 from lmexp.launch.command import Abort, Command
-from lmexp.launch.compose import resolved
+from lmexp.launch.configs import resolved
 from lmexp.models import families
 from lmexp.models.families import Parser, Parts
-from lmexp.parts.cells import part_of
-from lmexp.parts.part import KINDS, built_in
-from lmexp.paths import CONF, digest
+from lmexp.package import CONF, digest, source_hash
+from lmexp.parts.part import KINDS, built_in, part_of
 from lmexp.settings.spec import RunSpec, flatten
-from lmexp.store.folder import Store
-from lmexp.store.records import Kind
+from lmexp.store import Kind, Store
 from lmexp.terminal import LmexpError, override, say_once, unknown
 
 # Their values are the user's own text, which may hold anything that Hydra's grammar reserves.
@@ -155,7 +152,6 @@ def _restore_asserts() -> None:
 
 
 def compose_spec(arguments: list[str]) -> RunSpec:
-    """The run that these overrides describe."""
     parts: Parts = {}
     with (
         _own_hydra(arguments, parts) as words,

@@ -15,18 +15,14 @@ from omegaconf import DictConfig
 from lmexp.data.splits import load
 from lmexp.execution.jobs import MLP_CODE, Job, identify
 from lmexp.execution.runner import Runner
-from lmexp.fingerprints import outdated
-from lmexp.launch import batches
-from lmexp.launch.batches import Crew
-from lmexp.launch.compose import resolved, typed
-from lmexp.launch.plan import Plan, Request, asking, begin, by_key, saved
+from lmexp.launch.configs import resolved, typed
+from lmexp.launch.plan import Crew, Plan, Request, asking, begin, by_key, finish, saved, train
 from lmexp.models.families import Parser, Parts
+from lmexp.package import outdated
 from lmexp.reporting import printing
 from lmexp.settings.spec import Config, Options, RunSpec
-from lmexp.store import datasets
-from lmexp.store.folder import Store
-from lmexp.store.records import Challenge, Kind, Stage
-from lmexp.studies.study import Study
+from lmexp.store import Challenge, Kind, Stage, Store, inputs
+from lmexp.studies import Study
 from lmexp.terminal import LmexpError, show
 from lmexp.tracking.mirror import Mirror
 
@@ -45,7 +41,7 @@ def _on_its_words(spec: RunSpec, wanted: str | None, store: Store) -> RunSpec:
     with suppress(LmexpError):
         if not wanted or load(spec.data).id == wanted:
             return spec
-    if found := datasets.locate(store, str(wanted), spec.data):
+    if found := inputs.locate(store, str(wanted), spec.data):
         return spec.but(data=found[0])
     raise LmexpError(
         f"These settings no longer give the words and split of data_id={wanted}. Set data.path "
@@ -81,7 +77,7 @@ class Command:
                     runs = [run for run in self.crew.results.values() if run]
                     summary = {key: getattr(found, key) for key in _VERDICT}
                     self.crew.mirror.analysis(found.sweep, runs, {}, summary)
-                batches.finish(self.crew)
+                finish(self.crew)
 
     def __call__(self, config: DictConfig) -> float:
         """Train one run unless the store has it. Returns validation NLL, or infinity."""
@@ -91,7 +87,7 @@ class Command:
                 raise LmexpError("+sweep describes several runs. Add -m to the command.")
             overrides = typed(hydra.overrides.task)
             plan, jobs = self.admit(overrides, None, [resolved(config)], [overrides])
-            return batches.train(plan, self.crew, jobs)[0].val_nll
+            return train(plan, self.crew, jobs)[0].val_nll
         except LmexpError as error:
             raise Abort(error) from error
 
@@ -130,7 +126,7 @@ class Command:
             self.plan = self._open(begin(self.kind, words, name, self.options, batch, self.salt))
         known = {request.job.spec.data for request in earlier}
         new = [data for data in dict.fromkeys(job.spec.data for job in jobs) if data not in known]
-        warnings = [w for data in new for w in datasets.remember(self.plan.store, data)]
+        warnings = [w for data in new for w in inputs.remember(self.plan.store, data)]
         for warning in () if earlier else dict.fromkeys(warnings):
             if not (self.kind == "tune" and jobs[0].spec.data.folds > 1 and "too small" in warning):
                 self.crew.tell(f"Warning: {warning}")
@@ -179,6 +175,6 @@ class Member:
             raise LmexpError("lmexp, a package or the word list is not as where the sweep began.")
         with ExitStack() as held:
             crew = _crew(plan, held, quiet=False)
-            (run,) = batches.train(plan, crew, [job])
-            batches.finish(crew)
+            (run,) = train(plan, crew, [job])
+            finish(crew)
         return run.val_nll

@@ -1,30 +1,126 @@
-"""What conf/ cannot hold: our plugins, the user's sweeps and parts, and the text of --help."""
+"""What Hydra composes: the configs that conf/ cannot hold, each job's config, and --help."""
 
+import copy
+import math
 import os
+import pickle
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from functools import cache
+from itertools import islice
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob
-from omegaconf import DictConfig, OmegaConf
+from hydra.core.override_parser.types import Glob, Override, RangeSweep
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from lmexp.launch.plugins import PLUGIN
 from lmexp.models import families
 from lmexp.models.families import Parts
+from lmexp.package import CONF, SWEEPS
 from lmexp.parts import part
 from lmexp.parts.part import KINDS, TAKEN, Part
-from lmexp.paths import CONF, SWEEPS
-from lmexp.settings.defaults import conf_file, defaults
-from lmexp.settings.defaults import presets as all_presets
-from lmexp.settings.spec import NEWER_NAMES, Config, Flat, flatten
-from lmexp.store import sources
-from lmexp.store.folder import Store
+from lmexp.settings.spec import NEWER_NAMES, Config, Flat, conf_file, defaults, flatten
+from lmexp.settings.spec import presets as all_presets
+from lmexp.store import Store, inputs
 from lmexp.terminal import LmexpError, literal, say_once, unknown
+
+Jobs = Sequence[Sequence[str]]  # each job's overrides
+
+
+def resolved(config: DictConfig) -> Config:
+    return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)  # type: ignore[return-value]
+
+
+def typed(overrides: Sequence[str]) -> list[str]:
+    """As the user typed them: reading Hydra's list would fill in each ${...}."""
+    return OmegaConf.to_container(overrides)  # type: ignore[return-value]
+
+
+class Composer:
+    """Hydra reads every YAML file again for each job. Here they are read once for each choice
+    of config groups, and the job's other overrides are applied to a copy."""
+
+    def __init__(self, loader: ConfigLoader, master: DictConfig) -> None:
+        self.loader, self.master = loader, master
+        self.parse = cache(OverridesParser.create(loader).parse_override)
+        self.is_group = cache(lambda key: bool(loader.get_group_options(key)))
+        self.base = cache(self._base)
+
+    def whole(self, overrides: Sequence[str], number: int = 0) -> DictConfig:
+        config = self.loader.load_sweep_config(self.master, list(overrides))
+        with open_dict(config):
+            config.hydra.job.id = config.hydra.job.num = number
+        return config
+
+    def _base(self, groups: tuple[str, ...]) -> tuple[bytes, bool]:
+        config = without_hydra(self.whole(groups))
+        # Unpickling copies a config nine times as fast as deepcopy does.
+        return pickle.dumps(config), "${hydra" in OmegaConf.to_yaml(config)
+
+    def _chooses_group(self, override: Override) -> bool:
+        return self.is_group(override.key_or_group) and not isinstance(override.value(), dict)
+
+    def __call__(self, overrides: Sequence[str], number: int = 0) -> Config:
+        groups = tuple(text for text in overrides if self._chooses_group(self.parse(text)))
+        base, needs_hydra = self.base(groups)
+        if needs_hydra or any("hydra" in text for text in overrides):
+            config = self.whole(overrides, number)
+            HydraConfig.instance().set_config(config)
+            return resolved(without_hydra(copy.deepcopy(config)))
+        config = pickle.loads(base)
+        values = [self.parse(text) for text in overrides if text not in groups]
+        ConfigLoaderImpl._apply_overrides_to_config(values, config)
+        return resolved(config)
+
+
+def without_hydra(config: DictConfig) -> DictConfig:
+    with open_dict(config):
+        del config["hydra"]
+    return config
+
+
+MAX_JOBS = 100_000
+
+
+def parse(arguments: list[str], loader: ConfigLoader) -> dict[str, Override]:
+    """By key. The last of several wins, so the command line overrides a sweep file."""
+    parsed = OverridesParser.create(loader).parse_overrides(arguments)
+    for override in parsed:
+        if isinstance(span := override.value(), RangeSweep):
+            # Hydra counts in the binary values of 0.1 and 0.4, and so can reach a range's end.
+            ends: Any = span.start, span.stop, span.step
+            if any(isinstance(end, float) for end in ends):
+                span.start, span.stop, span.step = (Decimal(str(end)) for end in ends)  # type: ignore[assignment]
+    return {override.key_or_group: override for override in parsed}
+
+
+def expand(axes: dict[str, Override]) -> Jobs:
+    for key, override in axes.items():
+        if override.is_interval_sweep():
+            raise LmexpError(
+                f"A sweep needs a list of values for {key}; lmexp.tune takes intervals."
+            )
+    sizes = {
+        key: len(list(islice(override.sweep_string_iterator(), MAX_JOBS + 1)))
+        for key, override in axes.items()
+        if override.is_discrete_sweep()
+    }
+    if not 0 < math.prod(sizes.values()) <= MAX_JOBS:
+        raise LmexpError(
+            f"A sweep holds from 1 to {MAX_JOBS:,} jobs, and this one is outside that limit. "
+            f"Change the values of {', '.join(sizes)}."
+        )
+    return BasicSweeper.split_arguments(list(axes.values()), None)[0]
 
 
 def sweep_files() -> dict[str, Path]:
@@ -84,7 +180,7 @@ def _register(
         store = Store(_names(given.get("store", "runs"), [])[0])
         if (run := store.find(prefix)).settings[kind] != plain:
             raise LmexpError(f"Run {run.id} has {kind}={run.settings[kind]}. Use that name.")
-        source = sources.runnable(store, run, given.get("trust_source", "").lower() == "true", kind)
+        source = inputs.runnable(store, run, given.get("trust_source", "").lower() == "true", kind)
         then, now = run.provenance.versions, source.surroundings
         named = [k for k in then | now if k[0] == "$" and k[1:] in "".join(source.files.values())]
         if changed := [key for key in named if then.get(key) != now.get(key)]:

@@ -1,29 +1,39 @@
-"""Run batches of overrides as one sweep, here or through another launcher."""
+"""Run batches of overrides as one sweep, here or through another launcher, for a grid, settle=true
+or a challenge."""
 
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+import numpy as np
+from hydra.core.override_parser.types import Override
 from hydra.core.utils import JobReturn, JobStatus, env_override
 from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
+from lmexp.data.splits import load
 from lmexp.execution.jobs import Job
-from lmexp.launch import batches
+from lmexp.launch import configs
 from lmexp.launch.command import Command, FinishedBefore, Member
-from lmexp.launch.compose import Composer, Jobs, typed, without_hydra
-from lmexp.launch.plan import Plan, asking, by_key, saved
-from lmexp.search.settle import Search
+from lmexp.launch.configs import Composer, Jobs, typed, without_hydra
+from lmexp.launch.plan import Plan, asking, by_key, saved, train
+from lmexp.package import digest
+from lmexp.reporting import catalogue, challenges
+from lmexp.search.settle import FIRST_SEED, Duel, Search, challenge
 from lmexp.search.settle import settle as settling
-from lmexp.settings.spec import Flat
-from lmexp.stats.estimator import Band
-from lmexp.stats.recommendation import Evidence
-from lmexp.store.records import Run, Stage
-from lmexp.studies.study import Study, evidence, overfitting
+from lmexp.settings.spec import Flat, Options
+from lmexp.stats import Band, Candidate, Evidence, Gain
+from lmexp.store import Challenge, Run, Series, Stage, Store
+from lmexp.store.records import Outcome
+from lmexp.studies import Study
+from lmexp.studies.comparison import differences, refuse_other_data
+from lmexp.studies.study import candidate, evidence, overfitting
 from lmexp.terminal import LmexpError, override, say
 
 MAX_ARRAY = 1000  # jobs at a time, since Slurm by default refuses over 1,001
@@ -98,13 +108,13 @@ class Driver:
             def elsewhere(todo: list[Job]) -> None:
                 self._delegate([typed_as[job.id] for job in todo], earlier)
 
-            return batches.train(plan, crew, jobs, why, elsewhere)
+            return train(plan, crew, jobs, why, elsewhere)
         # Composing a whole config is slow, so it is done only for those who listen.
         listened = enumerate(overrides if self.master.hydra.callbacks else (), earlier)
         whole = [self.compose.whole(own, number) for number, own in listened]
         for config in whole:
             self.context.callbacks.on_job_start(config=config, task_function=self.command)
-        runs = batches.train(plan, crew, jobs, why)
+        runs = train(plan, crew, jobs, why)
         for config, job, own in zip(whole, jobs, overrides, strict=False):
             returned = self._returned(job, own)
             returned.cfg = without_hydra(config.copy())
@@ -222,3 +232,103 @@ def settle(driver: Driver, grid: Jobs) -> None:
         return None if overfitting(found, band.eps) else found
 
     driver.follow(settling(look, band, lambda values: driver.job(values).settings), grid)
+
+
+def run_challenge(driver: Driver, given: dict[str, Override]) -> None:
+    for key, value in given.items():
+        if value.is_sweep_override():
+            raise LmexpError(f"A challenge takes one value of {key}. Give each its own command.")
+        driver.base[key] = str(value.input_line)
+    if "seed" in given:
+        say("A challenge chooses its own seeds, so seed is ignored.")
+    driver.job({"seed": 0})  # which makes the options known
+    store, name = Store(driver.command.options.store), driver.command.options.name or "challenge"
+    # One at a time, so that each meets the champion that the one before has left.
+    with store.locked(f"series-{digest(name)}", wait=True):
+        driver.command.began = time.monotonic()
+        series = next((s for s in store.all_series() if s.name == name), Series(name, []))
+        if found := _decide(driver, store, series, held="lr" in given):
+            earlier = [c for c in series.challenges if c.sweep != found.sweep or c.crowned]
+            store.save_series(replace(series, challenges=[*earlier, found]))
+            driver.command.challenge = found
+
+
+def _call_champion(driver: Driver, store: Store, champion: Run) -> None:
+    """It gets the challenger's options, and its words from wherever the challenger has them."""
+    ours = driver.job({"seed": 0})
+    changed = {key: (champion.settings.get(key), value) for key, value in ours.settings.items()}
+    refuse_other_data(champion, load(ours.spec.data).scored_on, changed)
+    data = ours.spec.data.model_copy(update={"fraction": champion.settings["data.fraction"]})
+    own = catalogue.overrides_of(store, champion, data)
+    options = {k: v for k, v in driver.base.items() if k.partition(".")[0] in Options.model_fields}
+    words = [*options.values(), *(override(key, value) for key, value in own.items())]
+    driver.champion = by_key(configs.register(words, driver.command.parse.known))
+
+
+def _decide(driver: Driver, store: Store, series: Series, held: bool) -> Challenge | None:
+    title, start = series.champion, Flat(seed=0)
+    theirs = store.find(title.run) if title else None
+    unchanged, cliff = False, title.cliff if title else None
+    if title and theirs:
+        _call_champion(driver, store, theirs)
+        driver.command.salt = title.run
+        alike = driver.job(start).spec.optimizer == theirs.settings["optimizer"]
+        if alike and not held and theirs.settings["lr"] != "auto":
+            start["lr"] = theirs.settings["lr"]
+        same_run = driver.job(start).id == driver.job({"+side": "champion", "seed": 0}).id
+        unchanged = same_run and (held or not title.held)
+
+    def look() -> Duel:
+        study = driver.study()
+        defending = [run for run in study.at("champion").runs if run.status != "failed"]
+        risky = [run for run in defending if run.settings["lr"] == cliff]
+        defending = [run for run in defending if run not in risky]
+        survivors = candidate(store, {}, risky).losses if risky else {}
+        known = [theirs] if theirs else study.trained
+        return Duel(
+            options=study.candidates(study.entries),
+            champion=candidate(store, {}, [theirs, *defending]) if theirs else None,
+            tokens=study.tokens(known[0]) if known else np.ones(1),
+            band=Band(study.sweep.eps),
+            held=held,
+            fresh=title.fresh if title else FIRST_SEED,
+            champion_cliff=Candidate({"lr": cliff}, (0, 0), survivors) if cliff else None,
+        )
+
+    driver.follow(challenge(look, unchanged), [driver.overrides(start)])
+    study = driver.study()
+    if driver.command.crew.failures or not study.runs:
+        return None
+    duel = look()
+    ours = [run for run in study.runs if duel.challenger.rate in (None, run.settings["lr"])]
+    scored, defended = (
+        [run for run in runs if run.trained and run.number("seed") >= duel.fresh]
+        for runs in (ours, [r for r in study.at("champion").runs if r.settings["lr"] != cliff])
+    )
+    outcome: Outcome = "same" if unchanged else duel.outcome()
+    gain = Gain(0.0, 0.0, 0.0) if unchanged else None if duel.challenger.diverged else duel.gain()
+    run = theirs if unchanged and theirs else ours[0]
+    nll = fmean(r.val_nll for r in scored or [run]) if run.trained else None
+    unshared = run.settings.keys() ^ (theirs or run).settings.keys()
+    found = Challenge(
+        outcome=outcome,
+        gain=gain.value if gain else None,
+        gain_low=gain.low if gain else None,
+        gain_high=gain.high if gain else None,
+        val_nll=title.val_nll if title and unchanged else nll,
+        run=run.id,
+        champion=title.run if title else None,
+        differences=differences(theirs, run, "seed", *unshared) if theirs else {},
+        sweep=study.sweep.id,
+        held=held,
+        cliff=getattr(duel.challenger.cliff, "rate", None),
+        scored=[r.id for r in scored],
+        champion_scored=[r.id for r in defended],
+        fresh=1 + max(int(r.number("seed")) for r in ours) if outcome == "better" else duel.fresh,
+    )
+    found.lines = challenges.verdict(store, series, found, study.sweep.stopped)
+    if duel.hedged:
+        found.lines.insert(
+            1, "That counts one side at a higher lr, where it diverges on some seeds."
+        )
+    return found

@@ -16,7 +16,7 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 if TYPE_CHECKING:
-    from lmexp.launch.compose import Jobs
+    from lmexp.launch.configs import Jobs
     from lmexp.launch.driver import Driver
 
 PLUGIN = "hydra_plugins.lmexp_plugin"
@@ -56,20 +56,18 @@ class Sweeper(sweeper.Sweeper):
         self.driver = Driver(hydra_context, config, task_function, other)
 
     def sweep(self, arguments: list[str]) -> Any:
-        from lmexp.launch import compose
-        from lmexp.launch.driver import settle
+        from lmexp.launch import configs
+        from lmexp.launch.driver import run_challenge, settle
 
         driver = self.driver
         given = [*(f"{key}={value}" for key, value in self.params.items()), *arguments]
-        axes = compose.parse(given, driver.context.config_loader)
+        axes = configs.parse(given, driver.context.config_loader)
         if driver.command.kind == "tune":
             from lmexp.launch.tuning import prepare
 
             return driver.follow(prepare(driver, axes).search())
         if driver.command.kind == "challenge":
-            from lmexp.launch import challenging
-
-            return challenging.run(driver, axes)
-        jobs = compose.expand(axes)
+            return run_challenge(driver, axes)
+        jobs = configs.expand(axes)
         driver.command.identify(driver.compose(jobs[0]))
         return settle(driver, jobs) if driver.command.options.settle else [driver.launch(jobs)]

@@ -7,15 +7,15 @@ from optuna import distributions
 
 from lmexp.data.splits import load
 from lmexp.execution.runner import workers
-from lmexp.launch import compose
+from lmexp.launch import configs
 from lmexp.launch.driver import Driver
 from lmexp.models import families
 from lmexp.parts import part
 from lmexp.search.settle import can_fold
 from lmexp.search.tune import Space, Tuning, ends
-from lmexp.settings.defaults import conf_file, preset_keys
-from lmexp.settings.spec import Flat
-from lmexp.studies.study import answer, names_data
+from lmexp.settings.spec import Flat, conf_file, preset_keys
+from lmexp.studies import answer
+from lmexp.studies.study import names_data
 from lmexp.terminal import LmexpError
 from lmexp.training import dispatch
 
@@ -51,7 +51,7 @@ def prepare(driver: Driver, given: dict[str, Override]) -> Tuning:
             usual["lr"] = f"tag(log,interval({rate / 5:.2g},{rate * 10:.2g}))"
     known = {*families.SHARED, *command.parse.used}
     added = [f"{k}={v}" for k, v in usual.items() if k in known and k not in {*held, *space}]
-    space |= _split(driver, compose.parse(added, driver.context.config_loader))
+    space |= _split(driver, configs.parse(added, driver.context.config_loader))
     if (
         isinstance(context := space.get("block_size"), distributions.IntDistribution)
         and not data.is_text
@@ -102,7 +102,7 @@ def dimension_of(override: Override) -> distributions.BaseDistribution:
         if isinstance(span.start, int):
             return distributions.IntDistribution(span.start, int(span.end), log="log" in span.tags)
         return distributions.FloatDistribution(span.start, span.end, log="log" in span.tags)
-    values = list(islice(override.sweep_iterator(Transformer.encode), compose.MAX_JOBS))
+    values = list(islice(override.sweep_iterator(Transformer.encode), configs.MAX_JOBS))
     if isinstance(span, RangeSweep) and values and isinstance(span.step, int):
         return distributions.IntDistribution(min(values), max(values), step=abs(span.step))  # type: ignore[type-var, arg-type]
     return distributions.CategoricalDistribution(values)  # type: ignore[arg-type]

@@ -6,8 +6,8 @@ from functools import cache
 from lmexp.models.family import Family, FileFamily, Profile
 from lmexp.models.mlp.family import MLP, MlpSpec
 from lmexp.parts import part
+from lmexp.parts.loading import Source
 from lmexp.parts.part import KINDS, Part
-from lmexp.parts.source import Source
 from lmexp.settings.spec import Config, Flat, Options, RunSpec, described, flatten, nest, validated
 from lmexp.terminal import LmexpError, unknown
 

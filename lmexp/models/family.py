@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from lmexp.data.dataset import Array, Dataset
-from lmexp.parts.source import Source
+from lmexp.parts.loading import Source
 from lmexp.settings.spec import RunSpec
 
 Weights = dict[str, Array]
@@ -20,8 +20,6 @@ def under(tensors: Weights, prefix: str) -> Weights:
 
 @dataclass(frozen=True)
 class Profile:
-    """One model's tensors and cost."""
-
     shapes: dict[str, tuple[int, ...]]
     embedding: str | None  # the tensor that has a row for each token
     n_params: int

@@ -13,8 +13,7 @@ from lmexp.data.batches import IGNORED, TEXT_CONTEXT, Sequences, first_seen, win
 from lmexp.data.dataset import Array, Dataset, Split
 from lmexp.models.family import Profile, Weights
 from lmexp.parts import isolation
-from lmexp.parts.loading import PartError, blamed, execute
-from lmexp.parts.source import Source
+from lmexp.parts.loading import PartError, Source, blamed, execute
 from lmexp.settings.spec import Flat, Value
 
 

@@ -1,17 +1,189 @@
-"""Finding things again: the store's sweeps, a selection of its runs, and one run in full."""
+"""The store's sweeps and runs: as rows, as tables for a terminal or a paper, and as the commands
+that repeat them."""
 
+import math
 import re
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from datetime import datetime
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
 
-from lmexp.reporting import commands
-from lmexp.settings.spec import Flat, flatten
-from lmexp.store import removal
-from lmexp.store.folder import Store
-from lmexp.store.records import Run, Sweep
-from lmexp.studies.study import Study, deciding
+from lmexp.models import families
+from lmexp.settings.spec import GROUPS, DataSpec, Flat, flatten, shortest
+from lmexp.store import Run, Store, Sweep, folder, inputs
+from lmexp.store.records import METRICS
+from lmexp.studies import Study
+from lmexp.studies.study import deciding
 from lmexp.studies.table import matching
-from lmexp.terminal import label, unknown
+from lmexp.terminal import label, literal, number, override, printable, unknown
+
+NOTABLE = 0.001  # nats
+
+
+def remark(run: Run) -> str:
+    if run.overfit >= NOTABLE:
+        return f"{run.overfit:.3f} worse than its best, at step {run.metrics.best_step:,}"
+    if run.metrics.kept_step:
+        return f"weights of step {run.metrics.kept_step:,}"
+    return (run.note or "").partition("\n")[0]
+
+
+def varied(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
+    """What sets the runs apart, and each one's values of that. Two versions of a file, or of the
+    words under one path, are never taken for one."""
+    rows = [run.settings | {"source": run.provenance.source, "data_id": run.data} for run in runs]
+
+    def differs(key: str, within: Callable[[str], bool]) -> bool:
+        seen: dict[object, object] = {}
+        groups = (tuple(v for k, v in row.items() if within(k)) for row in rows)
+        pairs = zip(groups, rows, strict=True)
+        return any(seen.setdefault(g, row[key]) != row[key] for g, row in pairs if key in row)
+
+    named = dict.fromkeys(key for run in runs for key in run.settings)
+    keys = [key for key in named if len({row[key] for row in rows if key in row}) > 1]
+    keys += ["source"] * differs("source", within=lambda key: key in GROUPS)
+    keys += ["data_id"] * differs("data_id", within=lambda key: key.startswith("data."))
+    return keys, [[literal(row.get(key, "-")) for key in keys] for row in rows]
+
+
+def runs_table(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
+    """A header and rows, with the settings that differ."""
+    keys, values = varied(runs)
+    rows = []
+    for run, own in zip(runs, values, strict=True):
+        form, metrics = ".4f" if run.trained else ".4g", run.metrics
+        place = run.engine if run.device == "cpu" else f"{run.engine}, {run.device}"
+        scores = number(metrics.train_nll, form), number(metrics.val_nll, form)
+        rest = f"{metrics.suggested_lr or ''}", f"{run.seconds:.1f}", remark(run)
+        rows.append([run.id, run.status, *own, place, f"{run.n_params:,}", *scores, *rest])
+    figures = ["parameters", "train NLL", "val NLL", "suggested lr", "seconds"]
+    return ["id", "status", *keys, "ran on", *figures, "note"], rows
+
+
+def customary(settings: Flat) -> str:
+    """Its name, or nothing for a list."""
+    if settings["data.kind"] == "list":
+        return ""
+    return "perplexity" if settings["data.unit"] != "char" else "bits per character"
+
+
+def converted(nll: float | None, settings: Flat) -> str:
+    if nll is None or nll > 100 or not (name := customary(settings)):
+        return ""
+    return f"{math.exp(nll):.1f}" if name == "perplexity" else f"{nll / math.log(2):.3f}"
+
+
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
+_LATEX |= {"[": "{[}", "*": "{*}"} | {mark: f"\\{mark}" for mark in "_%&#${}"}
+
+
+def _folded(runs: Sequence[Run]) -> tuple[int, list[list[str]]]:
+    """The number of settings' columns, and the header and rows."""
+    (keys, table), groups = varied(runs), defaultdict(list)
+    for run, own in zip(runs, table, strict=True):
+        groups[tuple(v for key, v in zip(keys, own, strict=True) if key != "seed")].append(run)
+    keys = [key for key in keys if key != "seed"]
+    rows = [[*keys, "parameters", "seeds", "validation NLL", "perplexity"]]
+    for values, some in groups.items():
+        scores = [run.val_nll for run in some if run.trained]
+        seeds = str(len(some)) if len(scores) == len(some) else f"{len(scores)} of {len(some)}"
+        figures = ["-", "-"]
+        if scores:
+            spread = f" ± {stdev(scores):.3f}" if len(scores) > 1 else ""
+            figures = [f"{fmean(scores):.3f}{spread}", f"{math.exp(fmean(scores)):.2f}"]
+        rows.append([*map(printable, values), f"{some[0].n_params:,}", seeds, *figures])
+    return len(keys), rows
+
+
+def markdown(runs: Sequence[Run]) -> str:
+    keys, rows = _folded(runs)
+    special = re.compile(r"[\\`*\[\]<>|&$~]|\b_|_\b")
+    lines = [[special.sub(r"\\\g<0>", cell) for cell in row] for row in rows]
+    lines.insert(1, ["---"] * keys + ["---:"] * 4)
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def latex(runs: Sequence[Run]) -> str:
+    """It needs the booktabs package."""
+    keys, rows = _folded(runs)
+    escaped = (" & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) for row in rows)
+    header, *body = (rf"{line} \\" for line in escaped)
+    opening = rf"\begin{{tabular}}{{{'l' * keys}rrrr}}"
+    closing = [r"\bottomrule", r"\end{tabular}"]
+    return "\n".join([opening, r"\toprule", header, r"\midrule", *body, *closing])
+
+
+def runs_frame(runs: Sequence[Run]) -> Any:
+    import pandas as pd  # which is slow
+
+    frame = pd.DataFrame(map(Run.row, runs), columns=None if runs else ["id", "status", *METRICS])
+    return frame.astype(dict.fromkeys(METRICS, float))
+
+
+def history_frame(store: Store, runs: Sequence[Run]) -> Any:
+    import pandas as pd  # which is slow
+
+    rows = [{"id": run.id} | row for run in runs for row in store.history(run)]
+    frame = pd.DataFrame(rows, columns=None if rows else ["id", "step"])
+    return frame.astype(dict.fromkeys(frame.columns[2:], float))
+
+
+def _key(word: str) -> str:
+    return word.lstrip("+").partition("=")[0]
+
+
+def of_sweep(sweep: Sweep, **replaced: str) -> str:
+    """The sweep's command, for all of its shards, with these overrides in place of its own."""
+    kept = [word for word in sweep.command if _key(word) not in ("shard", "force", *replaced)]
+    added = [f"{key}={value}" for key, value in replaced.items()]
+    kept = ["-m"] * ("-m" not in kept and "," in "".join(added)) + kept
+    module = f"lmexp.{sweep.kind}" if sweep.kind in ("tune", "challenge") else "lmexp.train"
+    return shlex.join(["python", "-m", module, *kept, *added])
+
+
+def overrides_of(store: Store, run: Run, data: DataSpec) -> Flat:
+    """The fewest that train the run, on words read so. The user's files may be edited, so they
+    are named as the run had them."""
+    needed = shortest(run.settings | flatten({"data": data.model_dump()}), run.defaults)
+    for kind in run.sources:
+        name, kept = str(run.settings[kind]), inputs.kept(store, run, kind)
+        own = families.bundled(kind, name)
+        if not own or (kept and kept.version != own.version):
+            needed[kind] = f"{name}@{run.id}"
+    return needed
+
+
+def of_run(store: Store, run: Run) -> str:
+    """The shortest command that trains this run, or finds it in the store, whatever is edited."""
+    spec = inputs.spec_of(run)
+    if own_files := spec.path or spec.val_path or spec.test_path:
+        usual = spec.model_copy(update={"legacy": False})  # if that gives the same words
+        spec, _ = inputs.locate(store, run.data, usual) or (spec, None)
+    words = [override(key, value) for key, value in overrides_of(store, run, spec).items()]
+    words += [f"data_id={run.data}"] if own_files else []
+    words += [override("store", place) for place in _elsewhere(store)]
+    return shlex.join(["python", "-m", "lmexp.train", *words])
+
+
+def of_tuning(store: Store, run: Run) -> str:
+    words = shlex.split(of_run(store, run))[3:]
+    kept = [word for word in words if word.startswith(("data.", "data=", "store="))]
+    return shlex.join(["python", "-m", "lmexp.tune", *kept])
+
+
+def reading(store: Store, *words: object) -> str:
+    options = [word for place in _elsewhere(store) for word in ("--store", place)]
+    return shlex.join(["lmexp", *map(literal, words), *options])
+
+
+def _elsewhere(store: Store) -> list[str]:
+    """The store's path, unless it is the usual one."""
+    return [] if store.shown == Path("runs") else [str(store.shown)]
 
 
 def sweep_row(store: Store, sweep: Sweep) -> Flat:
@@ -26,8 +198,8 @@ def sweep_row(store: Store, sweep: Sweep) -> Flat:
         "data": ", ".join(re.split(r"[/\\]", str(source))[-1] for source in sources),
         "runs": len(sweep.runs),
         "best_val_nll": min(scores, default=None),
-        "bytes": removal.size(store, [run.id for run in runs]),
-        "command": commands.of_sweep(sweep),
+        "bytes": folder.size(store, [run.id for run in runs]),
+        "command": of_sweep(sweep),
     }
 
 
@@ -50,12 +222,11 @@ def details(store: Store, run: Run) -> dict[str, object]:
         "settings": run.settings,
         "provenance": asdict(run.provenance) | {"engine": run.engine, "device": run.device},
         "sweeps": [sweep.id for sweep in store.sweeps() if run.id in sweep.runs],
-        "command": commands.of_run(store, run),
+        "command": of_run(store, run),
     }
 
 
 def facts(store: Store, run: Run) -> dict[str, str]:
-    """The details, for reading."""
     scores = {k: round(v, 4) for k, v in asdict(run.metrics).items() if isinstance(v, int | float)}
     scores.pop("late_gain", None)
     origin = asdict(run.provenance)
@@ -70,6 +241,6 @@ def facts(store: Store, run: Run) -> dict[str, str]:
             {k: v for k, v in run.settings.items() if k.startswith("data.") and v is not None}
         ),
         "Made with": label(origin.pop("versions") | flatten(origin)),
-        "Command": commands.of_run(store, run),
+        "Command": of_run(store, run),
     }
     return {name: fact for name, fact in found.items() if fact}

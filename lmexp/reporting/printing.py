@@ -10,17 +10,15 @@ from statistics import fmean, stdev
 from textwrap import indent
 from typing import Any
 
-from lmexp.inference.evaluation import Scores
-from lmexp.inference.model import Model, Score
-from lmexp.inference.sampling import Cut
-from lmexp.reporting import challenges, commands, tables
+from lmexp.data.audit import Audit
+from lmexp.inference.model import Cut, Model, Score, Scores
+from lmexp.reporting import catalogue
 from lmexp.reporting.recommendation import finder_lines, overfit_warning, recommend
 from lmexp.settings.spec import Flat
-from lmexp.store.datasets import Audit
-from lmexp.store.folder import Store
-from lmexp.store.records import Series
+from lmexp.store import Store
+from lmexp.studies import Study, answer, trained
 from lmexp.studies.comparison import Comparison
-from lmexp.studies.study import Entry, Study, answer, deciding, evidence, scored, trained
+from lmexp.studies.study import Entry, deciding, evidence, scored
 from lmexp.terminal import LmexpError, counted, literal, number, say, show, table
 
 
@@ -52,11 +50,6 @@ def print_sweeps(rows: Sequence[Mapping[str, Any]]) -> None:
         figures = [number(row["best_val_nll"]), f"{row['bytes'] / 1e6:.1f}"]
         cells.append([*about, *figures, row["command"].removeprefix("python -m lmexp.")])
     table(["sweep", "runs", "date", "data", "best NLL", "MB", "command"], cells)
-
-
-def print_series(store: Store, series: Series) -> None:
-    table(*challenges.table(series))
-    show(f"\n{challenges.progress(store, series)}")
 
 
 def print_samples(words: Sequence[str], is_text: bool) -> None:
@@ -94,10 +87,15 @@ def print_evaluation(scores: Scores, settings: Flat) -> None:
         rows += [(name, part["examples"], part["nll"]) for name, part in parts.items()]
     title = "ensemble" if together else f"run {scores['id']}"
     cells = [
-        [name, f"{count:,}" if count else "", number(nll, ".4f"), tables.converted(nll, settings)]
+        [
+            name,
+            f"{count:,}" if count else "",
+            number(nll, ".4f"),
+            catalogue.converted(nll, settings),
+        ]
         for name, count, nll in rows
     ]
-    table([title, "examples", f"{scores['split']} NLL", tables.customary(settings)], cells)
+    table([title, "examples", f"{scores['split']} NLL", catalogue.customary(settings)], cells)
 
 
 def print_scores(scores: Sequence[Score]) -> None:
@@ -203,7 +201,7 @@ def print_all(study: Study) -> None:
     for line in lines:
         show(line)
     if any(run.range_test for run in study.runs):
-        from lmexp.reporting.figures.histories import save_finder
+        from lmexp.reporting.figures.training import save_finder
 
         show(f"The curve is in {save_finder(study)}")
 
@@ -238,7 +236,7 @@ def _row(values: Flat, entries: list[Entry], keys: list[str]) -> list[str]:
         train_nll,
         val_nll,
         f"{stdev(scores):.3f}" if len(scores) > 1 else "",
-        tables.converted(fmean(scores), runs[0].settings) if scores else "",
+        catalogue.converted(fmean(scores), runs[0].settings) if scores else "",
         f"{rate:.2g}" if rate else "",
         ", ".join(notes),
     ]
@@ -258,13 +256,13 @@ def _print_table(study: Study, keys: list[str]) -> None:
         on = study.data_name(scored_on) if len(study.audits) > 1 else ""
         scores = {"bigram": audit["baselines"]["bigram"], "n-gram": audit["baselines"]["ngram"]}
         for name, score in scores.items():
-            usual = tables.converted(score, settings[scored_on])
+            usual = catalogue.converted(score, settings[scored_on])
             rows.append([name, *[""] * (len(keys) + 2), number(score), "", usual, "", on])
-    unit = " or ".join(filter(None, dict.fromkeys(map(tables.customary, settings.values()))))
+    unit = " or ".join(filter(None, dict.fromkeys(map(catalogue.customary, settings.values()))))
     header = ["parameters", "train NLL", "val NLL", "± seeds", unit, "suggested lr", "note"]
     table(["run", *keys, *header], rows)
     if study.trained:
         show("NLL is the loss per token, in nats; lower is better. val is data not trained on.")
     if hidden := total - len(groups):
-        listing = commands.reading(study.store, "runs")
+        listing = catalogue.reading(study.store, "runs")
         show(f"These are the best {len(groups)}; `{listing}` has the other {hidden:,}.")

@@ -3,21 +3,14 @@
 import math
 from dataclasses import dataclass
 
-from lmexp.reporting import commands, tables
-from lmexp.reporting.forecasts import forecast, foreseeable
+from lmexp.reporting import catalogue
+from lmexp.reporting.returns import forecast, foreseeable
 from lmexp.settings.spec import Flat, Record
-from lmexp.stats.recommendation import Candidate, Ranking, same_results, switch, without
-from lmexp.store.records import Run
-from lmexp.studies.study import (
-    FRACTION,
-    Answer,
-    Study,
-    answer,
-    holds_longer,
-    importances,
-    linked,
-    names_data,
-)
+from lmexp.stats import Candidate, Ranking, without
+from lmexp.stats.recommendation import same_results, switch
+from lmexp.store import Run
+from lmexp.studies import FRACTION, Answer, Study, answer
+from lmexp.studies.study import holds_longer, importances, linked, names_data
 from lmexp.terminal import counted, label, listed, literal
 
 
@@ -61,7 +54,7 @@ def recommend(study: Study, eps: float | None = None) -> Recommendation:
     return Recommendation(
         run=found.run.id,
         settings=found.run.settings,
-        command=commands.of_run(study.store, found.run),
+        command=catalogue.of_run(study.store, found.run),
         val_nll=ranking.nll[ranking.choice],
         settled=found.settled,
         reason=reason,
@@ -87,8 +80,8 @@ def _score(found: Answer) -> str:
     folds = found.runs[0].settings["data.folds"]
     over = f" over {folds} folds" if folds != 1 else ""
     nll, settings = found.ranking.nll[found.ranking.choice], found.run.settings
-    if unit := tables.customary(settings):
-        over = f" ({unit} {tables.converted(nll, settings)}){over}"
+    if unit := catalogue.customary(settings):
+        over = f" ({unit} {catalogue.converted(nll, settings)}){over}"
     return f"validation loss {nll:.3f}{over}"
 
 
@@ -155,9 +148,11 @@ def _further(found: Answer) -> tuple[str, str] | None:
     if longer and found.longer and found.study.stage == "grid":
         run = found.study.at("check").runs[0]
         gain = nll - found.longer.nll[longer]
-        ways.append((gain, f"to train longer, which gains {gain:.3f}", commands.of_run(store, run)))
+        ways.append(
+            (gain, f"to train longer, which gains {gain:.3f}", catalogue.of_run(store, run))
+        )
     if (counting := _counting(found)) and found.study.sweep.kind != "tune":
-        gain, tuning = nll - counting[1], commands.of_tuning(store, found.run)
+        gain, tuning = nll - counting[1], catalogue.of_tuning(store, found.run)
         ways.append((gain, "to close that gap, by tuning all the settings", tuning))
     if not ways or max(ways)[0] < ranking.band.eps:
         return None
@@ -176,7 +171,7 @@ def overfit_warning(study: Study, runs: list[Run]) -> list[str]:
         f"Warning: {which} overfits{others}. Its validation loss was lowest at step "
         f"{worst.metrics.best_step:,}, and ended {worst.overfit:.3f} higher. "
         "To keep the best weights:",
-        f"  {commands.of_sweep(study.sweep, early_stop='true')}",
+        f"  {catalogue.of_sweep(study.sweep, early_stop='true')}",
     ]
 
 
@@ -189,16 +184,16 @@ def _standing(found: Answer) -> tuple[str, str | None]:
     if sweep.stopped:
         return f"Not settled. {sweep.stopped}; the same command goes on from here.", None
     if not found.whole:
-        return "Not settled: some configurations have no result.", commands.of_sweep(sweep)
+        return "Not settled: some configurations have no result.", catalogue.of_sweep(sweep)
     if found.overfitting:
-        helped = commands.of_sweep(sweep, early_stop="true")
+        helped = catalogue.of_sweep(sweep, early_stop="true")
         return "Not settled: it rests on runs that overfit.", helped
     if ranking.choice.diverged:
         return "Not settled: every configuration diverges on some seeds. Try a lower lr.", None
     if sweep.kind == "tune":
         return "The finalists are too close to rank, so this is the cheapest of the leaders.", None
     one_grid = "-m" in sweep.command and len(sweep.stages["grid"]) == len(found.study.entries)
-    more = commands.of_sweep(sweep, settle="true") if sweep.kind == "grid" and one_grid else None
+    more = catalogue.of_sweep(sweep, settle="true") if sweep.kind == "grid" and one_grid else None
     doubt = doubt_of(ranking, limit=sweep.kind == "settle")
     return f"Not settled: {doubt}." + (" To settle it:" if more else ""), more
 

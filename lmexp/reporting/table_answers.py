@@ -4,13 +4,12 @@ from collections import Counter
 from functools import partial
 from typing import Any
 
-from lmexp.reporting.plateaus import Curve, judged
 from lmexp.reporting.recommendation import Recommendation, certainty_of, clauses_on, doubt_of
+from lmexp.reporting.returns import Curve, judged
 from lmexp.settings.spec import Flat
-from lmexp.stats.estimator import Band
+from lmexp.stats import Band, Candidate, Ranking, without
 from lmexp.stats.plateau import Judgement, along
-from lmexp.stats.recommendation import Candidate, Ranking, without
-from lmexp.studies.table import Table
+from lmexp.studies import Table
 from lmexp.terminal import LmexpError, counted, label, listed
 
 SHOWN = 8
@@ -86,7 +85,7 @@ def curves(table: Table, column: str, band: Band) -> list[Curve]:
         for point, candidate in zip(judgement.points, judgement.line.values(), strict=True):
             point.val_nll, point.tuned = table.score(candidate), [*map(table.named, point.tuned)]
         curve = judged(column, fixed, judgement)
-        curve.summary, curve.metric = f"{curve.summary} {SEEDS_ONLY}", table.metric or ""
+        curve.summary, curve.metric = f"{curve.summary} {SEEDS_ONLY}", table.metric
         curve.warnings = [note.removeprefix("Warning: ") for note in table.notes] + unfair
         found.append(curve)
     if not found:

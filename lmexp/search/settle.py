@@ -1,17 +1,83 @@
-"""settle=true: run what the answer lacks, until it is settled. It decides from the evidence alone,
-so the same command finds the same batches in the store and goes on after them."""
+"""The searches that find rates and add seeds until an answer is sure: settle=true, and a challenge.
+They decide from the evidence alone, so the same command finds the same batches in the store and
+goes on after them."""
 
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, islice
 
-from lmexp.search import rates
 from lmexp.settings.spec import Flat, Value
-from lmexp.stats.estimator import Band
-from lmexp.stats.recommendation import MOST_SEEDS, Candidate, Evidence, Ranking, without
-from lmexp.store.records import Run, Stage
+from lmexp.stats import Band, Candidate, Estimate, Evidence, Gain, Ranking, best_of, without
+from lmexp.stats.estimator import Array, Losses, gain
+from lmexp.stats.recommendation import FAR, LOWEST_RATE, MOST_SEEDS
+from lmexp.store import Run, Stage
+from lmexp.store.records import Outcome
 from lmexp.terminal import label, listed
+
+HIGHEST_RATE = 1e3
+STEEP = 0.04  # nats for a factor of two, at which the best rate is still far off
+
+
+def rate_runs(evidence: Evidence, band: Band) -> list[Flat]:
+    """Nothing, once all are found. A new rate gets the seeds of those that it is to beat."""
+    ranking = Ranking(evidence, band) if any(c.losses for c in evidence.candidates) else None
+    runs = []
+    for ours in () if evidence.held else (c for c in evidence.candidates if c.rates):
+        if ranking and ranking.hopeless(ours):
+            continue
+        behind = ranking.loss.get(ours, 0) if ranking else 0
+        if ours.rate_found:
+            runs += _make_sure(ours, evidence, band, far=behind > FAR * band.eps)
+        else:
+            rates = (float(f"{rate:.3g}") for rate in _next_rates(ours, evidence))
+            runs += _at(ours, [rate for rate in rates if LOWEST_RATE / 8 < rate < HIGHEST_RATE])
+    return runs
+
+
+def _at(ours: Candidate, rates: list[float]) -> list[Flat]:
+    return [ours.values | {"lr": rate, "seed": seed} for rate in rates for seed in ours.seeds]
+
+
+def _next_rates(ours: Candidate, evidence: Evidence) -> Iterator[float]:
+    """Downhill in factors of two, from the rate of one like it if there is one."""
+    if not ours.losses or not ours.rate:
+        yield min(ours.rates) / 8
+        return
+    if len(ours.rates) == 1:
+        kin = [c for c in evidence.candidates if c.losses and c.rates and evidence.akin(c, ours)]
+        leader = min(kin, key=lambda c: (not c.rate_found, len(c.rates) == 1, c.total()))
+        if leader is not ours and not leader.rate_found:
+            return  # its turn comes when the leader's is found
+        if leader.rate and leader.rate != ours.rate:
+            yield leader.rate
+            return
+    lower, higher = ours.neighbours()
+    for missing, other, factor in [(not lower, higher, 1 / 2), (not higher, lower, 2)]:
+        if missing:
+            steep = other and ours.at_edge and _ahead(ours, other, evidence) > STEEP
+            yield ours.rate * (factor**2 if steep else factor)
+
+
+def _ahead(ours: Candidate, other: float, evidence: Evidence) -> float:
+    """Of another rate, on that one's seeds."""
+    theirs = ours.rates[other]
+    return (theirs.total() - ours.rates[ours.rate or 0].total(theirs.seeds)) / evidence.tokens.sum()
+
+
+def _make_sure(ours: Candidate, evidence: Evidence, band: Band, far: bool) -> list[Flat]:
+    if not ours.rate or not ours.losses:
+        return []
+    if far:  # rates that are much too high can all do about as badly, and so hide the best
+        untried = evidence.choices and min(ours.rates) > ours.rate / 7
+        return _at(ours, [float(f"{ours.rate / 8:.3g}")] if untried else [])
+    if (cliff := ours.cliff) and not cliff.losses and (left := {0, 1, 2} - {*cliff.seeds}):
+        return [ours.values | {"lr": cliff.rate, "seed": min(left)}]  # it may have been bad luck
+    close = [r for r in ours.neighbours() if r and _ahead(ours, r, evidence) < band.eps]
+    if not close or len(ours.seeds) > 1:
+        return []
+    second = int(ours.seeds[0] == 0)  # one seed cannot tell these apart
+    return [ours.values | {"lr": rate, "seed": second} for rate in [ours.rate, *close]]
 
 
 @dataclass
@@ -34,7 +100,7 @@ def settle(look: Look, band: Band, settings: Callable[[Flat], Flat]) -> Search:
     """Goes on from a grid that has been run. `settings` gives all of a configuration's."""
     stage: Stage = "grid"
     while evidence := look(stage):
-        if stage == "grid" and (wanted := rates.wanted(evidence, band)):
+        if stage == "grid" and (wanted := rate_runs(evidence, band)):
             yield Batch("Finding each one's best lr", wanted)
             continue
         if not any(candidate.losses for candidate in evidence.candidates):
@@ -60,7 +126,7 @@ def lacking(evidence: Evidence, band: Band) -> list[Flat]:
     """The runs that `settle` would ask for next, for someone else to run."""
     ranking = Ranking(evidence, band)
     batches = filter(None, (_more_seeds(ranking), _larger_size(ranking)))
-    return [run for batch in batches for run in batch.wanted] + rates.wanted(evidence, band)
+    return [run for batch in batches for run in batch.wanted] + rate_runs(evidence, band)
 
 
 def can_fold(settings: Flat) -> bool:
@@ -144,3 +210,99 @@ def _check(ranking: Ranking, settings: Callable[[Flat], Flat]) -> Batch:
     wanted = _seeded([ranking.choice, ranking.best, *_neighbours(ranking)], CHECK_SEEDS, ranking)
     longer = [values | {"steps": LONGER * int(settings(values)["steps"] or 0)} for values in wanted]
     return Batch(f"Settled, so checking it at {LONGER} times the steps", longer, "check")
+
+
+ALPHA = 0.005  # a series takes this risk with every edit
+FIRST_SEED = 2  # those below it choose rates
+
+
+@dataclass(frozen=True)
+class Duel:
+    """What the runs so far show. The seeds below `fresh` chose a rate or crowned the champion, and
+    so have no say."""
+
+    options: list[Candidate]  # the challenger at each rate
+    champion: Candidate | None
+    tokens: Array
+    band: Band
+    held: bool
+    fresh: int
+    champion_cliff: Candidate | None = None
+
+    @property
+    def challenger(self) -> Candidate:
+        return best_of(self.options)
+
+    @property
+    def rate_runs(self) -> list[Flat]:
+        """What is still needed to find its rate."""
+        rival = [replace(self.champion, values={"+side": "champion"})] if self.champion else []
+        evidence = Evidence([self.challenger, *rival], self.tokens, (), ["+side"], (), self.held)
+        return rate_runs(evidence, self.band)
+
+    def _scores(self, side: Candidate | None) -> Losses:
+        return {s: row for s, row in (side.losses if side else {}).items() if s >= self.fresh}
+
+    def _gain(self, hopeful: bool, seeds: int = 1) -> Gain | None:
+        """If `hopeful`, a side counts at its cliff if it does better there when it finishes."""
+        ours = next(option for option in self.options if option.rate == self.challenger.rate)
+        losses = [self._scores(self.champion), self._scores(ours)]
+        if min(map(len, losses)) < RUNGS[1]:
+            return None
+        for side, cliff in enumerate([self.champion_cliff, self.challenger.cliff] * hopeful):
+            if (survivors := self._scores(cliff)) and gain(
+                losses[side], survivors, self.tokens
+            ).value > 0:
+                losses[side] = survivors
+        return Estimate(losses, self.tokens).gain(0, 1, ALPHA, seeds)
+
+    @property
+    def hedged(self) -> bool:
+        """Whether a win would rest on which side has been seen to diverge."""
+        plain, hopeful = (self._judge(self._gain(hopeful)) for hopeful in (False, True))
+        return plain in ("better", "worse") and hopeful != plain
+
+    def gain(self, seeds: int = 1) -> Gain | None:
+        """With `seeds`, what to expect of its bounds once each side has that many."""
+        return self._gain(self.hedged, seeds)
+
+    @property
+    def words_are_the_limit(self) -> bool:
+        """Whether all the seeds that are left would hardly narrow the interval."""
+        now, then = self.gain(), self.gain(MOST_SEEDS)
+        return bool(now and then and now.high - now.low < 1.1 * (then.high - then.low))
+
+    def outcome(self) -> Outcome:
+        if self.rate_runs:
+            return "undecided"
+        if self.challenger.diverged:  # at its best rate, and so at every rate
+            return "worse"
+        found = self._judge(self.gain()) if self.champion else "first"
+        return "undecided" if self.hedged and found != "same" else found
+
+    def _judge(self, found: Gain | None) -> Outcome:
+        if found and max(found.low, -found.high) > self.band.lower:
+            return "better" if found.value > 0 else "worse"
+        return "same" if found and self.band.level(found) else "undecided"
+
+
+def challenge(look: Callable[[], Duel], unchanged: bool = False) -> Search:
+    """Goes on from a first run of the challenger."""
+    seeds, rate = 0, None
+    while not unchanged:
+        duel = look()
+        if wanted := duel.rate_runs:
+            yield Batch("Finding its best lr", wanted)
+            continue
+        ours = duel.challenger
+        if ours.rate != rate:  # the best one may diverge on a later seed
+            seeds, rate = 0, ours.rate
+        decided = ours.diverged or (seeds and duel.outcome() != "undecided")
+        if decided or (seeds > RUNGS[1] and duel.words_are_the_limit) or seeds == MOST_SEEDS:
+            return
+        seeds = next(rung for rung in RUNGS[1:] if rung > seeds)
+        sides = [option.values for option in (ours, duel.champion and ours.cliff) if option]
+        theirs = filter(None, (duel.champion, duel.champion_cliff))
+        sides += [option.values | {"+side": "champion"} for option in theirs]
+        wanted = [side | {"seed": duel.fresh + n} for n in range(seeds) for side in sides]
+        yield Batch("Adding seeds that have had no part in any choice", wanted)

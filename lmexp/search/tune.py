@@ -10,9 +10,8 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 
 from lmexp.search.settle import Batch, Search
-from lmexp.settings.defaults import defaults, presets
-from lmexp.settings.spec import Flat, Value
-from lmexp.store.records import Run, Stage
+from lmexp.settings.spec import Flat, Value, defaults, presets
+from lmexp.store import Run, Stage
 
 Space = dict[str, BaseDistribution]
 Trial = tuple[Flat, Run]
@@ -21,7 +20,7 @@ TRIAL_SHARE = 1 / 200  # of all the cores' time, for one trial
 TRIALS_END, ALL_END = 0.25, 0.93  # as shares of the budget
 PROMOTED, LONGER = 2, 4  # how many trials get how many times the compute
 FINALISTS, FINAL_SEEDS, FINAL_EVALS = 3, 2, 4
-RANDOM_TRIALS = 8
+RANDOM_TRIALS, BATCH = 8, 4
 
 
 @dataclass
@@ -76,14 +75,10 @@ class Tuning:
             return False
         # As many trials as the next batch, the probes and the finalists amount to.
         finals = (FINALISTS * FINAL_SEEDS + self.workers) * self.folds[1] / self.folds[0]
-        to_come = self._batch_size + 2 * len(self.space) + finals
+        to_come = max(BATCH, 2 * self.workers) + 2 * len(self.space) + finals
         each = max(run.seconds for _, run in leaders[:FINALISTS])
         overhead = self._elapsed() * self.workers / self._spent
         return to_come * each * min(overhead, 1.5) < self._left()
-
-    @property
-    def _batch_size(self) -> int:
-        return max(4, 2 * self.workers)
 
     def _elapsed(self) -> float:
         """Runs that come from the store count for the time that they once took."""
@@ -98,7 +93,7 @@ class Tuning:
         for start in self._starts():
             study.enqueue_trial(start, skip_if_exists=True)
         while not self._trials or self._may_go_on():
-            asked = [study.ask(self.space) for _ in range(self._batch_size)]
+            asked = [study.ask(self.space) for _ in range(max(BATCH, 2 * self.workers))]
             points = [{k: self._rounded(k, v) for k, v in t.params.items()} for t in asked]
             known = {run.id for _, run in self._trials}
             best = min((run.val_nll for _, run in self._trials), default=float("inf"))

@@ -4,7 +4,6 @@ that was. docs/method.md explains it."""
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,12 +14,6 @@ REACH = 1.5  # in the logarithm of size: a run counts less the further it is fro
 FEWEST = 4  # sizes: a curve has three numbers, and one size is kept to test it
 LARGEST = 1.5  # sizes within this factor of the largest are kept back with it
 DOUBT = 0.4  # the share of the forecast gain that no test on smaller sizes can vouch for
-
-
-class Prediction(NamedTuple):
-    value: float
-    low: float
-    high: float
 
 
 @dataclass(frozen=True)
@@ -94,8 +87,8 @@ class Trend:
             return "upward"
         return "failed" if self.miss > max(gain, 2 * eps) + self.noise else None
 
-    def predict(self, target: Array) -> Prediction:
-        """With a 90% interval."""
+    def predict(self, target: Array) -> tuple[float, float, float]:
+        """The value, and the ends of its 90% interval."""
         (value, deviation), distances = self._fit(target), self._distances(target)
         tested = [self._smaller._distances(size).min() for size in self.sizes[self.kept_back]]
         misses = (self.tests - self.losses[self.kept_back]) / tested
@@ -103,7 +96,7 @@ class Trend:
         drift = np.sqrt(np.average(misses**2, weights=near)) * distances.min()
         gain = max(self.losses.min() - value, 0)
         margin = np.linalg.norm([1.645 * deviation, drift, DOUBT * gain, self.noise])
-        return Prediction(value, value - float(margin), value + float(margin))
+        return value, value - float(margin), value + float(margin)
 
     def best_split(self, target: Array) -> Array:
         """Of two sizes with the target's product, among the proportions that were tried."""

@@ -18,8 +18,6 @@ LOWEST_RATE = 1e-7
 
 @dataclass(eq=False)
 class Candidate:
-    """A configuration, and what its runs gave."""
-
     values: Flat
     cost: tuple[float, float]  # parameters, then training compute
     losses: Losses  # of the seeds that finished, and that score it
@@ -257,15 +255,11 @@ class Ranking:
         return far and self.evidence.akin(candidate, self.best)
 
     @cached_property
-    def unfound(self) -> list[Candidate]:
-        """The contenders whose own best rate is not known."""
-        rated = [] if self.evidence.held else [c for c in self.evidence.candidates if c.rates]
-        return [c for c in rated if not c.rate_found and not self.hopeless(c)]
-
-    @property
     def unfair(self) -> list[Candidate]:
-        """Those of them that stand in the way. Sizes may be compared at one rate."""
-        return [c for c in self.unfound if self.evidence.choices or c.at_edge]
+        """The contenders whose own best rate is not known. Sizes may be compared at one rate."""
+        rated = [] if self.evidence.held else [c for c in self.evidence.candidates if c.rates]
+        unfound = [c for c in rated if not c.rate_found and not self.hopeless(c)]
+        return [c for c in unfound if self.evidence.choices or c.at_edge]
 
     @property
     def unlucky(self) -> list[Candidate]:

@@ -25,8 +25,6 @@ Outcome = Literal["first", "better", "worse", "same", "undecided"]
 
 @dataclass
 class Tracking:
-    """Where a run belongs in wandb."""
-
     id: str
     name: str
     group: str

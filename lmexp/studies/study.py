@@ -8,13 +8,12 @@ from typing import Self
 
 import numpy as np
 
+from lmexp.data.audit import Audit
 from lmexp.data.dataset import Array
 from lmexp.settings.spec import Flat, Value
-from lmexp.stats.estimator import Band
-from lmexp.stats.recommendation import Candidate, Evidence, Ranking, at_own_rates
-from lmexp.store import datasets
-from lmexp.store.folder import WORDS, Damaged, Store
-from lmexp.store.records import Run, Series, Stage, Sweep
+from lmexp.stats import Band, Candidate, Evidence, Ranking
+from lmexp.stats.recommendation import at_own_rates
+from lmexp.store import WORDS, Damaged, Run, Series, Stage, Store, Sweep, inputs
 from lmexp.terminal import LmexpError, label, say
 
 SIZES = ("block_size", "emb_dim", "n_hidden", "n_layers", "steps", "batch_size")
@@ -136,11 +135,11 @@ class Study:
         return False
 
     @cached_property
-    def audits(self) -> dict[str, datasets.Audit]:
+    def audits(self) -> dict[str, Audit]:
         """By `Run.scored_on`; of the most training words, if data.fraction varies."""
         fullest = sorted(self.runs, key=lambda run: run.number(FRACTION))
         ids = {run.scored_on: run.data for run in fullest}
-        found = {key: datasets.stored_audit(self.store, data) for key, data in ids.items()}
+        found = {key: inputs.stored_audit(self.store, data) for key, data in ids.items()}
         return {key: audit for key, audit in found.items() if audit}
 
     @cached_property
@@ -155,7 +154,6 @@ class Study:
         return label({key: value for key, value in entry.values.items() if names_data(key)})
 
     def by_data(self) -> list[Self]:
-        """One study for each word list and split."""
         lists = dict.fromkeys(run.scored_on for run in self.runs)
         if len(lists) < 2:
             return [self] * len(lists)

@@ -1,7 +1,5 @@
 """Another project's table of runs, as evidence. docs/tables.md is its manual."""
 
-from __future__ import annotations
-
 import math
 import operator
 import os
@@ -10,7 +8,7 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
@@ -19,11 +17,13 @@ from typing import Any
 import numpy as np
 import yaml
 
-from lmexp.data import files, rows
+from lmexp.data import files
 from lmexp.settings.spec import Flat, Value, flatten
-from lmexp.stats.recommendation import Candidate, Evidence, at_own_rates, best_by_seeds
+from lmexp.stats import Candidate, Evidence
+from lmexp.stats.recommendation import at_own_rates, best_by_seeds
 from lmexp.terminal import LmexpError, counted, listed, literal, unknown
 
+OPTIONS = {"table", "metric", "keys", "where", "cost", "maximize", "unfinished"}
 _LAST = r"(?i)(.*[\W_])?({})"  # a column's name, after any prefix
 RATE, SEED = re.compile(_LAST.format("lr|learning.?rate")), re.compile(_LAST.format("seed"))
 _STATE = re.compile(r"(?i)(run.)?(state|status)")
@@ -74,7 +74,7 @@ def read(source: Any) -> list[Flat]:
         text = source.to_csv(index=any(source.index.names), lineterminator="\n")
     lines, path = text.strip("\n").split("\n"), Path(source if is_file else "The table")
     mark = max(",\t;", key=lines[0].count)
-    (_, header), *body = [row for row in rows.from_csv(lines, mark, path, 0) if row[1]] or [(0, [])]
+    (_, header), *body = files.from_csv(lines, mark, path, 0)
     if any(name.endswith("__MIN") for name in header):
         raise LmexpError(
             f"{path} is the export of a wandb chart, with a row for each step. Export the table "
@@ -110,43 +110,32 @@ def _cell(cell: object, mark: str) -> Value:
     return str(cell) if isinstance(number, str) else number
 
 
-@dataclass
 class Table:
-    """A rate among the keys is called lr in the candidates, and scores are negated to maximize."""
+    """A rate among the keys is called lr in the candidates, and scores are negated to maximize.
+    `asked` are the keys that a question is about, which alone bring the rate with them."""
 
-    table: Any
-    metric: str | None = None
-    keys: Sequence[str] = ()
-    where: Sequence[str] = ()
-    cost: str | None = None
-    maximize: bool = False
-    unfinished: bool = False
-    also: Sequence[str] = ()  # the keys that a question is about, which bring the rate with them
-
-    @classmethod
-    def of(cls, options: dict[str, Any], also: Iterable[str] = ()) -> Table:
-        if options.get("table") is None:
-            raise LmexpError(f"--{next(iter(options))} is for a table. Name one with --table FILE.")
-        return cls(**options, also=[*also])
-
-    def __post_init__(self) -> None:
-        every = read(self.table)
+    def __init__(self, given: dict[str, Any], asked: Iterable[str] = ()) -> None:
+        if strangers := given.keys() - OPTIONS:
+            raise unknown("argument", min(strangers), OPTIONS)
+        if (source := given.get("table")) is None:
+            raise LmexpError(f"--{min(given)} is for a table. Name one with --table FILE.")
+        every, keys, where = read(source), given.get("keys") or [], given.get("where") or []
+        self.metric, self.cost = given.get("metric") or "", given.get("cost")
+        self.sign, self.notes = -1 if given.get("maximize") else 1, list[str]()
         self.columns = list(dict.fromkeys(key for row in every for key in row))
-        self.name = os.fspath(self.table) if isinstance(self.table, str | os.PathLike) else ""
-        self.sign, self.notes = -1 if self.maximize else 1, list[str]()
-        self.rows = matching(every, [self.where] if isinstance(self.where, str) else self.where)
-        keys = self.keys.split(",") if isinstance(self.keys, str) else self.keys
-        rates = [*filter(RATE.fullmatch, self.columns)][: bool(self.also and not keys)]
-        keys = [*keys, *self.also, *rates]
+        self.where: list[str] = [where] if isinstance(where, str) else where
+        self.rows = matching(every, self.where)
         self.seed = next(filter(SEED.fullmatch, self.columns), None)
+        rates = [*filter(RATE.fullmatch, self.columns)][:1] if asked and not keys else []
+        keys = [*(keys.split(",") if isinstance(keys, str) else keys), *asked, *rates]
         self.keys = [key for key in dict.fromkeys(map(str.strip, keys)) if key and key != self.seed]
         if not (self.metric and self.keys):
-            raise LmexpError(self._suggestion())
+            raise LmexpError(self._suggestion(source if isinstance(source, str) else "FILE"))
         for name in filter(None, (self.metric, self.cost, *self.keys)):
             if name not in self.columns:
                 raise unknown("column", name, self.columns)
         self.rate = min(filter(RATE.fullmatch, self.keys), key=len, default=None)
-        self.rows = self._usable(self.metric)
+        self.rows = self._usable(self.metric, given.get("unfinished", False))
 
     def _varying(self, among: list[Flat]) -> list[str]:
         """The columns that look like settings, and differ among these rows."""
@@ -154,30 +143,30 @@ class Table:
         settings = [name for name in self.columns if not any(test(name) for test in others)]
         return [name for name in settings if len({row.get(name) for row in among}) > 1]
 
-    def _suggestion(self) -> str:
+    def _suggestion(self, file: str) -> str:
         scores = sorted(filter(_SCORE.search, self.columns), key=lambda name: "val" not in name)
         metric = self.metric or next(iter(scores), "COLUMN")
         keys = ",".join(self.keys or self._varying(self.rows)[:6] or ["COLUMN"])
-        words = ["--table", self.name or "FILE", "--metric", metric, "--keys", keys]
+        words = ["--table", file, "--metric", metric, "--keys", keys]
         words += ["--maximize"] * bool(re.search("(?i)acc|reward", metric))
         return (
             f"Name the metric and the keys. The columns are: {', '.join(self.columns)}. Perhaps:\n"
             f"  lmexp recommend {shlex.join(words)}"
         )
 
-    def _usable(self, metric: str) -> list[Flat]:
+    def _usable(self, metric: str, unfinished: bool) -> list[Flat]:
         column, kept = next(filter(_STATE.fullmatch, self.columns), ""), dict[object, Flat]()
         lost, self.diverged = Counter[str](), list[Flat]()
         alike = [*self.keys, *self._varying(self.rows), self.seed or "", metric]
         for place, row in enumerate(self.rows):
             state, score = str(row.get(column) or "").lower(), row.get(metric)
             stopped, rounded = _UNFINISHED.search(state), not self.seed and len(str(score)) < 8
-            if stopped and not self.unfinished:
+            if stopped and not unfinished:
                 lost[state] += 1
             elif not isinstance(score, int | float) or not math.isfinite(score):
                 lost[f"with no number for {metric}"] += 1
                 self.diverged += [self.values(row)] * isinstance(score, float)
-            elif score == 0 and (stopped or not (state or self.maximize)):
+            elif score == 0 and (stopped or not (state or self.sign < 0)):
                 lost["at exactly 0, as a crash leaves it"] += 1
             elif kept.setdefault(place if rounded else tuple(map(row.get, alike)), row) is not row:
                 lost["repeating another row"] += 1
@@ -229,7 +218,7 @@ class Table:
         losses, turns = {}, Counter[Value]()
         for row in repeats:
             turns[seed := row.get(self.seed or "")] += 1
-            score: Any = row[self.metric or ""]
+            score: Any = row[self.metric]
             losses[f"{seed} {turns[seed]}"] = np.array([self.sign * score], float)
         amounts: Any = [row.get(self.cost) for row in repeats] if self.cost else [1]
         if not all(isinstance(amount, int | float) for amount in amounts):

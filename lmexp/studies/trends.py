@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from lmexp.settings.spec import Flat
-from lmexp.stats.estimator import Array, Estimate
+from lmexp.stats import Candidate, Estimate, without
+from lmexp.stats.estimator import Array
 from lmexp.stats.forecast import Trend
 from lmexp.stats.plateau import TUNED
-from lmexp.stats.recommendation import Candidate, without
 from lmexp.studies.study import FRACTION, Study, evidence, trained
 from lmexp.studies.table import Table
 from lmexp.terminal import LmexpError, label, listed
@@ -55,7 +55,7 @@ def _scale(
 
 def of_table(table: Table, at: Mapping[str, float]) -> Scale:
     sized = {candidate: candidate.values for candidate in table.evidence.candidates}
-    return replace(_scale(at, sized, TUNED, np.ones(1)), metric=table.metric or "", sign=table.sign)
+    return replace(_scale(at, sized, TUNED, np.ones(1)), metric=table.metric, sign=table.sign)
 
 
 def of_sweep(study: Study, at: Mapping[str, float]) -> Scale:

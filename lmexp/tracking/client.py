@@ -25,11 +25,11 @@ from wandb.sdk.lib import wbauth
 
 from lmexp.inference.model import Model
 from lmexp.settings.spec import Flat, nest
-from lmexp.store.folder import WEIGHTS, Store
-from lmexp.store.records import FORMAT, Json, Run, Tracking, run_from
+from lmexp.store import WEIGHTS, Run, Store, Tracking
+from lmexp.store.records import FORMAT, Json, run_from
 from lmexp.terminal import LmexpError
-from lmexp.tracking import layout
-from lmexp.tracking.layout import MODES, PROJECT, SERIES, Place, logged, series
+from lmexp.tracking import mirror
+from lmexp.tracking.mirror import MODES, PROJECT, SERIES, Place, logged, series
 from lmexp.training.engine import Row
 
 MAX_LIVE = 32  # more runs than this at once are logged when they end
@@ -68,8 +68,8 @@ class Client:
     def _place(self, entity: str | None, project: str | None) -> Place:
         return Place(self.usual.host, entity or self.usual.entity, project or self.usual.project)
 
-    def _state(self, tracking: Tracking, place: Place) -> layout.State | None:
-        return layout.states(self.store, tracking, self.usual).get(place) if self.online else None
+    def _state(self, tracking: Tracking, place: Place) -> mirror.State | None:
+        return mirror.states(self.store, tracking, self.usual).get(place) if self.online else None
 
     def _place_of(self, run: Any) -> Place:
         """Under an agent, that is the agent's."""
@@ -100,10 +100,10 @@ class Client:
             )
 
         if not (run := unless_deleted(start, tracking.id)):
-            layout.note(self.store, tracking, self.usual, place, "deleted")
+            mirror.note(self.store, tracking, self.usual, place, "deleted")
             return None
         if self.online:
-            layout.note(self.store, tracking, self.usual, self._place_of(run), "started")
+            mirror.note(self.store, tracking, self.usual, self._place_of(run), "started")
         return Live(run, tracking, run.step - 1)  # a resumed run has some rows already
 
     def open(self, tracking: Json, settings: Flat) -> None:
@@ -120,7 +120,7 @@ class Client:
         live = self.live.get(key)
         for row in rows:
             if live and (step := int(row["step"] or 0)) > live.step:
-                live.run.log(logged(row) | layout.first(row), step=step, commit=True)
+                live.run.log(logged(row) | mirror.first(row), step=step, commit=True)
                 live.step = step
 
     def close(self, record: Json, trained: bool = False, samples: Any = None, **where: str) -> None:
@@ -156,7 +156,7 @@ class Client:
         from lmexp.tracking.dashboard import save
 
         own = Tracking(**tracking)
-        been = [p for p in layout.states(self.store, own, self.usual) if p.host == self.usual.host]
+        been = [p for p in mirror.states(self.store, own, self.usual) if p.host == self.usual.host]
         place = been[-1] if been else self._place(own.entity, own.project)
         place = self._place(**{"entity": place.entity, "project": place.project} | where)
         self.answer(closed=True, url=save(self.store, place, notes))
@@ -167,7 +167,7 @@ class Client:
                 if self.online:
                     place = self._place_of(live.run)
                     _confirm(self.api, live.run, int(failed), rows)
-                    layout.note(self.store, live.tracking, self.usual, place, "delivered")
+                    mirror.note(self.store, live.tracking, self.usual, place, "delivered")
                 else:
                     live.run.finish(exit_code=int(failed))
                 self.answer(closed=True)

@@ -1,7 +1,9 @@
-"""Mirror runs to wandb. A sweep never waits on it for long; the `lmexp` command fails with it."""
+"""Mirror runs to wandb, under these names. A sweep never waits on it for long; the `lmexp` command
+fails with it."""
 
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -16,18 +18,66 @@ from dataclasses import asdict
 from importlib.util import find_spec
 from queue import SimpleQueue
 from subprocess import PIPE
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import psutil
 
 from lmexp.execution.jobs import Done, Event, Progress, Started
-from lmexp.process import GC_THRESHOLD
 from lmexp.settings.spec import Flat
-from lmexp.store.folder import Store
-from lmexp.store.records import Run
-from lmexp.terminal import LmexpError, counted, say
-from lmexp.tracking import layout
-from lmexp.tracking.layout import MODES
+from lmexp.store import Run, Store, Tracking
+from lmexp.store.records import Json, encode, places_from
+from lmexp.terminal import GC_THRESHOLD, LmexpError, counted, say
+
+PROJECT = "lmexp"
+MODES = {"dryrun": "offline", "run": "online", "shared": "online"}  # wandb's other names for them
+_RENAMED = {"train_nll": "train/nll", "val_nll": "val/nll", "batch_loss": "train/batch_loss"}
+_RENAMED |= {column: f"finder/{column}" for column in ("loss", "loss_low", "loss_high")}
+DIAGNOSTICS = ("saturated", "dead", "grad_norm", "update_ratio")
+SERIES = "series"  # a config key that is the same for a configuration's seeds
+
+
+def series(tracking: Tracking) -> str:
+    return re.sub(r" seed=\d+", "", f"{tracking.group} {tracking.name}")
+
+
+def metric(column: str) -> str:
+    """A history column's name in wandb: `dead_2` is `layer2/dead`."""
+    name, _, layer = column.rpartition("_")
+    if name in DIAGNOSTICS and layer.isdigit():
+        return f"layer{layer}/{name}"
+    return _RENAMED.get(column, re.sub("^update_ratio_", "update_ratio/", column))
+
+
+def logged(row: Json) -> Json:
+    return {metric(k): value for k, value in row.items() if k != "step" and value is not None}
+
+
+def first(row: Json) -> Json:
+    """The losses again, under names that come first: `wandb leet` orders its panels by name."""
+    names = {"val_nll": "NLL/val", "train_nll": "NLL/train", "batch_loss": "NLL/batch"}
+    return {name: row[column] for column, name in names.items() if row.get(column) is not None}
+
+
+State = Literal["started", "delivered", "deleted"]
+
+
+class Place(NamedTuple):
+    host: str
+    entity: str
+    project: str
+
+
+def states(store: Store, own: Tracking, usual: Place) -> dict[Place, State]:
+    """The latest last. `own` is the run's stored tracking, and `usual` where runs go by default."""
+    assumed = Place(usual.host, own.entity or usual.entity, own.project or usual.project)
+    rows = places_from(store.read(f"online/{own.id}.json"), assumed)
+    return {Place(*place): state for *place, state in rows}
+
+
+def note(store: Store, own: Tracking, usual: Place, place: Place, state: State) -> None:
+    earlier = [[*other, s] for other, s in states(store, own, usual).items() if other != place]
+    store.write(f"online/{own.id}.json", encode({"places": [*earlier, [*place, state]]}))
+
 
 STARTUP_SECONDS = 60  # for the client's imports, which wait on no server
 SILENCE_SECONDS = 15  # a server that finishes nothing for this long is given up on
@@ -96,7 +146,7 @@ class Mirror:
         when the run may belong somewhere new."""
         own = run.tracking
         moved = (entity or own.entity, project or own.project) != (own.entity, own.project)
-        maybe = self.mode == "auto" and (moved or layout.knows(self.store, own.id))
+        maybe = self.mode == "auto" and (moved or self.store.read(f"online/{own.id}.json"))
         if maybe or self.mode == "online" or agents_sweep():
             self.send("close", record=asdict(run), entity=entity, project=project)
 
@@ -105,7 +155,6 @@ class Mirror:
         return self.mode != "disabled" and self.closed + self.skipped < self.sent
 
     def update(self, event: Event) -> None:
-        """Follow a sweep's runs as they train."""
         if self.mode == "disabled":
             return
         match event:

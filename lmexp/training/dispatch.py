@@ -1,6 +1,5 @@
 """Which engine and device trains a run, at roughly what cost, and in which stack."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -18,17 +17,11 @@ from lmexp.parts.loading import PartError
 from lmexp.parts.part import of
 from lmexp.settings.spec import RunSpec
 from lmexp.terminal import LmexpError, listed, say_once
-from lmexp.training.engine import Engine
+from lmexp.training.engine import Engine, lr_share
 from lmexp.training.engines.mlp import parity
-from lmexp.training.schedules import lr_share
 
 TRIAL_RUNS = 2  # the compute that lr=auto spends on short trainings, in whole runs
 SPEEDS = {"fused": (3e-6, 60e9), "stacked": (2e-4, 40e9), "reference": (5e-4, 30e9)}  # s, FLOP/s
-THREAD_FLOPS = {"fused": 4e7, "reference": 2.5e8}  # the least share of a step that repays a thread
-
-
-def most_threads(step_flops: int, engine: str) -> int:
-    return max(1, min(16, int(step_flops // THREAD_FLOPS.get(engine, math.inf))))
 
 
 def finder_steps(spec: RunSpec) -> int:
@@ -78,8 +71,6 @@ _TRIAL: dict[str, Any] = {"seed": 0, "lr": 0.01, "steps": 10, "evals": 1, "init_
 
 @dataclass(frozen=True)
 class Setup:
-    """All that is needed to start a run."""
-
     engine: str
     spec: RunSpec
     data: Dataset
@@ -89,6 +80,13 @@ class Setup:
 
     def but(self, **changes: object) -> "Setup":
         return replace(self, spec=self.spec.but(**changes))
+
+    def stack(self, engines: Sequence[Any]) -> Any:
+        if self.engine != "stacked":
+            return None
+        from lmexp.training.engines.stacked import Stack
+
+        return Stack(engines)
 
     def start(self, state: Weights | None = None) -> Engine:
         """A fresh engine, or one that goes on from this state."""
@@ -107,12 +105,6 @@ class Setup:
         if state := state or self.initial:
             engine.load(state)
         return engine
-
-
-def stack_of(engines: Sequence[Any]) -> Any:
-    from lmexp.training.engines.stacked import Stack
-
-    return Stack(engines)
 
 
 def validate(spec: RunSpec, data: Dataset) -> None:

@@ -1,9 +1,9 @@
-"""What every engine offers, what training hands back, and how a run's folds are pooled."""
+"""What every engine offers and is given, what training hands back, and how folds are pooled."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from statistics import linear_regression
+from functools import cache
 from typing import Protocol
 
 import numpy as np
@@ -11,6 +11,10 @@ import numpy as np
 from lmexp.data.batches import shuffled
 from lmexp.data.dataset import Array, Dataset, Split
 from lmexp.models.family import Weights
+from lmexp.parts import part
+from lmexp.parts.isolation import isolated
+from lmexp.parts.loading import PartError, blamed
+from lmexp.parts.part import Part
 from lmexp.settings.spec import RunSpec
 
 SLOTS = {"sgd": (), "adamw": ("mean", "square")}  # what each optimizer keeps for a parameter
@@ -20,8 +24,6 @@ Measure = Callable[[], dict[str, float]]
 
 
 class Engine(Protocol):
-    """Trains one run."""
-
     chunk: int  # the most steps to ask of one `advance`
     threads: int  # that it may use from now on
 
@@ -96,37 +98,34 @@ def finite(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
-def summarise(history: list[Row], train_nll: float | None, val_nll: float | None) -> Metrics:
-    metrics = Metrics(train_nll, val_nll)
-    curve = {int(r["step"] or 0): nll for r in history if (nll := r.get("val_nll")) is not None}
-    if curve:
-        metrics.best_step = min(curve, key=curve.__getitem__)
-        metrics.best_val_nll = curve[metrics.best_step]
-    late = [step for step in curve if step >= 0.6 * max(curve)]
-    if len(late) > 1:
-        line = linear_regression([math.log2(step) for step in late], [curve[s] for s in late])
-        metrics.late_gain = -line.slope
-    return metrics
+# From progress (0 after the warm-up, 1 at the end) to a share of the peak rate.
+SCHEDULES: dict[str, Callable[[Array], Array]] = {
+    "step": lambda progress: np.where(progress < 0.5, 1.0, 0.1),
+    "constant": np.ones_like,
+    "cosine": lambda progress: (1 + np.cos(np.pi * progress)) / 2,
+    "linear": lambda progress: 1 - progress,
+}
 
 
-def pooled(folds: Sequence[Result], sizes: Sequence[float]) -> Result:
-    """Every fold's validation words, and the first one's weights. `sizes` counts their tokens."""
-    first = folds[0]
-    if len(folds) == 1:
-        return first
-    if broken := next((fold for fold in folds if fold.diverged), None):
-        return Result(broken.history, broken.metrics, diverged=True)
+@cache
+def _theirs(own: Part, warmup: float) -> Callable[[Array], Array]:
+    with isolated():
+        function = own.load(warmup=warmup)
 
-    def mean(values: Sequence[float | None]) -> float | None:
-        return finite(np.average(np.array(values, float), weights=sizes))
+    def shares(progress: Array) -> Array:
+        with blamed(own.source):
+            found = np.array([float(function(point)) for point in progress.tolist()])
+        if not ((found >= 0) & np.isfinite(found)).all():
+            raise PartError(f"{own.source.path} must return a share of lr: a number, 0 or above.")
+        return found
 
-    history = [
-        {name: mean([row.get(name) for row in rows]) for name in rows[0]}
-        | {"step": rows[0]["step"], "lr": rows[0]["lr"]}
-        for rows in zip(*(fold.history for fold in folds), strict=True)
-    ]
-    train_nll = mean([fold.metrics.train_nll for fold in folds])
-    metrics = summarise(history, train_nll, mean([fold.metrics.val_nll for fold in folds]))
-    metrics.kept_step = first.metrics.kept_step
-    word_nll = np.concatenate([fold.word_nll for fold in folds if fold.word_nll is not None])
-    return Result(history, metrics, weights=first.weights, word_nll=word_nll, opening=first.opening)
+    return shares
+
+
+def lr_share(spec: RunSpec, steps: Array) -> Array:
+    """At each of these steps, counted from 0. A file that asks for `warmup` does its own."""
+    own = part.of(spec, "schedule")
+    warm = 0 if own and own.takes("warmup") else int(spec.warmup * spec.steps)
+    progress = np.maximum(steps - warm, 0) / (spec.steps - warm)
+    schedule = _theirs(own, spec.warmup) if own else SCHEDULES[spec.schedule]
+    return np.where(steps < warm, (steps + 1) / max(warm, 1), schedule(progress))

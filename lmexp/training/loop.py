@@ -1,9 +1,10 @@
-"""The training loop around any engine: the schedule, the history and the final figures."""
+"""The loops around any engine: a run with its history, and the finder's short ones."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from statistics import linear_regression
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,53 @@ import numpy as np
 from lmexp.data.dataset import WITNESSES, Array, Dataset, Split
 from lmexp.models.family import Weights, under, weights_of
 from lmexp.settings.spec import RunSpec
-from lmexp.training.dispatch import Setup
-from lmexp.training.engine import Engine, Measure, Numbers, Result, Row, finite, summarise
-from lmexp.training.schedules import lr_share, spread
+from lmexp.training.dispatch import TRIAL_RUNS, Setup
+from lmexp.training.engine import Engine, Measure, Metrics, Numbers, Result, Row, finite, lr_share
 
 DIVERGED_ABOVE_UNIFORM = 1.0  # nats; a model this much worse than guessing has blown up
 LOOKS = 100
 RECENCY = 8  # step t counts as t ** RECENCY, so the average lags by about a tenth of the steps
+
+
+def spread(steps: int, points: int) -> list[int]:
+    """Evenly spaced steps, of which the last is the run's last."""
+    return sorted({-(-steps * i // points) for i in range(1, points + 1)})
+
+
+def summarise(history: list[Row], train_nll: float | None, val_nll: float | None) -> Metrics:
+    metrics = Metrics(train_nll, val_nll)
+    curve = {int(r["step"] or 0): nll for r in history if (nll := r.get("val_nll")) is not None}
+    if curve:
+        metrics.best_step = min(curve, key=curve.__getitem__)
+        metrics.best_val_nll = curve[metrics.best_step]
+    late = [step for step in curve if step >= 0.6 * max(curve)]
+    if len(late) > 1:
+        line = linear_regression([math.log2(step) for step in late], [curve[s] for s in late])
+        metrics.late_gain = -line.slope
+    return metrics
+
+
+def pooled(folds: Sequence[Result], sizes: Sequence[float]) -> Result:
+    """Every fold's validation words, and the first one's weights. `sizes` counts their tokens."""
+    first = folds[0]
+    if len(folds) == 1:
+        return first
+    if broken := next((fold for fold in folds if fold.diverged), None):
+        return Result(broken.history, broken.metrics, diverged=True)
+
+    def mean(values: Sequence[float | None]) -> float | None:
+        return finite(np.average(np.array(values, float), weights=sizes))
+
+    history = [
+        {name: mean([row.get(name) for row in rows]) for name in rows[0]}
+        | {"step": rows[0]["step"], "lr": rows[0]["lr"]}
+        for rows in zip(*(fold.history for fold in folds), strict=True)
+    ]
+    train_nll = mean([fold.metrics.train_nll for fold in folds])
+    metrics = summarise(history, train_nll, mean([fold.metrics.val_nll for fold in folds]))
+    metrics.kept_step = first.metrics.kept_step
+    word_nll = np.concatenate([fold.word_nll for fold in folds if fold.word_nll is not None])
+    return Result(history, metrics, weights=first.weights, word_nll=word_nll, opening=first.opening)
 
 
 class Keeper:
@@ -179,3 +220,107 @@ def advance(runs: Sequence[Training], stack: Any = None) -> None:
     numbers = stack.advance(start, rates) if stack else [first.engine.advance(start, rates[0])]
     for run, own_rates, own, measure in zip(runs, rates, numbers, measures, strict=True):
         run.note(own_rates, own, measure)
+
+
+POINTS = 50
+PROBE_EXAMPLES = 2048  # scored at every point, so that the luck of a batch is not in the curve
+MIN_STEPS = 100
+FLAT = 0.05  # nats
+WINDOW = 5
+
+
+def find(setup: Setup) -> Generator[int, None, Result]:
+    """Yields the number of steps taken since it last did."""
+    spec = setup.spec
+    steps = spec.finder.steps
+    rates = np.geomspace(spec.finder.start, spec.finder.stop, steps)
+    points = np.array(spread(steps, POINTS))
+    traces = []
+    for repeat in range(spec.finder.repeats):
+        traces.append(_trace(setup.but(seed=spec.seed + (repeat << 32)), rates, points))
+        yield steps
+    # Order statistics: one repeat that blows up moves none of them far.
+    low, high = (np.quantile(traces, q, axis=0, method="nearest") for q in (0.25, 0.75))
+    loss = np.median(traces, axis=0)
+    reached = int(np.isfinite(loss).sum())
+    history: list[Row] = [
+        {"step": int(point), "lr": float(rates[point - 1])}
+        | {"loss": finite(loss[i]), "loss_low": finite(low[i]), "loss_high": finite(high[i])}
+        for i, point in enumerate(points[: reached + 1])
+    ]
+    rate, note = suggest(rates[points - 1], loss, steps)
+    return Result(history, Metrics(suggested_lr=rate, note=note))
+
+
+@np.errstate(all="ignore")
+def _trace(setup: Setup, rates: Array, points: Array) -> Array:
+    """The probe's NLL at each point; infinite from where the run diverges."""
+    engine = setup.start()
+    trace, step = np.full(len(points), np.inf), 0
+    for i, point in enumerate(points.tolist()):
+        engine.advance(step, rates[step:point])
+        loss = engine.probe_nll(PROBE_EXAMPLES)
+        if not loss < math.log(setup.data.vocab) + DIVERGED_ABOVE_UNIFORM:
+            break
+        trace[i], step = loss, point
+    return trace
+
+
+def suggest(rates: Array, loss: Array, steps: int) -> tuple[float | None, str | None]:
+    """The rate at the smoothed curve's minimum, or why there is none to trust."""
+    if steps < MIN_STEPS:
+        return None, f"The curve is too short to read. Set finder.steps to {MIN_STEPS} or more."
+    smooth = np.convolve(np.pad(loss, WINDOW // 2, "edge"), np.ones(WINDOW) / WINDOW, "valid")
+    best = int(smooth.argmin())
+    if best < WINDOW and not smooth[-1] < smooth[best] + FLAT:
+        return None, "The loss rises from the first rates on. Lower finder.start."
+    if smooth[0] - smooth[best] < FLAT:
+        return None, (
+            f"The curve is flat: the loss falls by under {FLAT} nats. "
+            "Raise finder.stop or finder.steps."
+        )
+    if best >= len(loss) - 2:
+        return None, f"The loss is still falling at lr={rates[-1]:.2g}. Raise finder.stop."
+    return float(f"{rates[best]:.2g}"), None
+
+
+TRIALS = 4
+
+
+def refine(setup: Setup, rate: float) -> Generator[int, None, float]:
+    """Walk downhill in factors of two from `rate`. Yields the steps taken since it last did."""
+    steps = setup.spec.steps * TRIAL_RUNS // TRIALS
+    if not steps:
+        return rate
+    # The validation words must not choose the rate that they then score.
+    short = replace(setup, data=setup.data.holding_out).but(steps=steps)
+    scores: dict[int, float] = {}  # by the power of two
+    power = 0
+    while len(scores) < TRIALS:
+        scores[power] = yield from _trial(short, rate * 2.0**power)
+        best = min(sorted(scores), key=scores.__getitem__)
+        if not (untried := [near for near in (best + 1, best - 1) if near not in scores]):
+            break
+        power = untried[0]
+    return float(f"{rate * 2 ** _minimum(scores, best):.2g}")
+
+
+def _minimum(scores: dict[int, float], best: int) -> float:
+    """Of the parabola through the best score and its neighbours."""
+    below, above = (scores.get(best + side, math.inf) - scores[best] for side in (-1, 1))
+    if not 0 < below + above < math.inf:
+        return best
+    return best + (below - above) / (2 * (below + above))
+
+
+def _trial(setup: Setup, rate: float) -> Generator[int, None, float]:
+    engine, spec = setup.start(), setup.spec
+    for start in range(0, spec.steps, engine.chunk):
+        steps = np.arange(start, min(start + engine.chunk, spec.steps))
+        losses = engine.advance(start, rate * lr_share(spec, steps))["batch_loss"]
+        yield len(steps)
+        if not np.isfinite(losses).all():
+            return math.inf
+    with np.errstate(all="ignore"):
+        nll = engine.mean_nll("stop")
+    return float(nll) if math.isfinite(nll) else math.inf

@@ -7,10 +7,9 @@ import numpy as np
 from pydantic import model_validator
 
 from lmexp.data.dataset import Dataset
-from lmexp.fingerprints import as_loaded
 from lmexp.models.family import Profile, Weights
-from lmexp.parts.source import Source
-from lmexp.paths import PACKAGE
+from lmexp.package import PACKAGE, as_loaded
+from lmexp.parts.loading import Source
 from lmexp.settings.spec import Config, Float, Int, Positive, RunSpec, setting, validated
 from lmexp.terminal import unknown
 
@@ -79,10 +78,6 @@ def is_trained(name: str) -> bool:
     return not name.startswith("running_")
 
 
-def n_params(spec: MlpSpec, vocab: int) -> int:
-    return sum(math.prod(s.shape) for name, s in layout(spec, vocab).items() if is_trained(name))
-
-
 def step_flops(spec: MlpSpec, vocab: int) -> int:
     """Matrix arithmetic in one step: 2 per weight and example forward, and 4 backward."""
     weights = sum(math.prod(s.shape) for name, s in layout(spec, vocab).items() if name[0] == "W")
@@ -111,11 +106,12 @@ class Mlp:
 
     def profile(self, spec: RunSpec, vocab: int) -> Profile:
         assert isinstance(spec, MlpSpec)
-        size = n_params(spec, vocab)
+        shapes = {name: slot.shape for name, slot in layout(spec, vocab).items()}
+        size = sum(math.prod(shape) for name, shape in shapes.items() if is_trained(name))
         units = max(spec.block_size * spec.emb_dim, spec.n_hidden, vocab)
         activations = (spec.n_layers + 2) * units * max(spec.batch_size, 128)
         return Profile(
-            shapes={name: slot.shape for name, slot in layout(spec, vocab).items()},
+            shapes=shapes,
             embedding="C",
             n_params=size,
             step_flops=step_flops(spec, vocab),

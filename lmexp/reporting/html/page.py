@@ -1,31 +1,142 @@
-"""The report: what it says of each sweep and each word list, and the page that holds it."""
+"""The report: the figures that fit a sweep or a table, what it says of them, and the page."""
 
+import base64
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property, partial
+from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import jinja2
+from matplotlib.figure import Figure
+from PIL import Image
 
-from lmexp.inference.model import Model
-from lmexp.inference.sampling import MAX_LENGTH
-from lmexp.reporting import catalogue, challenges, commands, tables
-from lmexp.reporting.figures import gallery, losses
-from lmexp.reporting.figures.gallery import Exhibit
-from lmexp.reporting.plateaus import every_curve
+from lmexp.inference.model import MAX_LENGTH, Model
+from lmexp.reporting import catalogue, challenges
+from lmexp.reporting.figures import losses, training
+from lmexp.reporting.figures.style import render
 from lmexp.reporting.printing import audit_facts
 from lmexp.reporting.recommendation import Recommendation, finder_lines, overfit_warning, recommend
-from lmexp.settings.defaults import GROUPS
-from lmexp.settings.spec import Flat
-from lmexp.stats.estimator import Band
-from lmexp.store import datasets, sources
-from lmexp.store.folder import Store, replace_file
-from lmexp.store.records import Challenge
-from lmexp.studies.study import Study, answer, deciding
-from lmexp.studies.table import Table
+from lmexp.reporting.returns import every_curve, foreseeable
+from lmexp.settings.spec import GROUPS, Flat
+from lmexp.stats import Band, Ranking
+from lmexp.store import Challenge, Store, inputs
+from lmexp.store.folder import replace_file
+from lmexp.studies import FRACTION, Study, Table, answer, trends
+from lmexp.studies.study import deciding
 from lmexp.terminal import LmexpError, counted, label, listed, literal, printable, writing
 from lmexp.tracking import mirror
+
+
+class Picture(NamedTuple):
+    title: str
+    png: str  # in base 64
+    exhibit: "Exhibit"
+
+
+def _png(image: Image.Image) -> bytes:
+    content = BytesIO()
+    image.convert("RGB").save(content, "png")
+    return content.getvalue()
+
+
+@dataclass
+class Exhibit:
+    """It is drawn when first needed, and only once."""
+
+    name: str
+    place: Literal["answer", "evidence", "training", "inside"]  # on the page
+    draw: Callable[[], Figure]
+    about: str = ""  # which of a sweep's word lists
+
+    @cached_property
+    def figure(self) -> Figure:
+        return self.draw()
+
+    @cached_property
+    def _image(self) -> Image.Image:
+        return Image.open(BytesIO(render(self.figure, "tiff")))  # which takes no time to compress
+
+    def file(self, form: str) -> bytes:
+        return _png(self._image) if form == "png" else render(self.figure, form)
+
+    @cached_property
+    def pictures(self) -> list[Picture]:
+        """Its panels. Apart, they can stack on a phone and stay legible."""
+        found, (width, height) = [], self._image.size
+        for panel in (panel for panel in self.figure.subfigs if panel.axes):
+            left, bottom, right, top = panel.bbox_relative.extents
+            box = left * width, (1 - top) * height, right * width, (1 - bottom) * height
+            png = base64.b64encode(_png(self._image.crop(box))).decode()
+            found.append(Picture(panel.axes[0].get_title("left"), png, self))
+        return found
+
+
+def together(studies: Sequence[Study], eps: float) -> Iterator[Exhibit]:
+    """Of one or more sweeps on the same validation words."""
+    for study in (study for study in studies if any(run.range_test for run in study.runs)):
+        yield Exhibit("finder", "answer", partial(training.finder, study))
+    if not (studies := [study for study in studies if study.trained]):
+        return
+    first, cloud = studies[0], losses.of_sweeps(studies, eps)
+    if first.series:
+        yield Exhibit("series", "answer", partial(losses.staircase, first.series))
+    if cloud.keys:
+        yield Exhibit("keys", "answer", partial(losses.by_key, cloud))
+    if len({p.runs[0].flops for p in cloud.points}) > 1:
+        repeats = len({*cloud.keys} - {"lr"}) == len(studies) == 1  # the key's own figure
+        draw = partial(losses.frontier, cloud)
+        yield Exhibit("frontier", "training" if repeats else "answer", draw)
+    if len(studies) == 1 and (scales := foreseeable(first, [*first.sizes, FRACTION], eps, 10)):
+        yield Exhibit("forecast", "answer", partial(losses.forecasts, scales))
+    watched = losses.of_sweeps([*map(_watched, studies)], eps)
+    yield Exhibit("learning", "training", partial(training.learning_curves, first.store, watched))
+
+
+def for_table(table: Table, band: Band) -> Iterator[Exhibit]:
+    cloud = losses.of_table(table, Ranking(table.evidence, band).choice)
+    yield Exhibit("keys", "answer", partial(losses.by_key, cloud))
+    largest = {key: max(float(row[key] or 0) for row in table.rows) for key in table.sizes}
+    scales = [trends.of_table(table, {key: 10 * size}) for key, size in largest.items()]
+    if scales := [scale for scale in scales if not scale.trend.obstacle(scale.target, band.eps)]:
+        yield Exhibit("forecast", "answer", partial(losses.forecasts, scales))
+
+
+def _watched(study: Study) -> Study:
+    return deciding(study) if study.sweep.kind == "tune" else study  # trials are scored only once
+
+
+def details(study: Study, verdicts: dict[str, Any], eps: float, trust: bool) -> Iterator[Exhibit]:
+    for key, curves in verdicts.items():
+        yield Exhibit(f"plateau-{key}", "evidence", partial(losses.plateau, study, curves))
+    for number, part in enumerate(parts := [p for p in study.by_data() if p.trained], 1):
+        for exhibit in _inside(part, eps, trust):
+            if len(parts) > 1:
+                exhibit.name += f"-{number}"
+                exhibit.about = f"{study.data_name(part.best().scored_on)}: "
+            yield exhibit
+
+
+def _inside(study: Study, eps: float, trust: bool) -> Iterator[Exhibit]:
+    cloud, shown = losses.of_sweeps([study], eps), _watched(study)
+    if len(sizes := [key for key in study.sizes if key in cloud.keys]) > 1 and not cloud.trials:
+        usual = ["emb_dim", "n_hidden"]
+        rows, columns = usual if {*usual} <= {*sizes} else sizes[:2]
+        yield Exhibit("heatmaps", "evidence", partial(losses.heatmaps, cloud, rows, columns, eps))
+    with suppress(LmexpError):  # the words have moved, or the model's file has changed
+        draw = partial(training.histograms, training.probes(shown, trust))
+        yield Exhibit("activations", "inside", partial(draw, "outputs"))
+        yield Exhibit("gradients", "inside", partial(draw, "gradients"))
+    yield Exhibit("updates", "inside", partial(training.update_ratios, shown))
+    if any(run.settings["model"] == "mlp" for run in shown.trained):
+        yield Exhibit("diagnostics", "inside", partial(training.diagnostics, shown))
+    if (run := answer(study, eps).run).embedding:
+        yield Exhibit("embeddings", "inside", partial(training.embeddings, study.store, run))
+
 
 _STRICT: Any = {"undefined": jinja2.StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
 WORDS = 24
@@ -54,12 +165,12 @@ class Section:
         self.recommendations = [recommend(part, self.eps) for part in self.lists]
         self.verdicts = every_curve(study, self.eps)
         self.curves = [curve for found in self.verdicts.values() for curve in found]
-        self.exhibits = list(gallery.details(study, self.verdicts, self.eps, trust))
+        self.exhibits = list(details(study, self.verdicts, self.eps, trust))
         self.findings = finder_lines(study, every=True)
         overfit = [run for part in self.lists for run in answer(part, self.eps).overfitting]
         self.overfitting = overfit_warning(deciding(study), overfit)
-        self.command = commands.of_sweep(study.sweep)
-        self.table = tables.runs_table(study.every_run) if study.every_run else None
+        self.command = catalogue.of_sweep(study.sweep)
+        self.table = catalogue.runs_table(study.every_run) if study.every_run else None
 
     @property
     def challenge(self) -> Challenge | None:
@@ -72,7 +183,7 @@ class Section:
         runs = sorted(self.study.every_run, key=lambda run: -run.val_nll)
         found, store = [], self.study.store
         for run in {(r.provenance.source, *map(r.settings.get, GROUPS)): r for r in runs}.values():
-            kept = filter(None, (sources.kept(store, run, kind) for kind in run.sources))
+            kept = filter(None, (inputs.kept(store, run, kind) for kind in run.sources))
             files = {name: text for source in kept for name, text in source.files.items()}
             found.append((catalogue.facts(store, run), files))
         return found
@@ -96,7 +207,7 @@ class Overview:
         first, trained = parts[0], [study for study in parts if study.trained]
         self.name = first.data_name(first.runs[0].scored_on) or first.sweep.name
         cloud = losses.of_sweeps(trained, section.eps) if trained else losses.Cloud([], [])
-        self.exhibits = list(gallery.together(parts, section.eps))
+        self.exhibits = list(together(parts, section.eps))
         self.shown = [e for e in self.exhibits if e.place == "answer"] or self.exhibits
         self.folded = [e for e in self.exhibits if e not in self.shown]
         self.best = [p for p in cloud.points if p.recommended]
@@ -117,8 +228,8 @@ def _folders(study: Study) -> set[str]:
     """Those of this machine that the page could name, and that are no reader's business."""
     paths = [study.store.root]
     for run in {run.data: run for run in study.every_run}.values():
-        for spec in [datasets.spec_of(run), *datasets.places(study.store, run.data)]:
-            paths += datasets.files(spec).values()
+        for spec in [inputs.spec_of(run), *inputs.places(study.store, run.data)]:
+            paths += inputs.files(spec).values()
     return {f"{path.parent}{os.sep}" for path in paths if path.is_absolute() and path.parent.name}
 
 
@@ -149,11 +260,9 @@ def of_sweeps(sections: Sequence[Section]) -> tuple[str, Named]:
     return _render("report.html", folders, sections=sections, views=views), named
 
 
-def of_table(
-    options: dict[str, Any], found: Recommendation, eps: float | None
-) -> tuple[str, Named]:
-    table = Table.of(options)
-    exhibits = list(gallery.of_table(table, Band.of(eps)))
+def of_table(given: Flat, found: Recommendation, eps: float | None) -> tuple[str, Named]:
+    table = Table(given)
+    exhibits = list(for_table(table, Band.of(eps)))
     rows = [[literal(row.get(name, "")) for name in table.columns] for row in table.rows]
     asked = f"Which {listed(table.keys)} should I use?"
     shown: Any = {"found": found, "exhibits": exhibits, "runs": (table.columns, rows)}

@@ -10,13 +10,11 @@ from lmexp.data.dataset import Array, Dataset, Split
 from lmexp.models.family import Weights
 from lmexp.models.mlp.family import MLP, MlpSpec, step_flops
 from lmexp.models.mlp.noise import FIRST_LAYER_GROUP, GROUP
-from lmexp.training.dispatch import most_threads
 from lmexp.training.engine import ADAM_EPS, SLOTS, Numbers, draws
-from lmexp.training.engines.mlp.diagnostics import Diagnosed
 from lmexp.training.engines.mlp.fused import passes
-from lmexp.training.engines.mlp.fused.compiler import together
 from lmexp.training.engines.mlp.fused.matmul import LANES, padded
 from lmexp.training.engines.mlp.fused.pointwise import ACTIVATION_CODES
+from lmexp.training.engines.mlp.parity import Diagnosed
 
 # As in the definition, which cannot be imported without torch. The parity check compares them.
 BATCHNORM_EPS, BATCHNORM_MOMENTUM = 1e-5, 0.01
@@ -30,13 +28,12 @@ def _zeros(*shape: int) -> Array:
 
 
 class Fused(Diagnosed):
-    threads = 1
+    threads = 1  # and it takes no more
 
     def __init__(self, spec: MlpSpec, data: Dataset) -> None:
         self.data = data
         self.spec, self.train = spec, windows(data, "train", spec.block_size)
         self.chunk = int(np.clip(10**10 // step_flops(spec, data.vocab), 1, 5000))
-        self.shareable = most_threads(step_flops(spec, data.vocab), "fused") > 1
         self.eval_rows = int(np.clip(self.chunk * spec.batch_size, 256, 16_384))
         self.slot_names = SLOTS[spec.optimizer]
         sizes = [spec.block_size * spec.emb_dim, *[spec.n_hidden] * spec.n_layers, data.vocab]
@@ -69,7 +66,6 @@ class Fused(Diagnosed):
             peak=_zeros(batch),
             total=_zeros(batch),
             first_unit=np.array(groups) * GROUP,
-            band=1 if self.shareable else max(sizes),
             activation=ACTIVATION_CODES[spec.activation],
             batchnorm=spec.batchnorm,
             direct=spec.direct,
@@ -114,8 +110,7 @@ class Fused(Diagnosed):
     def advance(self, start: int, rates: Array) -> Numbers:
         index, keys = draws(self.spec, self.data, start, len(rates))
         losses = np.empty(index.shape, np.float32)
-        batches = *self.train.examples(index), keys, rates.copy()
-        together(self.threads, passes.train, self.net, *batches, start, losses)
+        passes.train(self.net, (*self.train.examples(index), keys), rates.copy(), start, losses)
         return {"batch_loss": losses.mean(1)}
 
     def _score(
@@ -124,9 +119,7 @@ class Fused(Diagnosed):
         nll = np.empty(len(row), np.float32)
         hidden = np.empty((layers, self.spec.n_hidden, len(contexts)), np.float32)
         pairs = row.astype(np.int32), target.astype(np.uint16)
-        no_keys = np.empty(0, np.int64)
-        inputs = contexts.astype(np.uint16, "C"), *pairs, no_keys
-        together(1 if layers else self.threads, passes.score, self.net, *inputs, nll, hidden)
+        passes.score(self.net, contexts.astype(np.uint16, "C"), *pairs, nll, hidden)
         return nll, hidden
 
     def _pairs(self, split: Split) -> tuple[Windows, Array]:

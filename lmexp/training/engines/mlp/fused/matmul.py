@@ -57,11 +57,8 @@ def _tile(
         i, j, m, k0, k1, scale, keep = arguments[3:]
         pointer = _pointers(context, builder, signature, arguments)
         vector = ir.VectorType(ir.FloatType(), LANES)
-        fma = cgutils.get_or_insert_function(
-            builder.module,
-            ir.FunctionType(vector, [vector] * 3),
-            f"llvm.fmuladd.v{LANES}f32",
-        )
+        fused = ir.FunctionType(vector, [vector] * 3)
+        fma = cgutils.get_or_insert_function(builder.module, fused, f"llvm.fmuladd.v{LANES}f32")
 
         def repeated(scalar: Any) -> Any:
             one = builder.insert_element(vector(None), scalar, _INDEX(0))
@@ -94,25 +91,16 @@ def _tile(
 
 
 @helper
-def matmul(
-    c: Array,
-    a: Array,
-    b: Array,
-    rows: tuple[int, int],
-    k: int,
-    n: int,
-    scale: f32,
-    keep: f32,
-) -> None:
-    """c[rows, :n] = a[rows, :k] @ b[:k, :n], or unless `keep` is 0, keep * c + scale * that.
+def matmul(c: Array, a: Array, b: Array, m: int, k: int, n: int, scale: f32, keep: f32) -> None:
+    """c[:m, :n] = a[:m, :k] @ b[:k, :n], or unless `keep` is 0, keep * c + scale * that.
     The rows of b and c are `padded`, since n is rounded up to whole tiles; a may be a transpose."""
-    depth, end = -(-k // max(1, k // DEPTH)), rows[1]
-    for i0 in range(rows[0], end, HEIGHT):
+    depth = -(-k // max(1, k // DEPTH))
+    for i0 in range(0, m, HEIGHT):
         for k0 in range(0, k, depth):
             k1, kept = min(k0 + depth, k), f32(1 if k0 else keep)
             for j in range(0, n, LANES):
-                for i in range(i0, min(i0 + HEIGHT, end), ROWS):
-                    _tile(c, a, b, i, j, end, k0, k1, scale, kept)
+                for i in range(i0, min(i0 + HEIGHT, m), ROWS):
+                    _tile(c, a, b, i, j, m, k0, k1, scale, kept)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -126,11 +114,8 @@ def _flip(_: Any, to: Any, source: Any, i: Any, j: Any, m: Any) -> Any:
         lines = []
         for r, row in enumerate(_rows(builder, i, SQUARE, m)):
             inside = builder.icmp_signed("<", builder.add(i, i.type(r)), m)
-            lines.append(
-                builder.select(
-                    inside, builder.load(pointer(1, row, j, vector), align=4), vector(None)
-                )
-            )
+            line = builder.load(pointer(1, row, j, vector), align=4)
+            lines.append(builder.select(inside, line, vector(None)))
         zips = [
             ir.VectorType(_INDEX, SQUARE)([start + e // 2 + e % 2 * SQUARE for e in range(SQUARE)])
             for start in (0, half)
@@ -148,8 +133,8 @@ def _flip(_: Any, to: Any, source: Any, i: Any, j: Any, m: Any) -> Any:
 
 
 @helper
-def transpose(to: Array, source: Array, rows: int, columns: tuple[int, int]) -> None:
-    """to[columns, :rows] = source[:rows, columns].T, and zeros up to the end of the tile."""
+def transpose(to: Array, source: Array, rows: int, columns: int) -> None:
+    """to[:columns, :rows] = source[:rows, :columns].T, and zeros up to the end of the tile."""
     for i in range(0, rows + -rows % LANES, SQUARE):
-        for j in range(columns[0], columns[1], SQUARE):
+        for j in range(0, columns, SQUARE):
             _flip(to, source, i, j, rows)

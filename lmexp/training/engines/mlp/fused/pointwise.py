@@ -1,6 +1,7 @@
 """The kernels that are no matrix product: activations, dropout, norms, softmax and updates."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -87,17 +88,9 @@ def sgd(p: Array, grad: Array, lr: np.float32, shrink: np.float32) -> None:
 
 
 @helper
-def adamw(
-    p: Array,
-    grad: Array,
-    mean: Array,
-    square: Array,
-    lr: np.float32,
-    shrink: np.float32,
-    step: int,
-    adam: tuple[float, float, float],
-) -> None:
+def adamw(p: Array, grad: Array, slots: Array, lr: f32, shrink: f32, step: int, adam: Any) -> None:
     widest_vectors()
+    mean, square = slots[0], slots[1]
     beta1, beta2, eps = adam
     rate, unbias = f32(lr / (1 - beta1**step)), f32(1 / (1 - beta2**step))
     for i in range(len(p)):

@@ -1,12 +1,33 @@
-"""Hashes of what code does, and of lmexp's own code as this process has loaded it."""
+"""lmexp's own files: where they are, and hashes of what their code does as it was loaded."""
 
 import ast
+import hashlib
 import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from lmexp.paths import PACKAGE, digest, user_cache
+import platformdirs
+
+PACKAGE = Path(__file__).resolve().parent
+# A checkout keeps conf/ and sweeps/ beside the package; a wheel carries them inside it.
+_ROOT = PACKAGE if (PACKAGE / "conf").is_dir() else PACKAGE.parent
+CONF = _ROOT / "conf"
+SWEEPS = _ROOT / "sweeps"
+
+
+def user_cache() -> Path:
+    return platformdirs.user_cache_path("lmexp")
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
+
+
+def near(path: Path) -> Path:
+    """From the current folder, if it is in there."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
 
 _loaded: dict[Path, str] = {}  # each module's text when it was imported
 
@@ -14,15 +35,12 @@ _loaded: dict[Path, str] = {}  # each module's text when it was imported
 def _outline(node: object) -> object:
     """Without the fields that are empty, which differ between versions of Python."""
     if isinstance(node, list):
-        return [_outline(item) for item in node if not _is_docstring(item)]
+        docstrings = [n for n in node if type(n) is ast.Expr and type(n.value) is ast.Constant]
+        return [_outline(item) for item in node if item not in docstrings]
     if not isinstance(node, ast.AST):
         return node
     filled = {k: v for k, v in ast.iter_fields(node) if v not in (None, []) and k != "kind"}
     return type(node).__name__, {name: _outline(value) for name, value in filled.items()}
-
-
-def _is_docstring(node: object) -> bool:
-    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
 @cache

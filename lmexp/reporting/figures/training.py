@@ -1,4 +1,4 @@
-"""Inside the network: its layers, with a panel for each value of a key, and its embeddings."""
+"""What happened in training: learning curves, the range test, the layers and the embeddings."""
 
 from __future__ import annotations
 
@@ -14,18 +14,88 @@ from matplotlib.figure import Figure
 
 from lmexp.data.dataset import Array
 from lmexp.inference.model import Model
-from lmexp.reporting import tables
+from lmexp.reporting import catalogue
 from lmexp.reporting.figures import style
-from lmexp.reporting.figures.style import FAINT, INK, colour, legend_below, legible, panels, styled
-from lmexp.store import datasets
-from lmexp.store.datasets import stored_audit
-from lmexp.store.folder import Store
-from lmexp.store.records import Run
-from lmexp.studies.study import Study, grouped
+from lmexp.reporting.figures.losses import Cloud
+from lmexp.reporting.figures.style import COLOURS, FAINT, INK, NLL, colour, legible, styled
+from lmexp.store import Run, Store, inputs
+from lmexp.store.inputs import stored_audit
+from lmexp.studies import Study
+from lmexp.studies.study import grouped
 from lmexp.terminal import LmexpError, label
 
 if TYPE_CHECKING:
     from lmexp.inference.probing import Layer
+
+
+@styled
+def learning_curves(store: Store, cloud: Cloud) -> Figure:
+    """Of each configuration of one sweep, or of the best of each of several."""
+    named: dict[str, Sequence[Run]] = {}
+    ranked = cloud.points[0].sweep or len(cloud.points) > len(COLOURS)
+    for p in sorted(cloud.points, key=lambda p: p.nll) if ranked else cloud.points:
+        name = f"run {p.runs[0].id[:8]}" if cloud.trials else p.sweep or label(p.values)
+        named.setdefault(name or "validation", p.runs)
+    history = pd.concat(catalogue.history_frame(store, v).assign(label=k) for k, v in named.items())
+    curves = history.groupby(["label", "step"]).mean(numeric_only=True)
+    logged = {"batch_loss": "Batch loss, smoothed"}
+    logged |= {k: f"The loss's {legible(k[5:])}" for k in curves.columns if k.startswith("loss/")}
+    figure, (left, *others) = style.panels(1 + len(logged))
+    few = len(named) <= len(COLOURS)
+    for rank, name in enumerate(named):
+        curve, best = curves.loc[name], rank < len(COLOURS)
+        look: Any = {"color": colour(rank), "zorder": 2 + best, "linewidth": 1.3 if best else 0.5}
+        left.plot(curve.val_nll.dropna(), ".-", ms=3 * best, label=legible(name) * best, **look)
+        left.plot(curve.train_nll.dropna(), "--", color=colour(rank), linewidth=0.8 * few)
+        for ax, column in zip(others, logged, strict=True):
+            ax.plot(curve[column], **look)
+    left.plot([], "--", color=INK, linewidth=0.8, label="train" * few)
+    style.legend_below(left, 3, None if few else f"best {len(COLOURS)} of {len(named)}")
+    left.set(title="Loss during training", ylabel=NLL)
+    style.step_axis(left)
+    for ax, title in zip(others, logged.values(), strict=True):
+        ax.set_title(title)
+        style.step_axis(ax)
+    return figure
+
+
+@styled
+def finder(study: Study) -> Figure:
+    figure, (ax,) = style.panels(1)
+    figure.set_size_inches(6.4, 4.8)
+    tests = [entry for entry in study.entries if entry.run and entry.run.range_test]
+    if not tests:
+        raise LmexpError(f"Sweep {study.sweep.id} has no range test. Run one with task=lr_find.")
+    history = catalogue.history_frame(study.store, [e.run for e in tests if e.run])
+    for rank, (values, entries) in enumerate(grouped(tests, study.keys)):
+        own = history[history.id.isin([entry.id for entry in entries])]
+        curve = own.groupby("lr")[["loss", "loss_low", "loss_high"]].median()
+        name = legible(label(values)) or "median of the repeats"
+        rates = [rate for e in entries if e.run and (rate := e.run.metrics.suggested_lr)]
+        shade, named = colour(rank), rank < len(COLOURS)
+        if rates:
+            rate = float(np.median(rates))
+            name += f": lr={rate:.2g}"
+            loss = np.interp(np.log(rate), np.log(curve.index), curve.loss)
+            ax.plot(rate, loss, "v", color=shade, mec="white", markersize=10, zorder=4)
+        ax.plot(curve.loss, color=shade, label=name if named else None, zorder=2 + named)
+        if named:
+            ax.fill_between(curve.index, curve.loss_low, curve.loss_high, fc=shade, alpha=0.2)
+    if history.loss.notna().any():  # the climb to divergence would flatten all the rest
+        low, start = history.loss.min(), history.groupby("id").loss.first().max()
+        ax.set_ylim(low - 0.05, start + 0.2 * (start - low) + 0.05)
+    style.log_scale(ax.xaxis, history.lr.min(), history.lr.max())
+    style.legend_below(ax, 2)
+    ax.set_title("Range test: middle half of the repeats shaded, ▼ suggested")
+    ax.set(xlabel="learning rate", ylabel=f"training {NLL}")
+    return figure
+
+
+def save_finder(study: Study) -> str:
+    name = f"figures/{study.sweep.id}.png"
+    study.store.write(name, style.render(finder(study), "png"))
+    return str(study.store.root / name)
+
 
 MAX_PANELS, BINS = 8, 40
 _TELLING = ("init_scale", "activation", "batchnorm", "model", "n_layers", "lr")  # most first
@@ -60,7 +130,7 @@ def probes(study: Study, trust: bool = False) -> Probes:
 
     runs = shown(study)
     lists = {run.data: run for run in runs.values()}
-    data = {key: datasets.reload(study.store, run) for key, run in lists.items()}
+    data = {key: inputs.reload(study.store, run) for key, run in lists.items()}
     found = {name: layers(study.store, run, data[run.data], trust) for name, run in runs.items()}
     if not any(moments["start"] for moments in found.values()):
         raise LmexpError(f"No model of sweep {study.sweep.id} calls one of torch's activations.")
@@ -115,12 +185,12 @@ def _over_steps(ax: Axes, columns: pd.DataFrame, log: bool) -> None:
 @styled
 def diagnostics(study: Study) -> Figure:
     """For each activation, its best run among the deepest."""
-    if not (probed := [run for run in study.trained or [study.best()] if logs_layers(run)]):
+    if not (probed := [r for r in study.trained or [study.best()] if r.settings["model"] == "mlp"]):
         raise LmexpError(f"No model of sweep {study.sweep.id} logs its layers. The MLP does.")
     ranked = sorted(probed, key=lambda run: (run.number("n_layers"), -run.val_nll))
     kinds: dict[str, dict[str, Any]] = {kind: {} for kind in _HEALTH}
     for name, run in {run.settings["activation"]: run for run in ranked}.items():
-        for column, line in tables.history_frame(study.store, [run]).set_index("step").items():
+        for column, line in catalogue.history_frame(study.store, [run]).set_index("step").items():
             if match := re.fullmatch(r"([a-z_]+)_(\d+)", str(column)):
                 kinds[match[1]][f"{name}, layer {match[2]}"] = line
     figure, axes = style.panels(sum(map(bool, kinds.values())))
@@ -130,16 +200,12 @@ def diagnostics(study: Study) -> Figure:
     return figure
 
 
-def logs_layers(run: Run) -> bool:
-    return run.settings["model"] == "mlp"
-
-
 @styled
 def update_ratios(study: Study) -> Figure:
     runs = shown(study)
     figure, axes = style.panels(len(runs))
     for ax, (name, run) in zip(axes, runs.items(), strict=True):
-        history = tables.history_frame(study.store, [run]).set_index("step")
+        history = catalogue.history_frame(study.store, [run]).set_index("step")
         ratios = history.filter(like="update_ratio_")
         _over_steps(ax, ratios.rename(columns=lambda c: re.sub(r"^(?=\d)", "W", c[13:])), log=True)
         ax.axhline(1e-3, color="#777777", linewidth=1, linestyle=":")
@@ -163,7 +229,7 @@ def _words(vectors: Array, words: list[str], counts: list[int] | None) -> Figure
     common = [i for i in by_count[: 4 * FREQUENT] if words[i].isalpha()][:FREQUENT] or [by_count[0]]
     directions = vectors[common] / (np.linalg.norm(vectors[common], axis=1, keepdims=True) + 1e-9)
     shown = np.unique(np.geomspace(1, min(len(common), 300), 18).astype(int)) - 1
-    figure, (ax,) = panels(1)
+    figure, (ax,) = style.panels(1)
     figure.set_size_inches(6.4, 1 + 0.27 * len(shown))
     for row, i in enumerate(shown):
         nearest = [j for j in np.argsort(-directions @ directions[i]) if j != i][:4]
@@ -184,7 +250,7 @@ def embeddings(store: Store, run: Run) -> Figure:
     counts = audit["character_counts"] if audit else None
     if run.settings["data.unit"] != "char":
         return _words(model.weights[run.embedding][1:].astype(float), list(model.alphabet), counts)
-    figure, (ax,) = panels(1)
+    figure, (ax,) = style.panels(1)
     figure.set_size_inches(6, 5)
     points, names = model.weights[run.embedding].astype(float), ["dimension 1", "dimension 2"]
     title = "Character embeddings"
@@ -216,7 +282,7 @@ def embeddings(store: Store, run: Run) -> Figure:
         ax.text(x[token], y[token], text, color="white", ha="center", va="center", bbox=box, **look)
     for marker, rank, name in [("s", 1, "vowel"), ("o", 0, "other"), ("o", 6, "boundary")]:
         ax.plot([], marker, color=colour(rank), label=name)
-    legend_below(ax, 3)
+    style.legend_below(ax, 3)
     ax.margins(0.08)
     ax.set(title=title, xlabel=names[0], ylabel=names[1])
     return figure

@@ -1,0 +1,119 @@
+"""Forecasts of curves whose truth is known, and of lmexp's own sweeps."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import follow, loaded, report, train
+
+import lmexp
+from lmexp import LmexpError, figures
+from lmexp.stats.forecast import Trend
+
+SIZES = 1000 * 2.0 ** np.arange(6)
+
+
+def at(size, losses, sizes=SIZES, **options):
+    table = pd.DataFrame({"steps": sizes, "loss": losses})
+    return lmexp.forecast({"steps": size}, table=table, metric="loss", **options)
+
+
+@pytest.mark.parametrize("exponent", [0.1, 0.4, 1.0])
+def test_a_power_law_is_followed_and_the_interval_widens_with_the_distance(exponent):
+    def law(size):
+        return 1.7 + 1.5 * (size / 1000) ** -exponent
+
+    near, far = (at(size, law(SIZES)) for size in (64_000, 320_000))
+    assert far.value == pytest.approx(law(320_000), rel=0.01) and far.backtest_error < 0.01
+    assert far.low < law(320_000) < far.high and far.high - far.low > near.high - near.low
+    assert far.summary.startswith("Ten times the steps") and "missed the largest" in far.summary
+
+
+def test_nine_intervals_in_ten_cover_noisy_curves_that_bend_sooner_than_a_power_law():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(100):
+        exponent, ceiling = rng.uniform(0.15, 0.6), 10 ** rng.uniform(5.3, 7)
+        useful = -np.expm1(-np.append(SIZES, 320_000) / ceiling) * ceiling / 1000
+        *known, truth = 2 + 0.6 * useful**-exponent + rng.normal(0, 0.002, 7)
+        _, low, high = Trend(SIZES[:, None], np.array(known)).predict(np.array([320_000.0]))
+        covered.append(low < truth < high)
+    assert np.mean(covered) >= 0.85
+
+
+@pytest.mark.parametrize(
+    ("losses", "reason"),
+    [
+        ([2.5, 2.4, 2.3], "too few sizes"),
+        ([2.5, 2.4, 2.3, 2.25, 2.24, 2.3], "gets worse again"),
+        ([3.0, 2.8, 2.6, 2.4, 2.2, 2.19], "missed the largest by 0.1"),
+    ],
+)
+def test_it_declines_with_the_reason(losses, reason):
+    found = at(1e6, losses, SIZES[: len(losses)])
+    assert (found.value, found.low, found.high) == (None, None, None) and reason in found.summary
+
+
+def test_an_accuracy_rises_and_each_size_counts_at_its_best_rate():
+    best = 0.9 - 0.3 * (SIZES / 1000) ** -0.5
+    rows = [
+        {"steps": size, "lr": rate, "acc": score - 0.02 * abs(np.log2(rate) + place % 3)}
+        for place, (size, score) in enumerate(zip(SIZES, best, strict=True))
+        for rate in 2.0 ** np.arange(-3, 2)
+    ]
+    found = lmexp.forecast(
+        {"steps": 128_000}, table=pd.DataFrame(rows), metric="acc", maximize=True
+    )
+    assert found.low < found.value == pytest.approx(0.9 - 0.3 / 128**0.5, abs=0.003)
+
+
+def test_parameters_and_tokens_say_how_to_split_a_compute_unless_they_were_never_apart():
+    def law(parameters, tokens):
+        return 1.7 + 400 * parameters**-0.3 + 400 * 20**0.3 * tokens**-0.3
+
+    rows = [(n, n * m, law(n, n * m)) for n in 1e7 * 3.0 ** np.arange(4) for m in (5, 20, 80, 320)]
+    table = pd.DataFrame(rows, columns=["parameters", "tokens", "loss"])
+    wanted = {"parameters": 1e9, "tokens": 3.2e11}
+    found = lmexp.forecast(wanted, table=table, metric="loss")
+    assert found.value == pytest.approx(law(**wanted), rel=0.005)
+    split = dict(word.split("=") for word in found.notes[0].replace(",", "").split() if "=" in word)
+    assert 14 < float(split["tokens"]) / float(split["parameters"]) < 28
+    ladder = pd.DataFrame([(n, 20 * n, law(n, 20 * n)) for n in SIZES * 1e4], columns=table.columns)
+    assert "one proportion" in lmexp.forecast(wanted, table=ladder, metric="loss").summary
+    along = lmexp.forecast({"parameters": 2e9, "tokens": 4e10}, table=ladder, metric="loss")
+    assert along.low < law(2e9, 4e10) < along.high and not along.notes
+
+
+def test_a_sweep_is_forecast_in_its_closing_lines_and_report_and_knows_that_its_list_runs_out():
+    train("steps=1600", "evals=1")
+    declined = lmexp.forecast({"steps": 16_000})
+    assert "too few sizes" in declined.summary
+    assert "Four times the steps (steps=6400) would" in follow(declined.next_command).stdout
+    found = loaded("forecast", "--at", "steps=16000")
+    assert 'alt="What more steps would buy"' in report()
+    assert len(figures.forecast({"steps": 16_000}).axes[0].lines) == 3
+    by_tokens = lmexp.forecast({"tokens": 32 * 16_000})
+    assert by_tokens.value == pytest.approx(found["value"])
+
+    lmexp.load_runs(sweep="latest").to_csv("runs.csv")
+    endless = lmexp.forecast({"steps": 16_000}, table="runs.csv", metric="val_nll")
+    train("-m", "steps=16000", "lr=0.05,0.1,0.2", "evals=1")
+    truth = lmexp.load_runs(sweep="latest").val_nll.min()
+    assert endless.value + 0.02 < found["value"] and found["low"] < truth < found["high"]
+
+
+@pytest.mark.parametrize("extra", ["data.folds=2", "data.kind=text", "data.val_path=val.txt"])
+def test_a_share_of_the_words_is_forecast_beyond_all_of_them(extra):
+    Path("val.txt").write_text("anna\nbob\ncarl\nmia\nzoe\nleo\n" * 9 + "\n".join("abcdefgh"))
+    shares = "data.fraction=0.06,0.12,0.25,0.5,1"
+    train("-m", shares, "block_size=1,2", "steps=1500", "early_stop=true", "evals=1", extra)
+    found = lmexp.forecast({"data.fraction": 4})
+    best = lmexp.load_runs().val_nll.min()
+    assert found.notes[0].startswith("That is with block_size=")
+    assert found.value is None or best - 0.1 < found.value < best + 0.03
+
+
+@pytest.mark.parametrize("wanted", [{"steps": -1}, {"activation": 2}, {"stps": 9}, {}])
+def test_what_is_no_size_is_refused(wanted, stored):
+    with pytest.raises(LmexpError, match="one to three sizes"):
+        lmexp.forecast(wanted)
