@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -130,8 +131,10 @@ def _in_a_sweep(study: Study, curve: Curve, judgement: Judgement) -> Curve:
     for point, chosen in zip(curve.values, judgement.line.values(), strict=True):
         runs += (own := trained(chosen.entries))
         point.train_nll = fmean(run.metrics.train_nll or 0 for run in own) if own else None
-        if key != "lr" and chosen.at_edge and not judgement.settled:
-            edges.append(f"lr={chosen.rate} for {label({key: point.value})}")
+        for name, best in (point.tuned[0] if point.tuned and not judgement.settled else {}).items():
+            grid: Any = {e.values[name] for e in study.entries if e.values.get(key) == point.value}
+            if best and "auto" not in grid and best in (min(grid), max(grid)):
+                edges.append(f"{name}={best} for {label({key: point.value})}")
     if followers := linked(study, key):
         curve.summary += f" {listed(followers)} moved with {key}, so each gain is shared."
     curve.summary += f" {_scope(curve, runs)}"
@@ -143,7 +146,7 @@ def _in_a_sweep(study: Study, curve: Curve, judgement: Judgement) -> Curve:
     held = [e for e in study.entries if curve.fixed.items() <= (curve.fixed | e.values).items()]
     curve.warnings, curve.data_id = study.troubles(held), runs[-1].data
     if edges:
-        curve.warnings.append(f"The best lr is at the grid's edge ({'; '.join(edges)}). Widen it.")
+        curve.warnings.append(f"The best is at the grid's edge ({'; '.join(edges)}). Widen it.")
     if (run := max(runs, key=lambda run: run.overfit)).overfit > curve.eps:
         curve.warnings.append(
             f"{study.sweep.label(run.id)} overfits: it ended {run.overfit:.3f} above its best, so "
@@ -244,7 +247,8 @@ def forecast(scale: Scale, eps: float, study: Study | None = None) -> Forecast:
     value, *ends = (scale.sign * figure for figure in trend.predict(target))
     times, what = f"{target[0] / trend.sizes[:, 0].max():.3g}", _sizes(scale, target)
     if not others:
-        what = f"{_TIMES.get(times, f'{times} times')} the {'words' if key == FRACTION else key} ({what})"
+        more = _TIMES.get(times, f"{times} times")
+        what = f"{more} the {'words' if key == FRACTION else key} ({what})"
     summary = (
         f"{what} would reach about {value:.3f} ({min(ends):.3f} to {max(ends):.3f}). "
         f"The same method missed the largest run tried by {trend.miss:.3f}."
