@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from lmexp.studies import comparison
     from lmexp.tracking import mirror
 else:
-    api, folder, lookup = map(_lazy, ("api", "store.folder", "studies.lookup"))
+    api, folder, comparison = map(_lazy, ("api", "store.folder", "studies.comparison"))
     catalogue, printing = map(_lazy, ("reporting.catalogue", "reporting.printing"))
     mirror, verdicts = map(_lazy, ("tracking.mirror", "reporting.challenges"))
 

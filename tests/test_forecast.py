@@ -110,7 +110,7 @@ def test_a_share_of_the_words_is_forecast_beyond_all_of_them(extra):
     found = lmexp.forecast({"data.fraction": 4})
     best = lmexp.load_runs().val_nll.min()
     assert found.notes[0].startswith("That is with block_size=")
-    assert found.value is None or best - 0.1 < found.value < best + 0.03
+    assert best - 0.15 < found.value < best + 0.01
 
 
 @pytest.mark.parametrize("wanted", [{"steps": -1}, {"activation": 2}, {"stps": 9}, {}])

@@ -14,6 +14,7 @@ from torch import nn
 from lmexp.data.batches import windows
 from lmexp.data.dataset import Vocabulary
 from lmexp.data.splits import from_words
+from lmexp.inference.model import sample
 from lmexp.launch.app import compose_spec
 from lmexp.models import ngram
 from lmexp.models.mlp.definition import BATCHNORM_MOMENTUM
@@ -111,10 +112,10 @@ def test_the_ngram_is_a_distribution_tuned_without_validation_words(data):
 
 def test_sampling_follows_the_model_and_its_controls():
     def draw(n=3000, **options):
-        def model(contexts):
+        def model(contexts, text):
             return np.tile(np.log([0.2, 0.6, 0.2]), (len(contexts), 1))
 
-        return draw(model, Vocabulary("ab"), n, np.random.default_rng(0), **options)
+        return sample(model, Vocabulary("ab"), n, np.random.default_rng(0), **options)
 
     letters = Counter("".join(draw()))
     assert letters["a"] / letters.total() == pytest.approx(0.75, abs=0.02)

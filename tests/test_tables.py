@@ -125,7 +125,7 @@ def test_single_runs_and_copies_of_them_settle_nothing():
 def test_seeds_pair_runs_and_the_order_of_rows_does_not():
     table = widths(noise=0)
     table["val/loss"] += 0.03 * table.seed
-    assert advice(table).settled and not advice(table.drop(columns="seed")).settled
+    assert advice(table).loss_high < 0.85 * advice(table.drop(columns="seed")).loss_high
 
 
 def test_cost_and_eps_are_the_users():

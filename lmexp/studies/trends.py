@@ -42,7 +42,9 @@ def _scale(
     for candidate in (c for c in ranked if held.items() <= c.values.items()):
         best.setdefault(tuple(sized[candidate].get(key) for key in at), candidate)
     sizes = [size for every in (*best, at.values()) for size in every]
-    if not (best and len(at) <= 3 and all(type(s) in (int, float) and 0 < s < 1e30 for s in sizes)):
+    if not (
+        best and 0 < len(at) <= 3 and all(type(s) in (int, float) and 0 < s < 1e30 for s in sizes)
+    ):
         raise LmexpError(
             f"There is no forecast at {label(at)}: it takes finished runs, and one to three "
             f"sizes, such as steps=200000. {listed(at)} must be above 0 in every run."
