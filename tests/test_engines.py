@@ -49,9 +49,11 @@ def trained(engine, specs, data, device="cpu", resume=()):
         Training(Setup(engine, spec, data, device), saved)
         for spec, saved in zip_longest(specs, resume)
     ]
-    stack = Setup(engine, specs[0], data).stack([run.engine for run in runs])
-    while not all(run.done for run in runs):
-        advance(runs, stack)
+    live = []
+    while going := [run for run in runs if not run.done]:
+        if going != live:
+            live, stack = going, Setup(engine, specs[0], data).stack([run.engine for run in going])
+        advance(live, stack)
         if runs[0].step == 10:
             trained.at_10 = deepcopy([run.checkpoint() for run in runs])
     return [run.result() for run in runs]

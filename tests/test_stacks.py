@@ -128,12 +128,12 @@ def test_weights_depend_neither_on_the_neighbours_nor_on_the_workers():
 
 def test_a_stack_goes_on_exactly_after_it_is_killed():
     mine("self.drop = nn.Dropout(0.3)", "x = self.drop(x)")
-    words = *GRID, "seed=0,1,2", "steps=2500", "workers=1"
+    words = *GRID, "seed=0,1", "lr=1e30,0.01", "steps=2500", "workers=1"
     train(*words, "store=whole")
     with subprocess.Popen(training(*words, "checkpoint_seconds=0.3")) as child:
-        wait_until(lambda: len([*Path("runs/work").glob("*.checkpoint")]) == 3)
+        wait_until(lambda: len([*Path("runs/work").glob("*.checkpoint")]) == 4)
         child.kill()
-    assert "Resuming a stack of 3" in train(*words).stderr
+    assert "Resuming a stack of 4" in train(*words).stderr
     assert weights() == weights("whole")
 
 

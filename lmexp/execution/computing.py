@@ -26,7 +26,7 @@ from lmexp.terminal import LmexpError
 from lmexp.training import dispatch, loop
 from lmexp.training.dispatch import Setup
 from lmexp.training.engine import Result
-from lmexp.training.loop import Checkpoint, Training, advance, pooled
+from lmexp.training.loop import Checkpoint, Training, advance, blown_up, pooled
 
 SAMPLES = 20
 THREAD_FLOPS = 2.5e8  # the least share of a step that repays one of torch's threads
@@ -49,13 +49,13 @@ class Computation:
         self.total, self.taken = dispatch.total_steps(self.first.spec), 0
 
         saved = [s for job in task.jobs if (s := _restore(store, job.id, self.engine))]
-        places = {(len(s.folds), s.folds[-1].step) for s in saved}
-        if len(saved) < len(task.jobs) or len(places) > 1:
+        steps = {s.folds[-1].step for s in saved if not blown_up(s.folds[-1].history)}
+        if len(saved) < len(task.jobs) or max(len(steps), len({len(s.folds) for s in saved})) > 1:
             saved = []  # a stack goes on only as a whole
         # [fold][run]
         self.folds = [list(fold) for fold in zip(*(s.folds for s in saved), strict=True)]
         self.rate = saved[0].rate if saved else None
-        self.resumed_at = sum(fold[0].step for fold in self.folds)
+        self.resumed_at = sum(max(run.step for run in fold) for fold in self.folds)
         self.last_saved = time.monotonic()
         self.began = self.last_saved - (saved[0].seconds if saved else 0)
 
@@ -108,16 +108,18 @@ class Computation:
         before = dispatch.finder_steps(spec) + fold * spec.steps
         saved = self.folds[fold] if fold < len(self.folds) else []
         runs = list(starmap(Training, zip_longest(setups, saved)))
-        stack = setups[0].stack([run.engine for run in runs])
         flops = families.profile(spec, data.vocab).step_flops
         most = min(16, int(flops // THREAD_FLOPS)) if self.task.engine == "reference" else 1
         cores = Borrower(self.orders, most)
         named = dict(zip((job.id for job in self.task.jobs), runs, strict=True))
-        while not all(run.done for run in runs):
-            runs[0].engine.threads = cores.threads()
-            advance(runs, stack)
-            progress = Progress([*named], (before + runs[0].step) / self.total)
-            progress.loss = runs[0].history[-1]["batch_loss"] if runs[0].history else None
+        live, stack = list[Training](), None
+        while going := [run for run in runs if not run.done]:
+            if going != live:  # a run that has diverged leaves its stack
+                live, stack = going, setups[0].stack([run.engine for run in going])
+            live[0].engine.threads = cores.threads()
+            advance(live, stack)
+            loss = live[0].history[-1]["batch_loss"] if live[0].history else None
+            progress = Progress([*named], (before + live[0].step) / self.total, loss)
             if spec.data.folds == 1:  # otherwise the history is pooled at the end
                 progress.rows = {run_id: run.history[sent:] for run_id, run in named.items()}
                 sent = max(len(run.history) for run in runs)

@@ -18,6 +18,7 @@ from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
+from importlib import import_module
 from importlib.metadata import version
 from multiprocessing.connection import Connection
 from queue import Empty, SimpleQueue
@@ -218,12 +219,14 @@ class Runner:
         room = machine.free_memory() // (max(task.memory for task in tasks) + 1)
         lanes = max(1, min(self.workers, len(tasks), room))
         self._torch_seconds += sum(task.seconds for task in tasks if _needs_process(task))
-        apart = lanes > 1 and self._torch_seconds > PROCESS_WORTH_SECONDS
+        # Stacks go on here while the other lanes' processes start, so those cost no waiting.
+        here = all(task.engine == "stacked" for task in tasks)
+        apart = lanes > 1 and self._torch_seconds > PROCESS_WORTH_SECONDS / (8 if here else 1)
         labels = [{job.id: sweep.label(job.id) for job in task.jobs} for task in tasks]
         pairs = zip(tasks, labels, strict=True)
         waiting = deque(Work(task, self.options, sweep.id, own, turn) for task, own in pairs)
         for lane in range(lanes):
-            self._submit(self._serve, lane, waiting, apart)
+            self._submit(self._serve, lane, waiting, apart and bool(lane or not here), here)
         self._follow(watch)
 
     def close(self) -> None:
@@ -250,7 +253,7 @@ class Runner:
             elif event or not all(future.done() for future in self._under_way):
                 watch(event)
 
-    def _serve(self, lane: int, waiting: deque[Work], apart: bool) -> None:
+    def _serve(self, lane: int, waiting: deque[Work], apart: bool, patient: bool) -> None:
         def orders() -> int:
             if self._stop.is_set():
                 return STOP
@@ -258,14 +261,16 @@ class Runner:
                 return GIVE_WAY
             return self.workers // max(1, len(self._under_way))
 
-        while not self._stop.is_set():
+        while waiting and not self._stop.is_set():
+            if apart and (lane not in self._children or self._children[lane].broken):
+                self._children[lane] = Child()
+            if apart and patient and not wait([self._children[lane].ready], 0.02).done:
+                continue
             try:
                 work, began = waiting.popleft(), time.monotonic()
             except IndexError:
                 return
             if apart and _needs_process(work.task):
-                if lane not in self._children or self._children[lane].broken:
-                    self._children[lane] = Child()
                 left = self._children[lane].carry_out(work, self._events.put, orders)
             else:
                 with nullcontext() if work.task.device == "cpu" else self._gpu:
@@ -287,7 +292,7 @@ class Child:
         self.pool = loky.ProcessPoolExecutor(
             1, timeout=IDLE_SECONDS, initializer=_adopt, initargs=(theirs,)
         )
-        self.broken = False
+        self.broken, self.ready = False, self.pool.submit(int)
 
     def carry_out(self, work: Work, emit: Emit, orders: Orders) -> list[Job]:
         future, told = self.pool.submit(_carry_out, work), None
@@ -310,6 +315,7 @@ def _adopt(pipe: Connection) -> None:
     global _parent
     _parent = pipe
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C for everyone
+    import_module("lmexp.training.engines.stacked")
 
 
 def _carry_out(work: Work) -> list[Job]:

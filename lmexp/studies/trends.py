@@ -13,7 +13,7 @@ from lmexp.stats.forecast import Trend
 from lmexp.stats.plateau import TUNED
 from lmexp.studies.study import FRACTION, Study, evidence, trained
 from lmexp.studies.table import Table
-from lmexp.terminal import LmexpError, label, listed
+from lmexp.terminal import LmexpError, label
 
 PASSES = 4, 30  # over the same words, that are plausibly worth as much as any number of them
 
@@ -42,12 +42,11 @@ def _scale(
     for candidate in (c for c in ranked if held.items() <= c.values.items()):
         best.setdefault(tuple(sized[candidate].get(key) for key in at), candidate)
     sizes = [size for every in (*best, at.values()) for size in every]
-    if not (
-        best and 0 < len(at) <= 3 and all(type(s) in (int, float) and 0 < s < 1e30 for s in sizes)
-    ):
+    positive = all(type(size) in (int, float) and 0 < size < 1e30 for size in sizes)
+    if not (best and positive and 0 < len(at) <= 3):
         raise LmexpError(
-            f"There is no forecast at {label(at)}: it takes finished runs, and one to three "
-            f"sizes, such as steps=200000. {listed(at)} must be above 0 in every run."
+            f"There is no forecast at '{label(at)}'. It takes one to three sizes, such as "
+            "steps=200000, that are above 0 there and in every finished run."
         )
     estimate = Estimate([candidate.losses for candidate in best.values()], tokens)
     noise = max(estimate.seed_margin(number) or 0 for number in range(len(best)))

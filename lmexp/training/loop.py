@@ -135,6 +135,10 @@ def _affordable(spec: RunSpec, data: Dataset) -> tuple[int, int]:
     return min(spec.evals, evals), LOOKS_A_PASS * trained // data.size("train")
 
 
+def blown_up(history: list[Row]) -> bool:
+    return bool(history) and history[-1]["batch_loss"] is None
+
+
 class Training:
     """One run, on one fold."""
 
@@ -156,12 +160,8 @@ class Training:
         self.pauses = sorted({*self.evals, *(step - 1 for step in self.evals), *self.keeper.looks})
 
     @property
-    def blown_up(self) -> bool:
-        return bool(self.history) and self.history[-1]["batch_loss"] is None
-
-    @property
     def done(self) -> bool:
-        return self.step == self.spec.steps or self.blown_up
+        return self.step == self.spec.steps or blown_up(self.history)
 
     def _scores(self) -> dict[str, float]:
         if self.step < self.spec.steps:
@@ -174,20 +174,20 @@ class Training:
     def note(self, rates: Array, numbers: Numbers, measure: Measure) -> None:
         """Take in the steps that the engine has just taken."""
         start, self.step, measured = self.step, self.step + len(rates), measure()
-        if self.blown_up:  # in a stack, whose other runs go on
-            return
         if self.step in self.keeper.looks:
             self.keeper.look(self.step)
         if self.step in self.evals:
             with self.keeper.averaged():
                 measured = self._scores() | measured
         pending = {k: np.append(self.pending.get(k, own[:0]), own) for k, own in numbers.items()}
-        for point in (p for p in self.points if start < p <= self.step and not self.blown_up):
+        for point in (p for p in self.points if start < p <= self.step):
             ends = {name: len(own) - (self.step - point) for name, own in pending.items()}
             row = {name: own[: ends[name]].mean() for name, own in pending.items()}
             row |= {"lr": rates[point - start - 1]} | (measured if point == self.step else {})
             self.history.append({"step": point} | {k: finite(value) for k, value in row.items()})
             pending = {name: own[ends[name] :] for name, own in pending.items()}
+            if blown_up(self.history):
+                break
         self.pending = pending
 
     def checkpoint(self) -> Checkpoint:
