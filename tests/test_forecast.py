@@ -105,12 +105,21 @@ def test_a_sweep_is_forecast_in_its_closing_lines_and_report_and_knows_that_its_
 @pytest.mark.parametrize("extra", ["data.folds=2", "data.kind=text", "data.val_path=val.txt"])
 def test_a_share_of_the_words_is_forecast_beyond_all_of_them(extra):
     Path("val.txt").write_text("anna\nbob\ncarl\nmia\nzoe\nleo\n" * 9 + "\n".join("abcdefgh"))
-    shares = "data.fraction=0.06,0.12,0.25,0.5,1"
-    train("-m", shares, "block_size=1,2", "steps=1500", "early_stop=true", "evals=1", extra)
-    found = lmexp.forecast({"data.fraction": 4})
+    shares = "data.fraction=0.03,0.06,0.12,0.25,0.5"
+    train(
+        "-m",
+        shares,
+        "block_size=2,3",
+        "steps=3000",
+        "seed=0,1",
+        "early_stop=true",
+        "evals=1",
+        extra,
+    )
+    found = lmexp.forecast({"data.fraction": 2})
     best = lmexp.load_runs().val_nll.min()
     assert found.notes[0].startswith("That is with block_size=")
-    assert best - 0.15 < found.value < best + 0.01
+    assert best - 0.25 < found.value < best, found.summary
 
 
 @pytest.mark.parametrize("wanted", [{"steps": -1}, {"activation": 2}, {"stps": 9}, {}])

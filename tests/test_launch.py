@@ -14,6 +14,7 @@ from conftest import LSTM, cli, edit, launch, run, train, training
 
 import lmexp
 from lmexp.execution import runner
+from lmexp.launch.driver import Driver
 from lmexp.models import families
 
 
@@ -187,9 +188,11 @@ def test_the_slurm_config_submits_an_array_and_reports_a_refusal(here, monkeypat
         (here / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{here}{os.pathsep}{os.environ['PATH']}")
     slurm = ("-m", "hydra/launcher=slurm", "hydra.launcher.partition=cpu")
-    assert "1,002 runs failed" in train(*slurm, "seed=range(1002)", status=1).stderr
+    assert Driver._delegate.__defaults__[0] <= 1001  # Slurm's default limit
+    monkeypatch.setattr(Driver._delegate, "__defaults__", (3,))
+    assert "5 runs failed" in train(*slurm, "seed=range(5)", status=1).stderr
     scripts = Path("submitted").read_text()
-    options = "array=0-999%", "array=0-1%", "partition=cpu", "mem=2GB"
+    options = "array=0-2%", "array=0-1%", "partition=cpu", "mem=2GB"
     assert all(f"#SBATCH --{option}" in scripts for option in options)
     assert "max_num_timeout: 100" in train(*slurm, "--cfg", "hydra").stdout
     assert "partition: cpu" in train(*slurm, "--cfg", "hydra").stdout
@@ -252,7 +255,7 @@ def test_env_set_reaches_the_runs_and_goes_afterwards():
     edit("models/mine.py", "from torch", "import os\nfrom torch")
     sweep = "-m", "model=mine", "n_hidden=4", "steps=1"
     train(*sweep, "+hydra.job.env_set.ROWS=50")
-    train(*sweep, "+hydra.job.env_set.ROWS=51")
+    train(*sweep[1:], "+hydra.job.env_set.ROWS=51")
     assert abs(lmexp.load_runs().n_params.diff()[1]) == 32 and "ROWS" not in os.environ
     varying = "+hydra.job.env_set.ROWS=${hydra.job.num}"
     assert "only plain values" in train(*sweep, varying, status=1).stderr

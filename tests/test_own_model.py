@@ -17,7 +17,7 @@ from lmexp.data.splits import from_words
 from lmexp.package import PACKAGE
 
 PAGE = (PACKAGE.parent / "docs/models.md").read_text("utf-8")
-EXAMPLE, COMMANDS, _ = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL)
+EXAMPLE, COMMANDS, *_ = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL)
 RESIDUAL, SEQUENCE = "models/residual.py", "models/mine.py"
 
 

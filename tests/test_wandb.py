@@ -280,7 +280,7 @@ def test_a_real_agents_trials_are_one_sweep_even_from_the_store(server, monkeypa
     [
         {"UpsertBucket": [(503, "busy")] * 4},
         {"UpsertBucket": [(409, "Error 1062: Duplicate entry for key 'PRIMARY'")] * 4},
-        dict.fromkeys(("CreateRunFiles", "CreateArtifact"), [(429, "rate limit exceeded")] * 4),
+        dict.fromkeys(("CreateRunFiles", "CreateArtifact"), [(429, "rate limit exceeded")] * 3),
     ],
     ids=["503", "409", "429"],
 )

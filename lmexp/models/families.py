@@ -1,6 +1,7 @@
 """From composed settings to a run of the MLP, or of a model in a file, with its other parts."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 
 from lmexp.models.family import Family, FileFamily, Profile
@@ -71,6 +72,8 @@ class Parser:
         self._spare: set[str] = set()
 
     def __call__(self, config: Config) -> tuple[RunSpec, Options]:
+        if not self.used:  # hydra.job.env_set may have changed the environment since they were read
+            self.known |= {k: replace(v, source=replace(v.source)) for k, v in self.known.items()}
         names = {kind: str(config.get(kind)) for kind in KINDS}
         parts = [self.known[pair].bound(config) for pair in names.items() if pair in self.known]
         names = {kind: name.partition("@")[0] for kind, name in names.items()}

@@ -41,7 +41,7 @@ class Source:
     def __post_init__(self) -> None:
         texts = [text for text in self.files.values() if "environ" in text or "getenv" in text]
         quoted = {n.value for text in texts for n in _nodes(text) if isinstance(n, ast.Constant)}
-        found = sorted((f"${k}", digest(os.environ[k])) for k in os.environ.keys() & quoted)
+        found = sorted((f"${k}", digest(os.environ[k])) for k in os.environ if k in quoted)
         object.__setattr__(self, "environment", tuple(found))
 
     @cached_property

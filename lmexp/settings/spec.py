@@ -25,8 +25,8 @@ class Record:
     def as_dict(self: Any) -> dict[str, object]:
         return asdict(self)
 
-    def _repr_pretty_(self: Any, printer: Any, _: bool) -> None:
-        printer.text("\n".join(self.lines))
+    def _repr_mimebundle_(self: Any, **_: object) -> dict[str, str]:
+        return {"text/plain": "\n".join(self.lines)}
 
 
 def _number(value: object) -> object:

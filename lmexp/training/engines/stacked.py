@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.func import functional_call, vjp, vmap
+from torch.func import functional_call, grad_and_value, vmap
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
@@ -77,6 +77,8 @@ class Tape(TorchDispatchMode):
         if op in _QUICKER and self.lasting and found.is_cpu and args[0].dtype == torch.float32:
             call = partial(_QUICKER[op], args[0].numpy(force=True), out=found.numpy(force=True))
             call()  # so that the first step rounds as the others do, and a run resumes exactly
+        elif op in (aten.zeros_like.default, aten.new_zeros.default):
+            call = found.zero_
         elif writing and len(made) == len(results):
             call = partial(writing, *args, **call.keywords, **dict(zip(names, made, strict=True)))
         else:
@@ -202,7 +204,7 @@ class Stack:
         return [targets, *inputs, *(F.dropout(ones, rate) for ones, rate in dropouts)]
 
     def _loss(self, trained: Tensors, others: Tensors, count: Tensor, *batch: Tensor) -> Any:
-        """One run's, and its gradients. `vjp` would import the compiler to take them itself."""
+        """One run's, and its gradients. `grad` would import the compiler to take them itself."""
         targets, inputs, masks = batch[0], batch[1 : 2 + self.first.keyed], iter(batch[2:])
         with _Layers(lambda x, _: x * next(masks)), sdpa_kernel(SDPBackend.MATH):
             logits = logits_in(functional_call(self.first.module, trained | others, inputs))
@@ -210,14 +212,12 @@ class Stack:
             loss = F.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="sum") / count
         else:  # the same in fewer kernels, since no target is padding
             loss = logits.log_softmax(-1).gather(1, targets[:, None]).sum() / -count
-        return loss, torch.autograd.grad(loss, [*trained.values()], materialize_grads=True)
+        return loss.detach(), torch.autograd.grad(loss, [*trained.values()], materialize_grads=True)
 
     def _step(self, numbers: Tensor, *batch: Tensor) -> tuple[Tensor, Tensor]:
-        def one(trained: Tensors, *rest: Any) -> Any:
-            return vjp(lambda own: self._loss(own, *rest), trained, has_aux=True)[::2]
-
         lr, step, count = numbers[..., None]
-        losses, apart = vmap(one)(self.trained, self.others, count[:, 0], *batch)
+        each = vmap(grad_and_value(self._loss, has_aux=True))
+        _, (losses, apart) = each(self.trained, self.others, count[:, 0], *batch)
         grads = torch.cat([*(grad.reshape(len(lr), -1) for grad in apart), self.padding], 1)
         (grads,) = descend([self.weights], [grads], [self.slots], lr, self.decay, step, self.spec)
         return losses, grads
