@@ -46,6 +46,7 @@ def test_nine_intervals_in_ten_cover_noisy_curves_that_bend_sooner_than_a_power_
     [
         ([2.5, 2.4, 2.3], "too few sizes"),
         ([2.5, 2.4, 2.3, 2.25, 2.24, 2.3], "gets worse again"),
+        ([2.265, 2.18, 2.135, 2.113, 2.113], "missed the largest by 0.01"),
         ([3.0, 2.8, 2.6, 2.4, 2.2, 2.19], "missed the largest by 0.1"),
     ],
 )
@@ -117,7 +118,7 @@ def test_a_share_of_the_words_is_forecast_beyond_all_of_them(extra):
         extra,
     )
     found = lmexp.forecast({"data.fraction": 2})
-    best = lmexp.load_runs().val_nll.min()
+    best = lmexp.load_runs().groupby(["data.fraction", "block_size"]).val_nll.mean().min()
     assert found.notes[0].startswith("That is with block_size=")
     assert best - 0.25 < found.value < best, found.summary
 
@@ -126,3 +127,9 @@ def test_a_share_of_the_words_is_forecast_beyond_all_of_them(extra):
 def test_what_is_no_size_is_refused(wanted, stored):
     with pytest.raises(LmexpError, match="one to three sizes"):
         lmexp.forecast(wanted)
+
+
+def test_a_context_is_not_forecast():
+    assert "would reach" not in train("-m", "block_size=1,2,3,5", "steps=3000", "evals=1").stdout
+    found = lmexp.forecast({"block_size": 20})
+    assert found.value is None and "block_size=1,2,3,5,20" in found.next_command

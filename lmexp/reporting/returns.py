@@ -216,6 +216,7 @@ def _choice(key: str, judgement: Judgement) -> str:
     return f"{key}={best} wins: it beats {leads}."
 
 
+CONTEXT = "block_size"  # a power law through 1, 2, 3 and 5 promises 0.12 at 20, and it gains 0
 _TIMES = {"2": "Twice", "4": "Four times", "10": "Ten times"}
 
 
@@ -242,7 +243,7 @@ def _sizes(scale: Scale, sizes: np.ndarray) -> str:
 def forecast(scale: Scale, eps: float, study: Study | None = None) -> Forecast:
     trend, target, (key, *others) = scale.trend, scale.target, scale.at
     notes = [f"That is with {label(scale.held)}."] if scale.held else []
-    if obstacle := trend.obstacle(target, eps):
+    if obstacle := "context" if study and CONTEXT in scale.at else trend.obstacle(target, eps):
         return _declined(scale, obstacle, notes, study)
     value, *ends = (scale.sign * figure for figure in trend.predict(target))
     times, what = f"{target[0] / trend.sizes[:, 0].max():.3g}", _sizes(scale, target)
@@ -267,9 +268,10 @@ def forecast(scale: Scale, eps: float, study: Study | None = None) -> Forecast:
 
 def _declined(scale: Scale, obstacle: str, notes: list[str], study: Study | None) -> Forecast:
     keys, tried = listed(scale.at), scale.trend.sizes[:, 0]
-    miss = None if obstacle in ("few", "tied") else scale.trend.miss
+    miss = None if obstacle in ("few", "tied", "context") else scale.trend.miss
     why = {
         "few": f"there are too few sizes of {keys} to fit a curve and test it. Try five sizes",
+        "context": "the gains from a longer context end too abruptly to foresee. Train it",
         "tied": f"the runs keep {keys} in one proportion, and this is another. Vary them apart",
         "upward": f"the {scale.metric} gets worse again at the largest {keys}. More is of no use "
         "until it stops overfitting, or has a rate that suits it",
@@ -278,6 +280,7 @@ def _declined(scale: Scale, obstacle: str, notes: list[str], study: Study | None
     command, key = None, next(iter(scale.at))
     if study and len(scale.at) == 1 and key in (settings := study.best().settings):
         more = tried.max() * 2.0 ** np.array([1, 2] if obstacle == "failed" else range(-4, 1))
+        more = scale.target if obstacle == "context" else more
         kind = type(study.best().number(key))
         sizes = sorted({*map(kind, [*tried, *more * (obstacle != "upward")])} - {0})
         changes = {key: ",".join(map(str, sizes))}
@@ -292,7 +295,7 @@ def _declined(scale: Scale, obstacle: str, notes: list[str], study: Study | None
 def foreseeable(study: Study, keys: list[str], eps: float, times: int) -> list[Scale]:
     """For each key that the sweep varies, and that has a forecast: `times` its largest value."""
     found = []
-    for key in (k for k in study.keys if k in keys and study.trained):
+    for key in (k for k in study.keys if k in keys and k != CONTEXT and study.trained):
         sizes = [run.number(key) for run in study.trained if key in run.settings]
         if study.sweep.kind != "tune" and len(sizes) == len(study.trained) and min(sizes) > 0:
             with suppress(LmexpError):  # each has diverged on some seed

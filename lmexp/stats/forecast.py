@@ -85,7 +85,7 @@ class Trend:
         gain = self._smaller.losses.min() - self.losses[self.kept_back].min()
         if gain < -max(self.noise, eps / 2):
             return "upward"
-        return "failed" if self.miss > max(gain, 2 * eps) + self.noise else None
+        return "failed" if self.miss > max(gain, eps) + self.noise else None
 
     def predict(self, target: Array) -> tuple[float, float, float]:
         """The value, and the ends of its 90% interval."""
