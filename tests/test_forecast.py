@@ -133,3 +133,13 @@ def test_a_context_is_not_forecast():
     assert "would reach" not in train("-m", "block_size=1,2,3,5", "steps=3000", "evals=1").stdout
     found = lmexp.forecast({"block_size": 20})
     assert found.value is None and "block_size=1,2,3,5,20" in found.next_command
+
+
+def test_the_largest_model_of_an_equal_compute_sweep_is_not_taken_for_an_upturn():
+    def law(parameters, tokens):
+        return 1.7 + 406 * parameters**-0.34 + 411 * tokens**-0.28
+
+    sizes = [(n * m, 20 * n / m) for n in np.geomspace(3e7, 3e8, 5) for m in (0.3, 0.6, 1, 2, 3)]
+    table = pd.DataFrame([(*s, law(*s)) for s in sizes], columns=["parameters", "tokens", "loss"])
+    found = lmexp.forecast({"parameters": 7e9, "tokens": 1.4e11}, table=table, metric="loss")
+    assert found.value == pytest.approx(law(7e9, 1.4e11), rel=0.03)

@@ -82,7 +82,9 @@ class Trend:
             return "few"
         if not self.spans(target):
             return "tied"
-        gain = self._smaller.losses.min() - self.losses[self.kept_back].min()
+        below = (self._smaller.sizes <= self.sizes[self.kept_back, None]).all(2)  # in every size
+        rivals = np.where(below, self._smaller.losses, self.losses.max()).min(1)
+        gain = (rivals - self.losses[self.kept_back]).max()
         if gain < -max(self.noise, eps / 2):
             return "upward"
         return "failed" if self.miss > max(gain, eps) + self.noise else None
