@@ -160,3 +160,10 @@ def test_cells_stay_text_in_the_report():
     page = report("--table", "runs.csv", "--metric", "$\\frac{<b>", "--keys", "model.width")
     assert "<img src=x" not in page and "<b>" not in page and "&lt;img src=x" in page
     assert "<td>007</td>" in page and "Use model.width=256" in page
+
+
+@pytest.mark.parametrize("maximize", [False, True])
+def test_an_accuracy_that_is_minimised_is_pointed_out(maximize):
+    table = pd.DataFrame({"width": [1, 2], "val_acc": [0.5, 0.9]})
+    found = lmexp.recommend(table=table, metric="val_acc", keys="width", maximize=maximize)
+    assert any("unless you add --maximize" in line for line in found.lines) != maximize

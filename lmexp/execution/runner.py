@@ -1,7 +1,5 @@
 """The one way to run: workers lock their runs, have them trained, and publish them."""
 
-from __future__ import annotations
-
 import multiprocessing
 import platform
 import shutil
@@ -81,7 +79,7 @@ class Work:
                 return busy + mine
         return busy
 
-    def only(self, jobs: list[Job]) -> Work:
+    def only(self, jobs: list[Job]) -> "Work":
         return replace(self, task=replace(self.task, jobs=jobs))
 
     def _tracking(self, store: Store, job: Job) -> Tracking:

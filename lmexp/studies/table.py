@@ -29,6 +29,7 @@ RATE, SEED = re.compile(_LAST.format("lr|learning.?rate")), re.compile(_LAST.for
 _STATE = re.compile(r"(?i)(run.)?(state|status)")
 _UNFINISHED = re.compile(r"(?i)crash|fail|running|kill|prune|wait|pend|preempt|sched|cancel|error")
 _SCORE = re.compile(r"(?i)loss|acc|nll|ppl|perplex|error|score|reward|metric|^value$")
+_RISING = re.compile(r"(?i)acc|reward|auc|bleu|f1|precision|recall")
 _NO_SETTING = re.compile(r"(?i)time|date|creat|durat|name|note|tag|\bid\b|_id|^number$|^$|^_")
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
@@ -136,6 +137,8 @@ class Table:
                 raise unknown("column", name, self.columns)
         self.rate = min(filter(RATE.fullmatch, self.keys), key=len, default=None)
         self.rows = self._usable(self.metric, given.get("unfinished", False))
+        if self.sign > 0 and _RISING.search(self.metric):
+            self.notes.append(f"Warning: a lower {self.metric} wins unless you add --maximize.")
 
     def _varying(self, among: list[Flat]) -> list[str]:
         """The columns that look like settings, and differ among these rows."""
@@ -148,7 +151,7 @@ class Table:
         metric = self.metric or next(iter(scores), "COLUMN")
         keys = ",".join(self.keys or self._varying(self.rows)[:6] or ["COLUMN"])
         words = ["--table", file, "--metric", metric, "--keys", keys]
-        words += ["--maximize"] * bool(re.search("(?i)acc|reward", metric))
+        words += ["--maximize"] * bool(_RISING.search(metric))
         return (
             f"Name the metric and the keys. The columns are: {', '.join(self.columns)}. Perhaps:\n"
             f"  lmexp recommend {shlex.join(words)}"
