@@ -1,8 +1,6 @@
 """A stored model: rebuilt from source that is safe and right for it, to sample, score, evaluate or
 export."""
 
-from __future__ import annotations
-
 import json
 import math
 import re
@@ -117,7 +115,7 @@ class Model:
         return inputs.reload(self._store, self._run, self._moved)
 
     @cached_property
-    def _network(self) -> Network:
+    def _network(self) -> "Network":
         return restore(self._store, self._run, self.weights, lambda: self.data, self._trust)
 
     def _strangers(self, tokens: list[str]) -> str | None:
@@ -256,7 +254,7 @@ TOLERANCE = 2e-3  # nats a token; engines and devices differ by far less
 
 def restore(
     store: Store, run: Run, weights: Weights, data: Callable[[], Dataset], trust: bool
-) -> Network:
+) -> "Network":
     """One of lmexp's own models that has changed since will do, if it gives the run's scores."""
     words = run.witnesses
     if not words:  # format 1 kept none
@@ -281,7 +279,7 @@ def restore(
     return network
 
 
-def _nll(network: Network, vocabulary: Vocabulary, items: Sequence[Sequence[str]]) -> list[float]:
+def _nll(network: "Network", vocabulary: Vocabulary, items: Sequence[Sequence[str]]) -> list[float]:
     """Of each token of each word, with its end, or of each text."""
     if vocabulary.boundary:
         numbered = (np.array([vocabulary.numbers[token] for token in item]) for item in items)
@@ -291,7 +289,7 @@ def _nll(network: Network, vocabulary: Vocabulary, items: Sequence[Sequence[str]
     return [nll for part in parts for nll in network.token_nll(part, "val").tolist()]
 
 
-def _build(source: Source, run: Run, weights: Weights) -> Network:
+def _build(source: Source, run: Run, weights: Weights) -> "Network":
     from lmexp.models.network import Network  # torch is slow to import
 
     spec = families.stored(run.settings, source)
@@ -300,7 +298,7 @@ def _build(source: Source, run: Run, weights: Weights) -> Network:
     return network
 
 
-def _agrees(network: Network, store: Store, run: Run, words: list[str]) -> bool:
+def _agrees(network: "Network", store: Store, run: Run, words: list[str]) -> bool:
     if not words:
         network.next_log_probs(np.zeros((1, 0), int))  # only that the tensors fit can be checked
         return True

@@ -26,7 +26,8 @@ from lmexp.training.engine import Numbers
 from lmexp.training.engines.module import Batch, BuiltIn, ModuleEngine, Tensors, chunk_for, descend
 
 aten = torch.ops.aten
-_QUICKER = {aten.tanh.default: np.tanh, aten.sqrt.default: np.sqrt}  # up to six times
+_QUICKER = {aten.tanh.default: np.tanh, aten.sqrt.default: np.sqrt, aten.bmm.default: np.matmul}
+SMALL = 2**18  # multiplications in one product, above which NumPy would start threads
 
 
 @cache
@@ -74,8 +75,9 @@ class Tape(TorchDispatchMode):
         if not all(isinstance(result, torch.Tensor) for result in made):
             raise RuntimeError(f"it takes a number out of a tensor, with {op}")
         self.memory += [(t.untyped_storage(), t.untyped_storage().nbytes()) for t in made]
-        if op in _QUICKER and self.lasting and found.is_cpu and args[0].dtype == torch.float32:
-            call = partial(_QUICKER[op], args[0].numpy(force=True), out=found.numpy(force=True))
+        quicker = op in _QUICKER and self.lasting and found.is_cpu and found.dtype == torch.float32
+        if quicker and (op is not aten.bmm.default or args[0][0].numel() * found.shape[2] <= SMALL):
+            call = partial(_QUICKER[op], *(t.numpy(force=True) for t in (*args, found)))
             call()  # so that the first step rounds as the others do, and a run resumes exactly
         elif op in (aten.zeros_like.default, aten.new_zeros.default):
             call = found.zero_
