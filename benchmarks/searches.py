@@ -29,7 +29,7 @@ HAND_STEPS = "batch_size=64 steps=300,600,1200,2400,4800 evals=1 wandb.mode=disa
 
 def settle(bench: Bench) -> None:
     """The headline question, from an empty store to a settled answer."""
-    bench.train("steps=1")
+    bench.train(*HEADLINE, "steps=1")
     budget = f"budget={60 * standard_second()}"
     seconds = bench.train(*HEADLINE, "settle=true", budget, store=bench.folder).seconds
     found = lmexp.recommend(store=bench.folder)

@@ -10,6 +10,7 @@ def headline(bench: Bench) -> None:
     """The headline command against a script that trains its four models; medians of 3 turns."""
     with patch.dict(os.environ, XDG_CACHE_HOME=str(bench.folder / "cache")):
         bench.line("the first time, compiling", bench.train(*HEADLINE).seconds, "{:.1f} s")
+    bench.train(*HEADLINE, "steps=1")  # a shape's first use checks it against torch
     store = bench.new_store()
     peak = bench.train(*HEADLINE, store=store, memory=True).megabytes
     rivals = {
