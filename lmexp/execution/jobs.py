@@ -164,6 +164,7 @@ def _tasks(jobs: list[Job], workers: int, lanes: int, search: bool) -> Iterator[
     device, profile = dispatch.resolve(spec.device), families.profile(spec, data.vocab)
     shapes = int(data.position.max()) // 2 if profile.sequence and not data.is_text else 1
     pays = profile.step_flops < STACKED_FLOPS and spec.steps >= STACKED_STEPS * shapes
+    pays &= not profile.sequence or len(jobs) > lanes  # alone, it would not repay its recordings
     engines = [(job, dispatch.choose(job.spec, data, device, search and pays)) for job in jobs]
     many = not profile.sequence and len(jobs) > 3 and len(jobs) * spec.steps > 10_000
     if pays and many and not search and spec.engine == "auto" and spec.model != "mlp":

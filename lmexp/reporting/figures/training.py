@@ -1,7 +1,5 @@
 """What happened in training: learning curves, the range test, the layers and the embeddings."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -139,13 +137,13 @@ def probes(study: Study, trust: bool = False) -> Probes:
 
 @styled
 def histograms(found: Probes, of: Literal["outputs", "gradients"]) -> Figure:
-    def values(layer: Layer) -> np.ndarray:
+    def values(layer: "Layer") -> np.ndarray:
         some = layer.outputs
         if of == "gradients":
             some = np.log10(abs(layer.gradients[layer.gradients != 0]))
         return some[np.isfinite(some)]
 
-    def span(moments: Sequence[dict[str, list[Layer]]]) -> tuple[float, float]:
+    def span(moments: Sequence[dict[str, list["Layer"]]]) -> tuple[float, float]:
         every = [values(layer) for own in moments for some in own.values() for layer in some]
         ends = [np.quantile(some, [0.002, 0.998]) for some in every if some.size] or [np.ones(2)]
         return float(np.min(ends)) - 1e-3, float(np.max(ends)) + 1e-3
