@@ -14,9 +14,9 @@ from lmexp.launch.app import compose_spec
 from lmexp.models.mlp.family import step_flops
 from lmexp.package import SWEEPS
 from lmexp.settings.spec import RunSpec
-from lmexp.terminal import label
 from lmexp.training.dispatch import Setup
 from lmexp.training.loop import Training, advance
+from lmexp.wording import label
 
 LARGE = [
     {"n_layers": 2, "n_hidden": 512, "batch_size": 256},

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from lmexp import package
-from lmexp.terminal import LmexpError
+from lmexp.errors import LmexpError
 
 __all__ = [
     "LmexpError",

@@ -13,14 +13,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from lmexp.data.audit import Audit
+from lmexp.errors import LmexpError
 from lmexp.inference.model import Model as Model
 from lmexp.inference.model import Scores, scores_of
+from lmexp.models import baselines
 from lmexp.reporting import catalogue, recommendation, returns, table_answers
 from lmexp.search.settle import lacking
 from lmexp.stats import Band
-from lmexp.store import Challenge, Folder, Kind, Store, inputs
+from lmexp.store import Challenge, Folder, Store, SweepKind, word_lists
 from lmexp.studies import Table, comparison, trends
-from lmexp.terminal import LmexpError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -73,8 +74,8 @@ def load_audit(run: str | None = None, store: Folder = "runs") -> Audit:
     """What `lmexp data --format json` gives, baselines included, for the run's word list."""
     opened = Store(store)
     found = comparison.find_run(opened, run)
-    stored = inputs.stored_audit(opened, found.data)
-    return stored or inputs.describe(inputs.reload(opened, found))
+    stored = word_lists.stored_audit(opened, found.data)
+    return stored or baselines.describe(word_lists.reload(opened, found))
 
 
 def plateau(
@@ -147,24 +148,24 @@ def run_sweep(*overrides: str, store: Folder = "runs", **settings: Any) -> str:
     A setting is a string as typed, or a keyword: a list is swept, and `data={"folds": 5}` is
     data.folds=5. `words` is a list to train on, and a model, optimizer, schedule or loss may be
     the class or function itself. Runs that the store has are not trained again."""
-    plan = _run("grid", overrides, store, settings).plan
+    plan = _run(SweepKind.GRID, overrides, store, settings).plan
     return plan.sweep.id if plan else ""
 
 
 def run_tune(*overrides: str, store: Folder = "runs", **settings: Any) -> str:
     """The same for `python -m lmexp.tune`."""
-    plan = _run("tune", overrides, store, settings).plan
+    plan = _run(SweepKind.TUNE, overrides, store, settings).plan
     return plan.sweep.id if plan else ""
 
 
 def run_challenge(*overrides: str, store: Folder = "runs", **settings: Any) -> Challenge:
     """The same for `python -m lmexp.challenge`, whose verdict it returns."""
-    found = _run("challenge", overrides, store, settings).challenge
+    found = _run(SweepKind.CHALLENGE, overrides, store, settings).challenge
     assert found
     return found
 
 
-def _run(kind: Kind, typed: Sequence[str], store: Folder, settings: dict[str, Any]) -> Command:
+def _run(kind: SweepKind, typed: Sequence[str], store: Folder, settings: dict[str, Any]) -> Command:
     from lmexp.launch import app
 
     words = [word for word in typed if word not in ("-m", "--multirun")]

@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option, Typer, confirm
 
-from lmexp import terminal
-from lmexp.terminal import LmexpError, counted, listed, say, show
+from lmexp import process, terminal
+from lmexp.errors import LmexpError
+from lmexp.terminal import say, show
+from lmexp.wording import counted, listed
 
 
 def _lazy(name: str) -> Any:
@@ -323,7 +325,7 @@ def data(
     """Audit a word list before training on it."""
     from lmexp.data.splits import load
     from lmexp.launch.app import compose_spec
-    from lmexp.store.inputs import describe
+    from lmexp.models.baselines import describe
 
     overrides = [w if "=" in w and not Path(w).exists() else f"data.path={w}" for w in words or []]
     if len(paths := [w[10:] for w in overrides if w.startswith("data.path=")]) > 1:
@@ -353,5 +355,5 @@ def dashboard(**given: Any) -> None:
 
 
 def main() -> None:
-    with terminal.command():
+    with process.command():
         app(prog_name="lmexp")

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 
 from matplotlib.figure import Figure
 
+from lmexp.errors import LmexpError
 from lmexp.reporting import returns
 from lmexp.reporting.figures import losses, training
 from lmexp.reporting.returns import curves
 from lmexp.store import Folder, Store
 from lmexp.studies import trends
 from lmexp.studies.comparison import find_run, first_list, open_study
-from lmexp.terminal import LmexpError
 
 
 def plateau(

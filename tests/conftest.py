@@ -25,10 +25,11 @@ from PIL import Image
 
 from lmexp.data.files import BUNDLED
 from lmexp.data.splits import from_words
+from lmexp.errors import LmexpError
 from lmexp.launch import app
 from lmexp.package import PACKAGE
+from lmexp.process import GC_THRESHOLD
 from lmexp.store.folder import Store
-from lmexp.terminal import GC_THRESHOLD, LmexpError
 
 NAMES = BUNDLED.read_text().split()[::13]
 LSTM = PACKAGE / "models/bundled/lstm.py"

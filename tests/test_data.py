@@ -20,7 +20,7 @@ from lmexp.data import corpus, files
 from lmexp.data.batches import rank, windows
 from lmexp.data.dataset import SPLITS
 from lmexp.data.splits import from_words, load
-from lmexp.terminal import LmexpError
+from lmexp.errors import LmexpError
 
 WORDS = ["zoë", "anne marie", "st. john", "r2d2", "renée", *NAMES[:20]]
 LINES = "\n".join(WORDS)

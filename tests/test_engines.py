@@ -13,11 +13,11 @@ from conftest import spec_with
 
 from lmexp import machine
 from lmexp.data.splits import from_words
+from lmexp.errors import LmexpError
 from lmexp.execution.jobs import identify, plan
 from lmexp.launch.app import compose_spec
 from lmexp.package import PACKAGE
 from lmexp.store.folder import Store
-from lmexp.terminal import LmexpError, label
 from lmexp.training import dispatch
 from lmexp.training.dispatch import Setup
 from lmexp.training.engine import SCHEDULES, draws
@@ -25,6 +25,7 @@ from lmexp.training.engines.mlp import parity
 from lmexp.training.engines.mlp.fused import compiler
 from lmexp.training.engines.mlp.fused.engine import Fused
 from lmexp.training.loop import Training, advance
+from lmexp.wording import label
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]

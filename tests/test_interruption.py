@@ -15,9 +15,9 @@ import pytest
 from conftest import LSTM, cli, edit, loaded, run, train, training, wait_until
 
 import lmexp
+from lmexp.errors import LmexpError
 from lmexp.execution import computing, runner
 from lmexp.store.folder import Store
-from lmexp.terminal import LmexpError
 
 
 @pytest.fixture

@@ -20,8 +20,8 @@ from lmexp.data.audit import warnings
 from lmexp.data.batches import Sequences
 from lmexp.data.corpus import read_list
 from lmexp.data.splits import load
+from lmexp.errors import LmexpError
 from lmexp.models import ngram
-from lmexp.terminal import LmexpError
 
 WORDS = ["zoë", "anne marie", "007", "null", *NAMES[:40]]
 LINES = "\n".join(WORDS)

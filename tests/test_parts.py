@@ -12,8 +12,8 @@ from conftest import NAMES, cli, edit, follow, latest, launch, loaded, report, t
 from nbclient import NotebookClient
 
 import lmexp
+from lmexp.errors import LmexpError
 from lmexp.execution import computing
-from lmexp.terminal import LmexpError
 
 SMALL = ("steps=30", "evals=2", "n_hidden=12")
 FREE = """

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from lmexp.data.dataset import SPLITS, Dataset
-from lmexp.terminal import counted
+from lmexp.wording import counted
 
 TRUSTED_TOKENS = 2000
 LEAKY = 0.35  # of validation words; the bundled list has 0.15

@@ -12,8 +12,9 @@ from statistics import median, mode
 from lmexp.data import files
 from lmexp.data.dataset import normalise
 from lmexp.data.files import HEAD, Row, is_number
+from lmexp.errors import LmexpError
 from lmexp.settings.spec import DataSpec
-from lmexp.terminal import LmexpError, counted, listed
+from lmexp.wording import counted, listed
 
 SAMPLE = 2000
 # Each is removed from a word. It counts only when most words have it, so that "7-Eleven" stays.

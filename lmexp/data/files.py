@@ -14,10 +14,11 @@ from pathlib import Path, PurePosixPath
 from statistics import mode
 from typing import Any
 
+from lmexp.errors import LmexpError
 from lmexp.machine import memory
 from lmexp.package import user_cache
 from lmexp.settings.spec import DataSpec
-from lmexp.terminal import LmexpError, listed
+from lmexp.wording import listed
 
 BUNDLED = Path(__file__).with_name("names.txt")
 MAX_FILE_BYTES = 200_000_000

@@ -14,8 +14,8 @@ import numpy as np
 
 from lmexp.data import corpus, dataset, files
 from lmexp.data.dataset import SPLITS, UNKNOWN, Array, Dataset, Vocabulary, encode, stream
+from lmexp.errors import LmexpError
 from lmexp.settings.spec import DataSpec, flatten
-from lmexp.terminal import LmexpError
 
 MAX_CHARACTERS, MAX_WORDS = 20_000, 65_000  # in a vocabulary
 Fold = list[Array]  # indices of the training, validation and test items

@@ -13,6 +13,7 @@ import numpy as np
 from safetensors import numpy as safetensors
 
 from lmexp.data.splits import load
+from lmexp.errors import LmexpError
 from lmexp.execution.jobs import GIVE_WAY, STOP, Emit, Orders, Progress, Task
 from lmexp.inference.model import sample
 from lmexp.machine import Borrower
@@ -22,7 +23,6 @@ from lmexp.parts.loading import PartError
 from lmexp.settings.spec import Options
 from lmexp.store import WEIGHTS, Store
 from lmexp.store.folder import pack
-from lmexp.terminal import LmexpError
 from lmexp.training import dispatch, loop
 from lmexp.training.dispatch import Setup
 from lmexp.training.engine import Result

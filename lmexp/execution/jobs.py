@@ -11,14 +11,16 @@ from itertools import pairwise
 
 from lmexp.data.dataset import Dataset
 from lmexp.data.splits import load
+from lmexp.errors import LmexpError
 from lmexp.models import families
 from lmexp.package import digest, source_hash
 from lmexp.parts.loading import installed_version
 from lmexp.settings.spec import Flat, RunSpec
-from lmexp.store import WEIGHTS, Run, Store, Tracking, inputs
-from lmexp.terminal import LmexpError, label, say_once
+from lmexp.store import WEIGHTS, Run, Store, Tracking, word_lists
+from lmexp.store.records import Row
+from lmexp.terminal import say_once
 from lmexp.training import dispatch
-from lmexp.training.engine import Row
+from lmexp.wording import label
 
 # The code that can change a result. The readers are not in it, since the words themselves count.
 MODULE_CODE = (
@@ -108,7 +110,7 @@ def _refuse_leak(store: Store, parent_id: str, data: Dataset) -> None:
     same = run.scored_on == data.scored_on and len(data.folds) == 1
     if not same:
         try:
-            theirs = inputs.reload(store, run)
+            theirs = word_lists.reload(store, run)
         except LmexpError as error:
             raise LmexpError(
                 f"{start}: the list that it trained on has moved or changed, so it may have held "

@@ -27,6 +27,7 @@ import numpy as np
 
 from lmexp import machine
 from lmexp.data.splits import load
+from lmexp.errors import LmexpError
 from lmexp.execution import jobs as planning
 from lmexp.execution.computing import Computation, Stopped, checkpoint_of
 from lmexp.execution.jobs import GIVE_WAY, STOP, Done, Emit, Event, Job, Orders, Started, Task
@@ -34,12 +35,22 @@ from lmexp.models import families
 from lmexp.package import PACKAGE
 from lmexp.parts.loading import PartError
 from lmexp.settings.spec import Options
-from lmexp.store import HISTORY, WEIGHTS, WORDS, Damaged, Run, Store, Sweep, Tracking, inputs
+from lmexp.store import (
+    HISTORY,
+    WEIGHTS,
+    WORDS,
+    Damaged,
+    Run,
+    Store,
+    Sweep,
+    SweepKind,
+    Tracking,
+    sources,
+)
 from lmexp.store.folder import pack
-from lmexp.store.records import SHORT_HASH, Provenance, Status, encode
-from lmexp.terminal import LmexpError
+from lmexp.store.records import SHORT_HASH, Metrics, Provenance, Status, encode
 from lmexp.training import dispatch
-from lmexp.training.engine import Metrics, Result
+from lmexp.training.engine import Result
 
 _version = cache(version)
 
@@ -141,7 +152,7 @@ class Work:
             data=data.id,
             scored_on=data.scored_on,
             alphabet=data.alphabet if isinstance(data.alphabet, str) else list(data.alphabet),
-            sources=inputs.keep(Store(self.options.store), job.spec),
+            sources=sources.keep(Store(self.options.store), families.sources(job.spec)),
             defaults={k: v for part in job.spec.parts for k, v in part.defaults().items()},
             embedding=profile.embedding,
             witnesses=data.witnesses,
@@ -210,7 +221,7 @@ class Runner:
     def run(self, jobs: Sequence[Job], sweep: Sweep, watch: Watch, turn: float) -> None:
         """Train and store the jobs. After `turn` seconds, a run gives way to any that wait.
         If `watch` raises, close the runner."""
-        planned = self._submit(planning.plan, jobs, self.workers, sweep.kind != "grid")
+        planned = self._submit(planning.plan, jobs, self.workers, sweep.kind != SweepKind.GRID)
         self._follow(watch)
         tasks = planned.result()
         watch(planning.Planned(tasks))

@@ -18,12 +18,14 @@ from safetensors import numpy as safetensors
 from lmexp.data.batches import TEXT_CONTEXT
 from lmexp.data.corpus import MAX_WORD_LENGTH
 from lmexp.data.dataset import SPLITS, Array, Dataset, Split, Vocabulary, encode, stream
+from lmexp.errors import LmexpError, writing
 from lmexp.models import families, ngram
 from lmexp.models.family import Weights
+from lmexp.models.trust import runnable
 from lmexp.parts.loading import Source
-from lmexp.store import WEIGHTS, WORDS, Folder, Run, Store, inputs
+from lmexp.store import WEIGHTS, WORDS, Folder, Run, Store, word_lists
 from lmexp.store.folder import replace_file
-from lmexp.terminal import LmexpError, listed, writing
+from lmexp.wording import listed
 
 if TYPE_CHECKING:
     from lmexp.models.network import Network
@@ -112,7 +114,7 @@ class Model:
 
     @cached_property
     def data(self) -> Dataset:
-        return inputs.reload(self._store, self._run, self._moved)
+        return word_lists.reload(self._store, self._run, self._moved)
 
     @cached_property
     def _network(self) -> "Network":
@@ -261,7 +263,7 @@ def restore(
         with suppress(LmexpError):
             words = data().witnesses
     try:
-        source = inputs.runnable(store, run, trust)
+        source = runnable(store, run, trust)
     except LmexpError as refusal:
         name = str(run.settings["model"])
         if not (local := families.bundled("model", name)):

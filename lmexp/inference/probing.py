@@ -14,9 +14,10 @@ from lmexp.data.dataset import Array, Dataset
 from lmexp.models import families
 from lmexp.models.family import Weights
 from lmexp.models.network import Network
+from lmexp.models.trust import runnable
 from lmexp.parts import isolation
 from lmexp.parts.loading import blamed
-from lmexp.store import WEIGHTS, Run, Store, inputs
+from lmexp.store import WEIGHTS, Run, Store
 
 TOKENS = 256
 LAYERS = {"tanh", "relu", "gelu", "silu", "elu", "leaky_relu", "sigmoid", "lstm", "gru", "rnn_tanh"}
@@ -47,7 +48,7 @@ class _Taps(TorchFunctionMode):
 def layers(store: Store, run: Run, data: Dataset, trust: bool) -> dict[str, list[Layer]]:
     """At the "start", and at the "end" unless the run diverged."""
     bundled = families.bundled("model", str(run.settings["model"]))
-    spec = families.stored(run.settings, bundled or inputs.runnable(store, run, trust))
+    spec = families.stored(run.settings, bundled or runnable(store, run, trust))
     family = families.of(spec)
     moments = {"start": family.initial(spec, data)}
     if spec.init_from:

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from lmexp.terminal import command
+from lmexp.process import command
 
 NOT_CROWNED = 3
 
@@ -11,6 +11,7 @@ NOT_CROWNED = 3
 def main(kind: Any) -> None:
     with command("Finished runs are stored; run the same command to go on."):
         from lmexp.launch import app
+        from lmexp.store import SweepKind
 
-        found = app.run(sys.argv[1:], kind).challenge
+        found = app.run(sys.argv[1:], SweepKind(kind)).challenge
     sys.exit(NOT_CROWNED if found and not found.crowned else 0)

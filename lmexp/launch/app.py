@@ -25,6 +25,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from lmexp.data.splits import load
+from lmexp.errors import LmexpError, unknown
 from lmexp.launch import configs
 from lmexp.launch.command import Abort, Command
 from lmexp.launch.configs import resolved
@@ -33,8 +34,9 @@ from lmexp.models.families import Parser, Parts
 from lmexp.package import CONF, digest, source_hash
 from lmexp.parts.part import KINDS, built_in, part_of
 from lmexp.settings.spec import RunSpec, flatten
-from lmexp.store import Kind, Store
-from lmexp.terminal import LmexpError, override, say_once, unknown
+from lmexp.store import Store, SweepKind
+from lmexp.terminal import say_once
+from lmexp.wording import override
 
 # Their values are the user's own text, which may hold anything that Hydra's grammar reserves.
 _TEXT = {f"data.{key}" for key in ("path", "val_path", "test_path", "column", "weight", "url")}
@@ -161,12 +163,16 @@ def compose_spec(arguments: list[str]) -> RunSpec:
 
 
 def run(
-    arguments: list[str], kind: Kind = "grid", *, quiet: bool = False, parts: Parts | None = None
+    arguments: list[str],
+    kind: SweepKind = SweepKind.GRID,
+    *,
+    quiet: bool = False,
+    parts: Parts | None = None,
 ) -> Command:
     """`parts` are those that are in no file."""
     for remembered in (load, say_once, source_hash):  # files may have changed since the last one
         remembered.cache_clear()
-    words, parts = arguments if kind == "grid" else ["-m", *arguments], parts or {}
+    words, parts = arguments if kind == SweepKind.GRID else ["-m", *arguments], parts or {}
     explain = partial(configs.help_text, kind, parts)
     OmegaConf.register_new_resolver("lmexp_help", explain, replace=True)
     try:

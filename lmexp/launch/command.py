@@ -13,17 +13,19 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from lmexp.data.splits import load
+from lmexp.errors import LmexpError
 from lmexp.execution.jobs import MLP_CODE, Job, identify
 from lmexp.execution.runner import Runner
 from lmexp.launch.configs import resolved, typed
 from lmexp.launch.plan import Crew, Plan, Request, asking, begin, by_key, finish, saved, train
+from lmexp.models import baselines
 from lmexp.models.families import Parser, Parts
 from lmexp.package import outdated
 from lmexp.reporting import printing
 from lmexp.settings.spec import Config, Options, RunSpec
-from lmexp.store import Challenge, Kind, Stage, Store, inputs
+from lmexp.store import Challenge, Stage, Store, SweepKind, word_lists
 from lmexp.studies import Study
-from lmexp.terminal import LmexpError, show
+from lmexp.terminal import show
 from lmexp.tracking.mirror import Mirror
 
 _VERDICT = "outcome", "gain", "gain_low", "gain_high"
@@ -41,7 +43,7 @@ def _on_its_words(spec: RunSpec, wanted: str | None, store: Store) -> RunSpec:
     with suppress(LmexpError):
         if not wanted or load(spec.data).id == wanted:
             return spec
-    if found := inputs.locate(store, str(wanted), spec.data):
+    if found := word_lists.locate(store, str(wanted), spec.data):
         return spec.but(data=found[0])
     raise LmexpError(
         f"These settings no longer give the words and split of data_id={wanted}. Set data.path "
@@ -57,7 +59,7 @@ def _crew(plan: Plan, held: ExitStack, quiet: bool, deadline: float = math.inf) 
 class Command:
     """As a context, it ends the sweep that a launcher has left open for further batches."""
 
-    def __init__(self, kind: Kind, parts: Parts, quiet: bool) -> None:
+    def __init__(self, kind: SweepKind, parts: Parts, quiet: bool) -> None:
         self.kind, self.parse, self.quiet = kind, Parser(parts), quiet
         self.began, self.held = time.monotonic(), ExitStack()
         self.plan: Plan | None = None
@@ -116,7 +118,9 @@ class Command:
     ) -> tuple[Plan, list[Job]]:
         """Add a batch to the sweep. Every job is validated before anything is written."""
         jobs = [self.identify(config) for config in configs]
-        if self.kind != "tune":  # whose first batch may not have each model, and which checks
+        if (
+            self.kind != SweepKind.TUNE
+        ):  # whose first batch may not have each model, and which checks
             self.parse.refuse_unused()
         batch = [*map(Request, jobs, map(by_key, overrides), stages)]
         earlier = self.plan.requests if self.plan else ()
@@ -126,19 +130,25 @@ class Command:
             self.plan = self._open(begin(self.kind, words, name, self.options, batch, self.salt))
         known = {request.job.spec.data for request in earlier}
         new = [data for data in dict.fromkeys(job.spec.data for job in jobs) if data not in known]
-        warnings = [w for data in new for w in inputs.remember(self.plan.store, data)]
+        warnings = [w for data in new for w in baselines.remember(self.plan.store, data)]
         for warning in () if earlier else dict.fromkeys(warnings):
-            if not (self.kind == "tune" and jobs[0].spec.data.folds > 1 and "too small" in warning):
+            if not (
+                self.kind == SweepKind.TUNE
+                and jobs[0].spec.data.folds > 1
+                and "too small" in warning
+            ):
                 self.crew.tell(f"Warning: {warning}")
         return self.plan, jobs
 
     def _open(self, plan: Plan) -> Plan:
-        deadline = math.inf if plan.sweep.kind == "grid" else self.began + plan.options.budget
+        deadline = (
+            math.inf if plan.sweep.kind == SweepKind.GRID else self.began + plan.options.budget
+        )
         self.crew = _crew(plan, self.held, self.quiet, deadline)
         for file in outdated(*MLP_CODE):
             self.crew.tell(f"Warning: the edit to {file} counts only once Python is started again.")
         self.held.enter_context(plan.store.locked(f"sweep-{plan.sweep.id}"))  # against `rm`
-        if self.kind == "tune" and not plan.options.force:
+        if self.kind == SweepKind.TUNE and not plan.options.force:
             # Its course depends on the clock, so repeating it would give another answer.
             for old in (s for s in plan.store.sweeps() if s.id == plan.sweep.id and not s.stopped):
                 if all(map(plan.store.intact, old.runs)):
@@ -150,7 +160,7 @@ class Command:
         self.crew.runner.close()
         if self.challenge and not self.quiet:
             show("\n".join(["", *self.challenge.lines]))
-        elif self.plan and self.kind != "challenge" and not self.quiet:
+        elif self.plan and self.kind != SweepKind.CHALLENGE and not self.quiet:
             printing.print_all(Study.of(self.plan.store, self.plan.sweep))
         sys.stdout.flush()
 
@@ -167,7 +177,7 @@ class Member:
     sweep_id: str = ""
 
     def __call__(self, config: DictConfig) -> float:
-        command = Command("grid", self.parts, quiet=False)
+        command = Command(SweepKind.GRID, self.parts, quiet=False)
         job, store = command.identify(resolved(config)), Store(command.options.store)
         whole = command.options.model_copy(update={"shard": None})
         plan = Plan(store.sweep(self.sweep_id), whole, store, ())

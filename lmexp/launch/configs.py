@@ -23,16 +23,19 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from lmexp.errors import LmexpError, unknown
 from lmexp.launch.plugins import PLUGIN
 from lmexp.models import families
 from lmexp.models.families import Parts
+from lmexp.models.trust import runnable
 from lmexp.package import CONF, SWEEPS
 from lmexp.parts import part
 from lmexp.parts.part import KINDS, TAKEN, Part
 from lmexp.settings.spec import NEWER_NAMES, Config, Flat, conf_file, defaults, flatten
 from lmexp.settings.spec import presets as all_presets
-from lmexp.store import Store, inputs
-from lmexp.terminal import LmexpError, literal, say_once, unknown
+from lmexp.store import Store
+from lmexp.terminal import say_once
+from lmexp.wording import literal
 
 Jobs = Sequence[Sequence[str]]  # each job's overrides
 
@@ -180,7 +183,7 @@ def _register(
         store = Store(_names(given.get("store", "runs"), [])[0])
         if (run := store.find(prefix)).settings[kind] != plain:
             raise LmexpError(f"Run {run.id} has {kind}={run.settings[kind]}. Use that name.")
-        source = inputs.runnable(store, run, given.get("trust_source", "").lower() == "true", kind)
+        source = runnable(store, run, given.get("trust_source", "").lower() == "true", kind)
         then, now = run.provenance.versions, source.surroundings
         named = [k for k in then | now if k[0] == "$" and k[1:] in "".join(source.files.values())]
         if changed := [key for key in named if then.get(key) != now.get(key)]:

@@ -18,6 +18,7 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
 from lmexp.data.splits import load
+from lmexp.errors import LmexpError
 from lmexp.execution.jobs import Job
 from lmexp.launch import configs
 from lmexp.launch.command import Command, FinishedBefore, Member
@@ -29,12 +30,13 @@ from lmexp.search.settle import FIRST_SEED, Duel, Search, challenge
 from lmexp.search.settle import settle as settling
 from lmexp.settings.spec import Flat, Options
 from lmexp.stats import Band, Candidate, Evidence, Gain
-from lmexp.store import Challenge, Run, Series, Stage, Store
+from lmexp.store import Challenge, Run, Series, Stage, Store, SweepKind
 from lmexp.store.records import Outcome
 from lmexp.studies import Study
 from lmexp.studies.comparison import differences, refuse_other_data
 from lmexp.studies.study import candidate, evidence, overfitting
-from lmexp.terminal import LmexpError, override, say
+from lmexp.terminal import say
+from lmexp.wording import override
 
 MAX_ARRAY = 1000  # jobs at a time, since Slurm by default refuses over 1,001
 
@@ -52,7 +54,7 @@ class Driver:
         self.base: dict[str, str] = {}  # the overrides that a search's settings are added to
         self.champion: dict[str, str] = {}  # and those of a challenge's other side
         self._given = 1  # of the requests, those that the user has spelled out
-        hydra, searching = master.hydra, command.kind != "grid"
+        hydra, searching = master.hydra, command.kind != SweepKind.GRID
         words = [*typed(hydra.overrides.task), *typed(hydra.overrides.hydra)]
         words = [word for word in words if not word.startswith("hydra.mode=")]  # Hydra adds it
         self.words = words if searching else ["-m", *words]
@@ -169,7 +171,7 @@ class Driver:
             failures = self.command.crew.failures if self.command.plan else []
             # To a tuning, a trial that failed is only a poor one.
             if failures and (
-                self.command.kind != "tune" or None in self.command.crew.results.values()
+                self.command.kind != SweepKind.TUNE or None in self.command.crew.results.values()
             ):
                 return "A run failed"
             try:

@@ -15,13 +15,15 @@ from rich import progress
 from rich.console import Console
 
 from lmexp.data.splits import load
+from lmexp.errors import LmexpError
 from lmexp.execution.jobs import Done, Event, Job, Planned, Progress, Started
 from lmexp.execution.runner import Runner
 from lmexp.package import digest
 from lmexp.settings.spec import Flat, Options
-from lmexp.store import Kind, Run, Stage, Store, Sweep
-from lmexp.terminal import LmexpError, counted, number, override, printable, say, show
+from lmexp.store import Run, Stage, Store, Sweep, SweepKind
+from lmexp.terminal import printable, say, show
 from lmexp.tracking.mirror import Mirror, agents_sweep
+from lmexp.wording import counted, number, override
 
 
 class Request(NamedTuple):
@@ -50,15 +52,15 @@ def by_key(overrides: Sequence[str]) -> dict[str, str]:
     return {text.lstrip("+~").partition("=")[0]: text for text in overrides}
 
 
-def _refuse_search(kind: Kind, jobs: list[Job], options: Options) -> None:
-    name = "settle=true" if kind == "settle" else f"lmexp.{kind}"
+def _refuse_search(kind: SweepKind, jobs: list[Job], options: Options) -> None:
+    name = "settle=true" if kind == SweepKind.SETTLE else f"lmexp.{kind}"
     if options.shard:
         raise LmexpError(f"{name} chooses its own batches. Remove shard, or use another launcher.")
     if any(job.spec.task != "train" for job in jobs):
         raise LmexpError(f"{name} needs models. Remove task=lr_find.")
     if len({load(job.spec.data).scored_on for job in jobs}) > 1:
         raise LmexpError(f"{name} compares runs on one word list and split. Give each its command.")
-    if kind == "settle" and len({job.spec.but(seed=0) for job in jobs}) == 1:
+    if kind == SweepKind.SETTLE and len({job.spec.but(seed=0) for job in jobs}) == 1:
         raise LmexpError(
             "settle=true needs a question, as in -m block_size=2,3,5,8. To search all the "
             "settings, use python -m lmexp.tune."
@@ -66,7 +68,7 @@ def _refuse_search(kind: Kind, jobs: list[Job], options: Options) -> None:
 
 
 def begin(
-    kind: Kind,
+    kind: SweepKind,
     command: list[str],
     name: str | None,
     options: Options,
@@ -74,17 +76,18 @@ def begin(
     salt: str,
 ) -> Plan:
     """Each shard of a sweep, and each rerun, gets the same id."""
-    kind = "settle" if kind == "grid" and options.settle else kind
-    if kind != "grid":
+    kind = SweepKind(kind)
+    kind = SweepKind.SETTLE if kind == SweepKind.GRID and options.settle else kind
+    if kind != SweepKind.GRID:
         _refuse_search(kind, [request.job for request in first], options)
-    stopped = None if kind == "grid" else "It has not finished"
+    stopped = None if kind == SweepKind.GRID else "It has not finished"
     empty = Sweep("", "", kind, command, options.eps, [], {}, {}, time.time(), stopped)
     plan = asking(Plan(empty, options, Store(options.store), ()), first)
     sweep = plan.sweep
     asked = [key for key in sweep.keys if key != "seed"][:3] or sweep.keys
     name = options.name or name or "+".join(asked) or "run"
-    search = [] if kind == "grid" else [kind, str(options.eps), salt]
-    if kind == "tune":  # its first batch does not say what else it will try
+    search = [] if kind == SweepKind.GRID else [kind, str(options.eps), salt]
+    if kind == SweepKind.TUNE:  # its first batch does not say what else it will try
         search += sorted(t for t in command if not re.match(r"(store|force|wandb\.\w+)=", t))
     elif search:
         search += [word for word in command if word.startswith("lr=")]  # which holds the rate
@@ -104,7 +107,7 @@ def asking(plan: Plan, requests: Sequence[Request]) -> Plan:
     values = {run_id: request.values for run_id, request in firsts.items()}
     everywhere = _varied([(firsts[i].overrides, values[i]) for i in firsts])
     keys = _varied([(firsts[i].overrides, values[i]) for i in stages["grid"]])
-    if plan.sweep.kind == "tune":
+    if plan.sweep.kind == SweepKind.TUNE:
         everywhere = [key for key in everywhere if key != "evals"]
         keys = [key for key in everywhere if key != "data.folds"]
     runs = {}
@@ -186,7 +189,9 @@ class Display:
         self.task = self.bar.add_task("Preparing", total=1)
 
     def _name(self, run_id: str) -> str:
-        return f"trial {run_id[:8]}" if self.sweep.kind == "tune" else self.sweep.label(run_id)
+        return (
+            f"trial {run_id[:8]}" if self.sweep.kind == SweepKind.TUNE else self.sweep.label(run_id)
+        )
 
     def _show(self, text: str, lasting: bool) -> None:
         now, share = time.monotonic(), sum(self.done.values()) / sum(self.cost.values())
@@ -217,7 +222,7 @@ class Display:
                 self._show("{share} done" + latest, lasting=False)
             case Done(run):
                 self.ended, self.done[run.id] = self.ended + 1, self.cost[run.id]
-                listed = self.quiet or (self.bar.disable and self.sweep.kind != "tune")
+                listed = self.quiet or (self.bar.disable and self.sweep.kind != SweepKind.TUNE)
                 self._show(f"{self._name(run.id)}: {_outcome(run)}", listed or not run.trained)
 
 

@@ -58,15 +58,16 @@ class Sweeper(sweeper.Sweeper):
     def sweep(self, arguments: list[str]) -> Any:
         from lmexp.launch import configs
         from lmexp.launch.driver import run_challenge, settle
+        from lmexp.store import SweepKind
 
         driver = self.driver
         given = [*(f"{key}={value}" for key, value in self.params.items()), *arguments]
         axes = configs.parse(given, driver.context.config_loader)
-        if driver.command.kind == "tune":
+        if driver.command.kind == SweepKind.TUNE:
             from lmexp.launch.tuning import prepare
 
             return driver.follow(prepare(driver, axes).search())
-        if driver.command.kind == "challenge":
+        if driver.command.kind == SweepKind.CHALLENGE:
             return run_challenge(driver, axes)
         jobs = configs.expand(axes)
         driver.command.identify(driver.compose(jobs[0]))

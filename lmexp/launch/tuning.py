@@ -6,6 +6,7 @@ from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 from optuna import distributions
 
 from lmexp.data.splits import load
+from lmexp.errors import LmexpError
 from lmexp.execution.runner import workers
 from lmexp.launch import configs
 from lmexp.launch.driver import Driver
@@ -16,7 +17,6 @@ from lmexp.search.tune import Space, Tuning, ends
 from lmexp.settings.spec import Flat, conf_file, preset_keys
 from lmexp.studies import answer
 from lmexp.studies.study import names_data
-from lmexp.terminal import LmexpError
 from lmexp.training import dispatch
 
 

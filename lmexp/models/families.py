@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cache
 
+from lmexp.errors import LmexpError, unknown
 from lmexp.models.family import Family, FileFamily, Profile
-from lmexp.models.mlp.family import MLP, MlpSpec
+from lmexp.models.mlp.family import MLP
 from lmexp.parts import part
 from lmexp.parts.loading import Source
 from lmexp.parts.part import KINDS, Part
+from lmexp.settings.mlp import MlpSpec
 from lmexp.settings.spec import Config, Flat, Options, RunSpec, described, flatten, nest, validated
-from lmexp.terminal import LmexpError, unknown
 
 Parts = dict[tuple[str, str], Part]  # by kind, and name as typed
 SHARED = described(RunSpec) | described(Options)
@@ -31,6 +31,11 @@ def of(spec: RunSpec) -> Family:
     return FileFamily(own.source) if (own := part.of(spec, "model")) else MLP
 
 
+def sources(spec: RunSpec) -> dict[str, Source]:
+    """Return the source of the model and of each other part that is a file, by kind."""
+    return {"model": of(spec).source} | {one.kind: one.source for one in spec.parts}
+
+
 def stored(settings: Flat, source: Source) -> RunSpec:
     """A stored run, as far as its model goes."""
     known = (MlpSpec if settings["model"] == "mlp" else RunSpec).model_fields
@@ -38,12 +43,6 @@ def stored(settings: Flat, source: Source) -> RunSpec:
     if settings["model"] == "mlp":
         return MlpSpec.model_validate(config)
     return validated(RunSpec, config | {"parts": [Part("model", source).bound(settings)]})
-
-
-@cache
-def former_settings(name: str) -> Flat:
-    """For each setting that was added later, the value that runs had before it existed."""
-    return (MlpSpec if name == "mlp" else RunSpec).former_values()
 
 
 def profile(spec: RunSpec, vocab: int) -> Profile:

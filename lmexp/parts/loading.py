@@ -23,9 +23,9 @@ from typing import Any
 
 import platformdirs
 
+from lmexp.errors import LmexpError
 from lmexp.package import PACKAGE, digest, meaning
 from lmexp.parts import isolation
-from lmexp.terminal import LmexpError
 
 
 @dataclass(frozen=True)

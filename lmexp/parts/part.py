@@ -17,11 +17,12 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
+from lmexp.errors import LmexpError, unknown
 from lmexp.package import CONF, PACKAGE
 from lmexp.parts import isolation
 from lmexp.parts.loading import PartError, Source, blamed, execute, gather, text_of
 from lmexp.settings.spec import RULES, Config, Flat, Float, Int, Options, RunSpec, Value, reason
-from lmexp.terminal import LmexpError, say_once, unknown
+from lmexp.terminal import say_once
 
 
 class Kind(NamedTuple):

@@ -12,14 +12,16 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
+from lmexp.errors import unknown
 from lmexp.models import families
 from lmexp.settings.spec import GROUPS, DataSpec, Flat, flatten, shortest
-from lmexp.store import Run, Store, Sweep, folder, inputs
+from lmexp.store import Run, Store, Sweep, folder, sources, word_lists
 from lmexp.store.records import METRICS
 from lmexp.studies import Study
 from lmexp.studies.study import deciding
 from lmexp.studies.table import matching
-from lmexp.terminal import label, literal, number, override, printable, unknown
+from lmexp.terminal import printable
+from lmexp.wording import label, literal, number, override
 
 NOTABLE = 0.001  # nats
 
@@ -142,8 +144,7 @@ def of_sweep(sweep: Sweep, **replaced: str) -> str:
     kept = [word for word in sweep.command if _key(word) not in ("shard", "force", *replaced)]
     added = [f"{key}={value}" for key, value in replaced.items()]
     kept = ["-m"] * ("-m" not in kept and "," in "".join(added)) + kept
-    module = f"lmexp.{sweep.kind}" if sweep.kind in ("tune", "challenge") else "lmexp.train"
-    return shlex.join(["python", "-m", module, *kept, *added])
+    return shlex.join(["python", "-m", sweep.kind.module, *kept, *added])
 
 
 def overrides_of(store: Store, run: Run, data: DataSpec) -> Flat:
@@ -151,7 +152,7 @@ def overrides_of(store: Store, run: Run, data: DataSpec) -> Flat:
     are named as the run had them."""
     needed = shortest(run.settings | flatten({"data": data.model_dump()}), run.defaults)
     for kind in run.sources:
-        name, kept = str(run.settings[kind]), inputs.kept(store, run, kind)
+        name, kept = str(run.settings[kind]), sources.kept(store, run, kind)
         own = families.bundled(kind, name)
         if not own or (kept and kept.version != own.version):
             needed[kind] = f"{name}@{run.id}"
@@ -160,10 +161,10 @@ def overrides_of(store: Store, run: Run, data: DataSpec) -> Flat:
 
 def of_run(store: Store, run: Run) -> str:
     """The shortest command that trains this run, or finds it in the store, whatever is edited."""
-    spec = inputs.spec_of(run)
+    spec = word_lists.spec_of(run)
     if own_files := spec.path or spec.val_path or spec.test_path:
         usual = spec.model_copy(update={"legacy": False})  # if that gives the same words
-        spec, _ = inputs.locate(store, run.data, usual) or (spec, None)
+        spec, _ = word_lists.locate(store, run.data, usual) or (spec, None)
     words = [override(key, value) for key, value in overrides_of(store, run, spec).items()]
     words += [f"data_id={run.data}"] if own_files else []
     words += [override("store", place) for place in _elsewhere(store)]

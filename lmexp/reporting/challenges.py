@@ -6,7 +6,7 @@ from lmexp.reporting import catalogue
 from lmexp.stats import Gain
 from lmexp.store import Challenge, Run, Series, Store
 from lmexp.studies.comparison import since_the_first, source_diff
-from lmexp.terminal import counted, listed, literal, number
+from lmexp.wording import counted, listed, literal, number
 
 DIFF_LINES = 30
 NOTABLY = 1.1  # times the other side's cost

@@ -11,15 +11,17 @@ from textwrap import indent
 from typing import Any
 
 from lmexp.data.audit import Audit
+from lmexp.errors import LmexpError
 from lmexp.inference.model import Cut, Model, Score, Scores
 from lmexp.reporting import catalogue
 from lmexp.reporting.recommendation import finder_lines, overfit_warning, recommend
 from lmexp.settings.spec import Flat
-from lmexp.store import Store
+from lmexp.store import Store, SweepKind
 from lmexp.studies import Study, answer, trained
 from lmexp.studies.comparison import Comparison
 from lmexp.studies.study import Entry, deciding, evidence, scored
-from lmexp.terminal import LmexpError, counted, literal, number, say, show, table
+from lmexp.terminal import say, show, table
+from lmexp.wording import counted, literal, number
 
 
 def print_json(content: object) -> None:
@@ -64,7 +66,7 @@ def print_samples(words: Sequence[str], is_text: bool) -> None:
 def searches(store: Store) -> str:
     """The answers of the store's latest searches, as Markdown in which users' text stays text."""
     blocks = []
-    for sweep in [sweep for sweep in store.sweeps() if sweep.kind != "grid"][:-6:-1]:
+    for sweep in [sweep for sweep in store.sweeps() if sweep.kind != SweepKind.GRID][:-6:-1]:
         if (study := Study.of(store, sweep)).trained:
             blocks.append(indent("\n".join([sweep.id, *recommend(study).lines]), "    "))
     return "\n\n".join(blocks)
@@ -176,7 +178,7 @@ SAMPLES = 10
 
 def print_all(study: Study) -> None:
     parts = [part for part in study.by_data() if part.trained]
-    tuned = study.sweep.kind == "tune" and bool(parts)
+    tuned = study.sweep.kind == SweepKind.TUNE and bool(parts)
     shown = deciding(study)
     answers = [answer(part) for part in parts]
     warning = overfit_warning(shown, [run for found in answers for run in found.overfitting])
@@ -244,7 +246,7 @@ def _row(values: Flat, entries: list[Entry], keys: list[str]) -> list[str]:
 
 def _print_table(study: Study, keys: list[str]) -> None:
     groups = study.configurations
-    if study.sweep.kind == "settle" and study.trained:  # the other rates were only a means
+    if study.sweep.kind == SweepKind.SETTLE and study.trained:  # the other rates were only a means
         groups = [(candidate.values, scored(candidate)) for candidate in evidence(study).candidates]
     total = len(groups)
     if len(groups) > MAX_ROWS:

@@ -8,10 +8,10 @@ from lmexp.reporting.returns import forecast, foreseeable
 from lmexp.settings.spec import Flat, Record
 from lmexp.stats import Candidate, Ranking, without
 from lmexp.stats.recommendation import same_results, switch
-from lmexp.store import Run
+from lmexp.store import Run, SweepKind
 from lmexp.studies import FRACTION, Answer, Study, answer
 from lmexp.studies.study import holds_longer, importances, linked, names_data
-from lmexp.terminal import counted, label, listed, literal
+from lmexp.wording import counted, label, listed, literal
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Recommendation(Record):
 def recommend(study: Study, eps: float | None = None) -> Recommendation:
     """For a study of one word list."""
     found = answer(study, eps)
-    ranking, tuned = found.ranking, study.sweep.kind == "tune"
+    ranking, tuned = found.ranking, study.sweep.kind == SweepKind.TUNE
     reason, next_command = _standing(found)
     lines = what_mattered(study, ranking.band.eps) if tuned else key_lines(found.study, ranking)
     for scale in foreseeable(study, [*ranking.gaining, FRACTION], ranking.band.eps, times=4):
@@ -151,7 +151,7 @@ def _further(found: Answer) -> tuple[str, str] | None:
         ways.append(
             (gain, f"to train longer, which gains {gain:.3f}", catalogue.of_run(store, run))
         )
-    if (counting := _counting(found)) and found.study.sweep.kind != "tune":
+    if (counting := _counting(found)) and found.study.sweep.kind != SweepKind.TUNE:
         gain, tuning = nll - counting[1], catalogue.of_tuning(store, found.run)
         ways.append((gain, "to close that gap, by tuning all the settings", tuning))
     if not ways or max(ways)[0] < ranking.band.eps:
@@ -164,7 +164,7 @@ def overfit_warning(study: Study, runs: list[Run]) -> list[str]:
     """`runs` are those that overfit, worst first."""
     if not runs:
         return []
-    worst, labelled = runs[0], len(study.everything) > 1 and study.sweep.kind != "tune"
+    worst, labelled = runs[0], len(study.everything) > 1 and study.sweep.kind != SweepKind.TUNE
     which = study.sweep.label(worst.id) if labelled else f"run {worst.id}"
     others = f", like {counted(len(runs) - 1, 'other')}" if runs[1:] else ""
     return [
@@ -190,11 +190,15 @@ def _standing(found: Answer) -> tuple[str, str | None]:
         return "Not settled: it rests on runs that overfit.", helped
     if ranking.choice.diverged:
         return "Not settled: every configuration diverges on some seeds. Try a lower lr.", None
-    if sweep.kind == "tune":
+    if sweep.kind == SweepKind.TUNE:
         return "The finalists are too close to rank, so this is the cheapest of the leaders.", None
     one_grid = "-m" in sweep.command and len(sweep.stages["grid"]) == len(found.study.entries)
-    more = catalogue.of_sweep(sweep, settle="true") if sweep.kind == "grid" and one_grid else None
-    doubt = doubt_of(ranking, limit=sweep.kind == "settle")
+    more = (
+        catalogue.of_sweep(sweep, settle="true")
+        if sweep.kind == SweepKind.GRID and one_grid
+        else None
+    )
+    doubt = doubt_of(ranking, limit=sweep.kind == SweepKind.SETTLE)
     return f"Not settled: {doubt}." + (" To settle it:" if more else ""), more
 
 
@@ -261,7 +265,7 @@ def key_lines(study: Study, ranking: Ranking) -> list[str]:
     for key in (key for key in ours if not names_data(key) and key != "task"):
         if key == FRACTION:
             found += _more_words(ranking)
-        elif key == "lr" and len(ours) > 1 and study.sweep.kind == "settle":
+        elif key == "lr" and len(ours) > 1 and study.sweep.kind == SweepKind.SETTLE:
             continue  # the other rates were only a means
         elif clauses := clauses_on(ranking, key):
             followers = linked(study, key)

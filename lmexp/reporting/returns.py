@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from lmexp.errors import LmexpError
 from lmexp.reporting import catalogue
 from lmexp.settings.spec import Flat, Record, Value
 from lmexp.stats import Band, Candidate, best_of
 from lmexp.stats.plateau import TUNED, Judgement, Point, along
-from lmexp.store import Run
+from lmexp.store import Run, SweepKind
 from lmexp.studies import FRACTION, Study, answer, trained
 from lmexp.studies.study import linked, names_data
 from lmexp.studies.trends import Scale, of_sweep
-from lmexp.terminal import LmexpError, counted, label, listed, literal, number
+from lmexp.wording import counted, label, listed, literal, number
 
 
 @dataclass
@@ -67,7 +68,7 @@ class Curve(Record):
 
 def every_curve(study: Study, eps: float) -> dict[str, list[Curve]]:
     """For the keys that a sweep asks about. A tuned key is one only when nothing else varies."""
-    keys = [] if study.sweep.kind == "tune" else study.questions
+    keys = [] if study.sweep.kind == SweepKind.TUNE else study.questions
     keys = [key for key in keys if key not in TUNED] or keys
     return {key: found for key in keys if (found := _curves(study, key, eps))}
 
@@ -139,7 +140,7 @@ def _in_a_sweep(study: Study, curve: Curve, judgement: Judgement) -> Curve:
         curve.summary += f" {listed(followers)} moved with {key}, so each gain is shared."
     curve.summary += f" {_scope(curve, runs)}"
     sure = judgement.settled or (judgement.answer and not curve.provisional)
-    if study.sweep.kind == "grid" and not sure:
+    if study.sweep.kind == SweepKind.GRID and not sure:
         # settle=true takes one word list, and has nothing to add to its own sweep.
         more = {"settle": "true"} if len(study.by_data()) == 1 else {"seed": "0,1,2"}
         curve.settle = catalogue.of_sweep(study.sweep, **more)
@@ -297,7 +298,11 @@ def foreseeable(study: Study, keys: list[str], eps: float, times: int) -> list[S
     found = []
     for key in (k for k in study.keys if k in keys and k != CONTEXT and study.trained):
         sizes = [run.number(key) for run in study.trained if key in run.settings]
-        if study.sweep.kind != "tune" and len(sizes) == len(study.trained) and min(sizes) > 0:
+        if (
+            study.sweep.kind != SweepKind.TUNE
+            and len(sizes) == len(study.trained)
+            and min(sizes) > 0
+        ):
             with suppress(LmexpError):  # each has diverged on some seed
                 found.append(of_sweep(study, {key: times * max(sizes)}))
     return [scale for scale in found if not scale.trend.obstacle(scale.target, eps)]

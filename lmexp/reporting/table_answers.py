@@ -4,13 +4,14 @@ from collections import Counter
 from functools import partial
 from typing import Any
 
+from lmexp.errors import LmexpError
 from lmexp.reporting.recommendation import Recommendation, certainty_of, clauses_on, doubt_of
 from lmexp.reporting.returns import Curve, judged
 from lmexp.settings.spec import Flat
 from lmexp.stats import Band, Candidate, Ranking, without
 from lmexp.stats.plateau import Judgement, along
 from lmexp.studies import Table
-from lmexp.terminal import LmexpError, counted, label, listed
+from lmexp.wording import counted, label, listed
 
 SHOWN = 8
 SEEDS_ONLY = "Intervals count seeds only, and not the luck of the evaluation data."

@@ -13,7 +13,7 @@ from lmexp.stats.estimator import Array, Losses, gain
 from lmexp.stats.recommendation import FAR, LOWEST_RATE, MOST_SEEDS
 from lmexp.store import Run, Stage
 from lmexp.store.records import Outcome
-from lmexp.terminal import label, listed
+from lmexp.wording import label, listed
 
 HIGHEST_RATE = 1e3
 STEEP = 0.04  # nats for a factor of two, at which the best rate is still far off

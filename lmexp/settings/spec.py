@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from lmexp.errors import LmexpError
 from lmexp.package import CONF
-from lmexp.terminal import LmexpError
 
 Value = bool | int | float | str | None
 Flat = dict[str, Value]  # settings as on the command line: {"data.path": "towns.txt"}

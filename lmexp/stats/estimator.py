@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from lmexp.terminal import LmexpError
+from lmexp.errors import LmexpError
 
 Array = NDArray[Any]
 Losses = Mapping[Any, Array]  # by seed

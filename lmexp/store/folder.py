@@ -20,11 +20,12 @@ from pydantic import TypeAdapter
 from safetensors import numpy as safetensors
 
 from lmexp.data.dataset import Array
+from lmexp.errors import LmexpError
 from lmexp.package import digest, near
 from lmexp.store import records
-from lmexp.store.records import FORMAT, Json, Run, Series, Sweep, encode
-from lmexp.terminal import LmexpError, listed, say
-from lmexp.training.engine import Row
+from lmexp.store.records import FORMAT, Json, Row, Run, Series, Sweep, encode
+from lmexp.terminal import say
+from lmexp.wording import listed
 
 Folder = str | os.PathLike[str]
 HISTORY, WEIGHTS, WORDS = "history.json", "weights.safetensors", "words.safetensors"

@@ -5,22 +5,35 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cache
 from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
-from lmexp.models import families
-from lmexp.settings.spec import NEWER_NAMES, Flat, Record, Value
-from lmexp.terminal import label
-from lmexp.training.engine import Metrics
+from lmexp.settings.mlp import MlpSpec
+from lmexp.settings.spec import NEWER_NAMES, Flat, Record, RunSpec, Value
+from lmexp.wording import label
 
 METRICS = ("train_nll", "val_nll", "best_val_nll", "best_step", "suggested_lr")
 SHORT_HASH = 8
-Kind = Literal["grid", "settle", "tune", "challenge"]
 Status = Literal["finished", "diverged", "failed"]
 # Why a search ran a run: "grid" is the sweep proper. docs/store.md explains the others.
 Stage = Literal["grid", "folds", "check", "probe", "longer", "final", "model", "champion"]
 Outcome = Literal["first", "better", "worse", "same", "undecided"]
+Row = dict[str, float | None]  # docs/store.md lists the columns
+
+
+@dataclass
+class Metrics:
+    train_nll: float | None = None
+    val_nll: float | None = None
+    best_step: int | None = None
+    best_val_nll: float | None = None
+    late_gain: float | None = None  # per doubling of steps, over the run's last 40%
+    kept_step: int | None = None  # with early_stop
+    suggested_lr: float | None = None
+    note: str | None = None  # why the finder has no suggestion
 
 
 @dataclass
@@ -117,11 +130,32 @@ class Run:
         }
 
 
+class SweepKind(StrEnum):
+    """The workflow that made a sweep."""
+
+    GRID = "grid"
+    SETTLE = "settle"
+    TUNE = "tune"
+    CHALLENGE = "challenge"
+
+    @property
+    def is_search(self) -> bool:
+        """A search chooses its own runs, within a budget. A grid runs what it was given."""
+        return self is not SweepKind.GRID
+
+    @property
+    def module(self) -> str:
+        """The module that `python -m` runs for such a sweep."""
+        if self in (SweepKind.GRID, SweepKind.SETTLE):
+            return "lmexp.train"
+        return f"lmexp.{self}"
+
+
 @dataclass
 class Sweep:
     id: str
     name: str
-    kind: Kind
+    kind: SweepKind
     command: list[str]  # the arguments of `python -m lmexp.train` or `lmexp.tune`
     eps: float
     keys: list[str]  # the settings and presets that vary
@@ -184,6 +218,12 @@ def encode(content: Run | Sweep | Mapping[str, object]) -> bytes:
     return json.dumps({"format": FORMAT, **fields}, allow_nan=False).encode()
 
 
+@cache
+def former_settings(name: str) -> Flat:
+    """For each setting that was added later, the value that runs had before it existed."""
+    return (MlpSpec if name == "mlp" else RunSpec).former_values()
+
+
 def run_from(content: Json) -> Run:
     if content["format"] < 2:  # it knew only the MLP, and kept no source
         content |= {"source": None, "embedding": "C", "witnesses": [], "scored_on": content["data"]}
@@ -194,7 +234,7 @@ def run_from(content: Json) -> Run:
         for name in settings.keys() & NEWER_NAMES:
             settings[f"model_{name}"] = settings.pop(name)
     settings.setdefault("data.legacy", bool(settings["data.path"] or settings["data.url"]))
-    former = families.former_settings(settings.get("model", "mlp"))
+    former = former_settings(settings.get("model", "mlp"))
     for key, value in former.items():  # settings that are newer than the run
         settings.setdefault(key, value)
     return _RUN.validate_python(content)

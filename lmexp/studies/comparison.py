@@ -7,13 +7,15 @@ from difflib import unified_diff
 import numpy as np
 
 from lmexp.data.dataset import Split
+from lmexp.errors import LmexpError
 from lmexp.inference.model import Model
 from lmexp.settings.spec import Record, Value
 from lmexp.stats import Gain, best_of
 from lmexp.stats.estimator import gain
-from lmexp.store import WORDS, Folder, Run, Series, Store, inputs
+from lmexp.store import WORDS, Folder, Run, Series, Store, SweepKind, sources, word_lists
 from lmexp.studies.study import Study, answer, candidate, names_data, trained
-from lmexp.terminal import LmexpError, listed, literal, say
+from lmexp.terminal import say
+from lmexp.wording import listed, literal
 
 SHOWN_WORDS = 8
 
@@ -67,7 +69,7 @@ def compare(store: Store, a: list[Run], b: list[Run], split: Split = "val") -> C
     refuse_other_data(a[0], b[0].scored_on, changed)
     data = None
     with suppress(*[LmexpError] * (split == "val")):  # which needs the list only to name words
-        data = inputs.reload(store, a[0])
+        data = word_lists.reload(store, a[0])
     folds = data.folds if data else ()
     if data and split == "test":
         folds = (replace(data, spans={"val": data.spans["test"]}),)
@@ -128,7 +130,7 @@ def source_diff(store: Store, a: Run, b: Run) -> str:
     """Of each part whose files do something else, unless one is lmexp's own."""
     lines: list[str] = []
     for kind in a.sources.keys() & b.sources.keys():
-        old, new = inputs.kept(store, a, kind), inputs.kept(store, b, kind)
+        old, new = sources.kept(store, a, kind), sources.kept(store, b, kind)
         if not old or not new or old.version == new.version:
             continue
         if old.path != new.path and any(s.path.startswith("lmexp/") for s in (old, new)):
@@ -187,7 +189,9 @@ def find_run(store: Store, prefix: str | None) -> Run:
     if prefix is not None:
         return store.find(prefix)
     study = first_list(open_study(store, None))
-    return answer(study).run if study.sweep.kind == "tune" else study.best()  # not a mere trial
+    return (
+        answer(study).run if study.sweep.kind == SweepKind.TUNE else study.best()
+    )  # not a mere trial
 
 
 def stored_runs(store: Store, sweep: str | None) -> list[Run]:

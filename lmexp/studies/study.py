@@ -10,11 +10,13 @@ import numpy as np
 
 from lmexp.data.audit import Audit
 from lmexp.data.dataset import Array
+from lmexp.errors import LmexpError
 from lmexp.settings.spec import Flat, Value
 from lmexp.stats import Band, Candidate, Evidence, Ranking
 from lmexp.stats.recommendation import at_own_rates
-from lmexp.store import WORDS, Damaged, Run, Series, Stage, Store, Sweep, inputs
-from lmexp.terminal import LmexpError, label, say
+from lmexp.store import WORDS, Damaged, Run, Series, Stage, Store, Sweep, SweepKind, word_lists
+from lmexp.terminal import say
+from lmexp.wording import label
 
 SIZES = ("block_size", "emb_dim", "n_hidden", "n_layers", "steps", "batch_size")
 FRACTION = "data.fraction"  # the one data setting that leaves the validation words alone
@@ -139,13 +141,13 @@ class Study:
         """By `Run.scored_on`; of the most training words, if data.fraction varies."""
         fullest = sorted(self.runs, key=lambda run: run.number(FRACTION))
         ids = {run.scored_on: run.data for run in fullest}
-        found = {key: inputs.stored_audit(self.store, data) for key, data in ids.items()}
+        found = {key: word_lists.stored_audit(self.store, data) for key, data in ids.items()}
         return {key: audit for key, audit in found.items() if audit}
 
     @cached_property
     def series(self) -> Series | None:
         """The one that a challenge is part of."""
-        every = self.store.all_series() if self.sweep.kind == "challenge" else []
+        every = self.store.all_series() if self.sweep.kind == SweepKind.CHALLENGE else []
         return next((s for s in every if any(c.sweep == self.sweep.id for c in s.challenges)), None)
 
     def data_name(self, scored_on: str) -> str:
@@ -202,7 +204,7 @@ def evidence(study: Study) -> Evidence:
     """Of one stage, on one word list."""
     options, sweep = study.candidates(study.entries), study.sweep
     tokens = study.tokens(study.best()) if study.trained else np.ones(1)
-    if sweep.kind == "tune":  # to which the rate is a setting like any other
+    if sweep.kind == SweepKind.TUNE:  # to which the rate is a setting like any other
         return Evidence(options, tokens, held=True)
     grid = study.at("grid")
     candidates = at_own_rates(options)

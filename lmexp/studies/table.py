@@ -18,10 +18,11 @@ import numpy as np
 import yaml
 
 from lmexp.data import files
+from lmexp.errors import LmexpError, unknown
 from lmexp.settings.spec import Flat, Value, flatten
 from lmexp.stats import Candidate, Evidence
 from lmexp.stats.recommendation import at_own_rates, best_by_seeds
-from lmexp.terminal import LmexpError, counted, listed, literal, unknown
+from lmexp.wording import counted, listed, literal
 
 OPTIONS = {"table", "metric", "keys", "where", "cost", "maximize", "unfinished"}
 _LAST = r"(?i)(.*[\W_])?({})"  # a column's name, after any prefix

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lmexp.errors import LmexpError
 from lmexp.settings.spec import Flat
 from lmexp.stats import Candidate, Estimate, without
 from lmexp.stats.estimator import Array
@@ -13,7 +14,7 @@ from lmexp.stats.forecast import Trend
 from lmexp.stats.plateau import TUNED
 from lmexp.studies.study import FRACTION, Study, evidence, trained
 from lmexp.studies.table import Table
-from lmexp.terminal import LmexpError, label
+from lmexp.wording import label
 
 PASSES = 4, 30  # over the same words, that are plausibly worth as much as any number of them
 

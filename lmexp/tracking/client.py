@@ -23,14 +23,13 @@ import wandb
 from PIL import Image
 from wandb.sdk.lib import wbauth
 
+from lmexp.errors import LmexpError
 from lmexp.inference.model import Model
 from lmexp.settings.spec import Flat, nest
 from lmexp.store import WEIGHTS, Run, Store, Tracking
-from lmexp.store.records import FORMAT, Json, run_from
-from lmexp.terminal import LmexpError
+from lmexp.store.records import FORMAT, Json, Row, run_from
 from lmexp.tracking import mirror
 from lmexp.tracking.mirror import MODES, PROJECT, SERIES, Place, logged, series
-from lmexp.training.engine import Row
 
 MAX_LIVE = 32  # more runs than this at once are logged when they end
 ORPHAN_SECONDS, FIRST_TRY_SECONDS = 10, 3

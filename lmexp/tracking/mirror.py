@@ -22,11 +22,14 @@ from typing import Any, Literal, NamedTuple
 
 import psutil
 
+from lmexp.errors import LmexpError
 from lmexp.execution.jobs import Done, Event, Progress, Started
+from lmexp.process import GC_THRESHOLD
 from lmexp.settings.spec import Flat
 from lmexp.store import Run, Store, Tracking
 from lmexp.store.records import Json, encode, places_from
-from lmexp.terminal import GC_THRESHOLD, LmexpError, counted, say
+from lmexp.terminal import say
+from lmexp.wording import counted
 
 PROJECT = "lmexp"
 MODES = {"dryrun": "offline", "run": "online", "shared": "online"}  # wandb's other names for them

@@ -10,15 +10,17 @@ from safetensors.numpy import save as pack
 
 from lmexp import machine
 from lmexp.data.dataset import Dataset
+from lmexp.errors import LmexpError
 from lmexp.models import families
 from lmexp.models.family import Weights
-from lmexp.models.mlp.family import MlpSpec
 from lmexp.parts.loading import PartError
 from lmexp.parts.part import of
+from lmexp.settings.mlp import MlpSpec
 from lmexp.settings.spec import RunSpec
-from lmexp.terminal import LmexpError, listed, say_once
+from lmexp.terminal import say_once
 from lmexp.training.engine import Engine, lr_share
 from lmexp.training.engines.mlp import parity
+from lmexp.wording import listed
 
 TRIAL_RUNS = 2  # the compute that lr=auto spends on short trainings, in whole runs
 SPEEDS = {"fused": (3e-6, 60e9), "stacked": (2e-4, 40e9), "reference": (5e-4, 30e9)}  # s, FLOP/s

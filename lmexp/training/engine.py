@@ -16,6 +16,7 @@ from lmexp.parts.isolation import isolated
 from lmexp.parts.loading import PartError, blamed
 from lmexp.parts.part import Part
 from lmexp.settings.spec import RunSpec
+from lmexp.store.records import Metrics, Row
 
 SLOTS = {"sgd": (), "adamw": ("mean", "square")}  # what each optimizer keeps for a parameter
 ADAM_EPS, CLIP_EPS = 1e-8, 1e-6
@@ -66,21 +67,6 @@ def draws(spec: RunSpec, data: Dataset, start: int, steps: int) -> tuple[Array, 
         _, index = shuffled(spec.seed, start * spec.batch_size, raw.size, data.size("train"))
         return index.reshape(raw.shape), keys
     return data.pick(raw >> 32), keys
-
-
-Row = dict[str, float | None]  # docs/store.md lists the columns
-
-
-@dataclass
-class Metrics:
-    train_nll: float | None = None
-    val_nll: float | None = None
-    best_step: int | None = None
-    best_val_nll: float | None = None
-    late_gain: float | None = None  # per doubling of steps, over the run's last 40%
-    kept_step: int | None = None  # with early_stop
-    suggested_lr: float | None = None
-    note: str | None = None  # why the finder has no suggestion
 
 
 @dataclass

@@ -12,8 +12,9 @@ import numpy as np
 from lmexp.data.dataset import WITNESSES, Array, Dataset, Split
 from lmexp.models.family import Weights, under, weights_of
 from lmexp.settings.spec import RunSpec
+from lmexp.store.records import Metrics, Row
 from lmexp.training.dispatch import TRIAL_RUNS, Setup
-from lmexp.training.engine import Engine, Measure, Metrics, Numbers, Result, Row, finite, lr_share
+from lmexp.training.engine import Engine, Measure, Numbers, Result, finite, lr_share
 
 DIVERGED_ABOVE_UNIFORM = 1.0  # nats; a model this much worse than guessing has blown up
 LOOKS = 100

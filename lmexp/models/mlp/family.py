@@ -1,39 +1,17 @@
 """The MLP behind the family interface: its settings and first weights, with no need of torch."""
 
 import math
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
-from pydantic import model_validator
 
 from lmexp.data.dataset import Dataset
+from lmexp.errors import unknown
 from lmexp.models.family import Profile, Weights
 from lmexp.package import PACKAGE, as_loaded
 from lmexp.parts.loading import Source
-from lmexp.settings.spec import Config, Float, Int, Positive, RunSpec, setting, validated
-from lmexp.terminal import unknown
-
-
-class MlpSpec(RunSpec):
-    block_size: Int = setting("Characters of context", ge=1, le=256)
-    emb_dim: Int = setting("Size of a character's embedding", ge=1)
-    n_hidden: Int = setting("Units in each hidden layer", ge=1)
-    n_layers: Int = setting("Hidden layers", ge=1, le=64)
-    activation: str = setting("tanh, relu or gelu")
-    batchnorm: bool = setting("Normalise each hidden layer over the batch")
-    dropout: Float = setting("Share of hidden units dropped in training", ge=0, lt=1)
-    emb_dropout: Float = setting("Share of embedding values dropped in training", ge=0, lt=1)
-    direct: bool = setting("Also connect the embeddings straight to the output")
-    init_scale: Positive | None = setting(
-        "Deviation of the initial hidden weights; null is gain / sqrt(fan_in)"
-    )
-
-    @model_validator(mode="after")
-    def _normalisable(self) -> Self:
-        if self.batchnorm and self.batch_size < 2:
-            raise ValueError("batchnorm=true needs a batch_size of 2 or more")
-        return self
-
+from lmexp.settings.mlp import MlpSpec
+from lmexp.settings.spec import Config, RunSpec, validated
 
 # Initial hidden weights have deviation gain / sqrt(fan_in). GELU's gain is 1 / sqrt(E[gelu(z)^2]),
 # as sqrt(2) is for ReLU.

@@ -14,16 +14,17 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lmexp.errors import LmexpError
 from lmexp.reporting.figures import style
 from lmexp.reporting.figures.style import COLOURS, FAINT, INK, LOSS, NLL, colour, legible, styled
 from lmexp.reporting.returns import Curve
 from lmexp.settings.spec import Flat, Value
 from lmexp.stats import Candidate, without
 from lmexp.stats.plateau import TUNED
-from lmexp.store import Run, Series, Stage
+from lmexp.store import Run, Series, Stage, SweepKind
 from lmexp.studies import Study, Table, answer, trained
 from lmexp.studies.trends import Scale
-from lmexp.terminal import LmexpError, label, literal
+from lmexp.wording import label, literal
 
 MAX_NAMED = 12  # values of a key; more are placed on a scale
 COSTS = {"n_params": "parameters", "flops": "training compute (FLOP)"}
@@ -55,7 +56,7 @@ class Cloud:
 
 
 def of_sweeps(studies: Sequence[Study], eps: float | None = None) -> Cloud:
-    points, tuned = [], studies[0].sweep.kind == "tune"
+    points, tuned = [], studies[0].sweep.kind == SweepKind.TUNE
     keys = [*dict.fromkeys(key for study in studies for key in study.questions)]
     for study in studies:
         if len({run.scored_on for run in study.trained or [study.best()]}) > 1:
@@ -66,7 +67,7 @@ def of_sweeps(studies: Sequence[Study], eps: float | None = None) -> Cloud:
         namesakes = sum(other.sweep.name == study.sweep.name for other in studies)
         name = (study.sweep.id if namesakes > 1 else study.sweep.name) * (len(studies) > 1)
         found = answer(study, eps)
-        later = study.sweep.kind == "tune" and study.stage == "grid"
+        later = study.sweep.kind == SweepKind.TUNE and study.stage == "grid"
         stages: list[Stage] = ["probe", "longer", "final"] if later else []
         for stage in map(study.at, [study.stage, *stages]):
             deciding = not stages or stage.stage == found.study.stage

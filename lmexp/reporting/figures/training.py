@@ -11,16 +11,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from lmexp.data.dataset import Array
+from lmexp.errors import LmexpError
 from lmexp.inference.model import Model
 from lmexp.reporting import catalogue
 from lmexp.reporting.figures import style
 from lmexp.reporting.figures.losses import Cloud
 from lmexp.reporting.figures.style import COLOURS, FAINT, INK, NLL, colour, legible, styled
-from lmexp.store import Run, Store, inputs
-from lmexp.store.inputs import stored_audit
+from lmexp.store import Run, Store, SweepKind, word_lists
+from lmexp.store.word_lists import stored_audit
 from lmexp.studies import Study
 from lmexp.studies.study import grouped
-from lmexp.terminal import LmexpError, label
+from lmexp.wording import label
 
 if TYPE_CHECKING:
     from lmexp.inference.probing import Layer
@@ -113,7 +114,7 @@ def shown(study: Study) -> dict[str, Run]:
     if not entries:
         study.best()  # explains
     keys = [k for k in (*_TELLING, *study.keys) if k in study.questions]
-    groups = grouped(entries, [] if study.sweep.kind == "tune" else keys[:1])
+    groups = grouped(entries, [] if study.sweep.kind == SweepKind.TUNE else keys[:1])
     kept = np.unique(np.linspace(0, len(groups) - 1, MAX_PANELS).round().astype(int))
     found = {}
     for values, some in (groups[i] for i in kept):
@@ -128,7 +129,7 @@ def probes(study: Study, trust: bool = False) -> Probes:
 
     runs = shown(study)
     lists = {run.data: run for run in runs.values()}
-    data = {key: inputs.reload(study.store, run) for key, run in lists.items()}
+    data = {key: word_lists.reload(study.store, run) for key, run in lists.items()}
     found = {name: layers(study.store, run, data[run.data], trust) for name, run in runs.items()}
     if not any(moments["start"] for moments in found.values()):
         raise LmexpError(f"No model of sweep {study.sweep.id} calls one of torch's activations.")

@@ -15,6 +15,7 @@ import jinja2
 from matplotlib.figure import Figure
 from PIL import Image
 
+from lmexp.errors import LmexpError, writing
 from lmexp.inference.model import MAX_LENGTH, Model
 from lmexp.reporting import catalogue, challenges
 from lmexp.reporting.figures import losses, training
@@ -24,12 +25,13 @@ from lmexp.reporting.recommendation import Recommendation, finder_lines, overfit
 from lmexp.reporting.returns import every_curve, foreseeable
 from lmexp.settings.spec import GROUPS, Flat
 from lmexp.stats import Band, Ranking
-from lmexp.store import Challenge, Store, inputs
+from lmexp.store import Challenge, Store, SweepKind, sources, word_lists
 from lmexp.store.folder import replace_file
 from lmexp.studies import FRACTION, Study, Table, answer, trends
 from lmexp.studies.study import deciding
-from lmexp.terminal import LmexpError, counted, label, listed, literal, printable, writing
+from lmexp.terminal import printable
 from lmexp.tracking import mirror
+from lmexp.wording import counted, label, listed, literal
 
 
 class Picture(NamedTuple):
@@ -107,7 +109,9 @@ def for_table(table: Table, band: Band) -> Iterator[Exhibit]:
 
 
 def _watched(study: Study) -> Study:
-    return deciding(study) if study.sweep.kind == "tune" else study  # trials are scored only once
+    return (
+        deciding(study) if study.sweep.kind == SweepKind.TUNE else study
+    )  # trials are scored only once
 
 
 def details(study: Study, verdicts: dict[str, Any], eps: float, trust: bool) -> Iterator[Exhibit]:
@@ -183,7 +187,7 @@ class Section:
         runs = sorted(self.study.every_run, key=lambda run: -run.val_nll)
         found, store = [], self.study.store
         for run in {(r.provenance.source, *map(r.settings.get, GROUPS)): r for r in runs}.values():
-            kept = filter(None, (inputs.kept(store, run, kind) for kind in run.sources))
+            kept = filter(None, (sources.kept(store, run, kind) for kind in run.sources))
             files = {name: text for source in kept for name, text in source.files.items()}
             found.append((catalogue.facts(store, run), files))
         return found
@@ -228,8 +232,8 @@ def _folders(study: Study) -> set[str]:
     """Those of this machine that the page could name, and that are no reader's business."""
     paths = [study.store.root]
     for run in {run.data: run for run in study.every_run}.values():
-        for spec in [inputs.spec_of(run), *inputs.places(study.store, run.data)]:
-            paths += inputs.files(spec).values()
+        for spec in [word_lists.spec_of(run), *word_lists.places(study.store, run.data)]:
+            paths += word_lists.files(spec).values()
     return {f"{path.parent}{os.sep}" for path in paths if path.is_absolute() and path.parent.name}
 
 

@@ -13,11 +13,11 @@ from lmexp.data.batches import windows
 from lmexp.data.dataset import Array, Dataset
 from lmexp.data.splits import from_words
 from lmexp.models.family import Weights
-from lmexp.models.mlp.family import MlpSpec
 from lmexp.package import digest, source_hash, user_cache
+from lmexp.settings.mlp import MlpSpec
 from lmexp.settings.spec import RunSpec
-from lmexp.terminal import literal
 from lmexp.training.engine import Measure, update_ratios
+from lmexp.wording import literal
 
 SATURATED = 0.97  # beyond this, tanh passes under 6% of its gradient
 PROBE_EXAMPLES = 512

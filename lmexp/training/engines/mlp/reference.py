@@ -10,9 +10,10 @@ from lmexp.data.dataset import Array
 from lmexp.models.family import Weights
 from lmexp.models.mlp import definition
 from lmexp.models.mlp.definition import logits
-from lmexp.models.mlp.family import MLP, MlpSpec, is_trained
+from lmexp.models.mlp.family import MLP, is_trained
 from lmexp.models.mlp.noise import FIRST_LAYER_GROUP, GROUP, scramble
 from lmexp.parts.isolation import isolated
+from lmexp.settings.mlp import MlpSpec
 from lmexp.training.engines.mlp.parity import Diagnosed
 from lmexp.training.engines.module import ModuleEngine, arrays
 

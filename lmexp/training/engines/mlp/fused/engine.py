@@ -8,8 +8,9 @@ import numpy as np
 from lmexp.data.batches import Windows, windows
 from lmexp.data.dataset import Array, Dataset, Split
 from lmexp.models.family import Weights
-from lmexp.models.mlp.family import MLP, MlpSpec, step_flops
+from lmexp.models.mlp.family import MLP, step_flops
 from lmexp.models.mlp.noise import FIRST_LAYER_GROUP, GROUP
+from lmexp.settings.mlp import MlpSpec
 from lmexp.training.engine import ADAM_EPS, SLOTS, Numbers, draws
 from lmexp.training.engines.mlp.fused import passes
 from lmexp.training.engines.mlp.fused.matmul import LANES, padded
