@@ -14,7 +14,8 @@ from conftest import spec_with
 from lmexp import machine
 from lmexp.data.splits import from_words
 from lmexp.errors import LmexpError
-from lmexp.execution.jobs import identify, plan
+from lmexp.execution.identity import identify
+from lmexp.execution.jobs import plan
 from lmexp.launch.app import compose_spec
 from lmexp.package import PACKAGE
 from lmexp.store.folder import Store

@@ -12,7 +12,7 @@ from conftest import NAMES, cli, edit, editable_copy, follow, latest, loaded, ru
 
 import lmexp
 from lmexp.data import batches
-from lmexp.execution.jobs import MLP_CODE, MODULE_CODE
+from lmexp.execution.identity import MLP_CODE, MODULE_CODE
 from lmexp.package import PACKAGE
 from lmexp.parts import loading
 
@@ -148,7 +148,7 @@ def test_the_id_is_that_of_the_code_in_memory():
         assert sweep() == first
         import importlib
         importlib.reload(importlib.import_module("lmexp.models.mlp.family"))
-        from lmexp.execution.jobs import MLP_CODE
+        from lmexp.execution.identity import MLP_CODE
         from lmexp.package import outdated
         assert not outdated(*MLP_CODE)
     """

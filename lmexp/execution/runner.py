@@ -30,6 +30,7 @@ from lmexp.data.splits import load
 from lmexp.errors import LmexpError
 from lmexp.execution import jobs as planning
 from lmexp.execution.computing import Computation, Stopped, checkpoint_of
+from lmexp.execution.identity import fingerprint
 from lmexp.execution.jobs import GIVE_WAY, STOP, Done, Emit, Event, Job, Orders, Started, Task
 from lmexp.models import families
 from lmexp.package import PACKAGE
@@ -117,7 +118,7 @@ class Work:
             raise
         except Exception as error:
             return self._fail(store, emit, tracking, f"{type(error).__name__}: {error}")
-        if planning.fingerprint(self.task.jobs[0].spec) != self.task.jobs[0].code:
+        if fingerprint(self.task.jobs[0].spec) != self.task.jobs[0].code:
             raise LmexpError("lmexp's own code changed during the sweep. Start Python again.")
         seconds = (time.monotonic() - computation.began) / len(results)
         for job, result in zip(self.task.jobs, results, strict=True):

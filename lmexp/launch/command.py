@@ -14,7 +14,8 @@ from omegaconf import DictConfig
 
 from lmexp.data.splits import load
 from lmexp.errors import LmexpError
-from lmexp.execution.jobs import MLP_CODE, Job, identify
+from lmexp.execution.identity import MLP_CODE, identify
+from lmexp.execution.jobs import Job
 from lmexp.execution.runner import Runner
 from lmexp.launch.configs import resolved, typed
 from lmexp.launch.plan import Crew, Plan, Request, asking, begin, by_key, finish, saved, train
