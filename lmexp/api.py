@@ -17,7 +17,10 @@ from lmexp.errors import LmexpError
 from lmexp.inference.model import Model as Model
 from lmexp.inference.model import Scores, scores_of
 from lmexp.models import baselines
-from lmexp.reporting import catalogue, recommendation, returns, table_answers
+from lmexp.reporting import catalogue, recommendation, table_answers
+from lmexp.reporting.forecast import Forecast
+from lmexp.reporting.forecast import forecast as forecast_of
+from lmexp.reporting.plateau import Curve, curves
 from lmexp.search.settle import lacking
 from lmexp.stats import Band
 from lmexp.store import Challenge, Folder, Store, SweepKind, word_lists
@@ -85,11 +88,11 @@ def plateau(
     eps: float | None = None,
     store: Folder = "runs",
     **table: Any,
-) -> list[returns.Curve]:
+) -> list[Curve]:
     """Where returns on `key` diminish: one curve for each value of the other varied settings."""
     if table:
         return table_answers.curves(Table(table, asked=[key]), key, Band.of(eps))
-    return returns.curves(comparison.open_study(store, sweep), key, eps)
+    return curves(comparison.open_study(store, sweep), key, eps)
 
 
 def recommend(
@@ -109,14 +112,14 @@ def forecast(
     eps: float | None = None,
     store: Folder = "runs",
     **table: Any,
-) -> returns.Forecast:
+) -> Forecast:
     """The loss at sizes that were not trained, such as {"steps": 200_000}, or why it declines."""
     if table:
         runs = Table(table, asked=at)
-        found = returns.forecast(trends.of_table(runs, at), Band.of(eps).eps)
+        found = forecast_of(trends.of_table(runs, at), Band.of(eps).eps)
         return replace(found, notes=found.notes + runs.notes)
     study = comparison.first_list(comparison.open_study(store, sweep))
-    return returns.forecast(trends.of_sweep(study, at), Band.of(eps, study.sweep.eps).eps, study)
+    return forecast_of(trends.of_sweep(study, at), Band.of(eps, study.sweep.eps).eps, study)
 
 
 def compare(

@@ -25,7 +25,7 @@ def _lazy(name: str) -> Any:
 
 if TYPE_CHECKING:
     from lmexp import api
-    from lmexp.reporting import catalogue, printing
+    from lmexp.reporting import catalogue, markup, printing
     from lmexp.reporting import challenges as verdicts
     from lmexp.store import folder
     from lmexp.studies import comparison
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 else:
     api, folder, comparison = map(_lazy, ("api", "store.folder", "studies.comparison"))
     catalogue, printing = map(_lazy, ("reporting.catalogue", "reporting.printing"))
+    markup = _lazy("reporting.markup")
     mirror, verdicts = map(_lazy, ("tracking.mirror", "reporting.challenges"))
 
 _ABOUT = "Read the results of `python -m lmexp.train`."
@@ -180,7 +181,7 @@ def runs(
     if form in ("json", "csv"):
         (printing.print_json if form == "json" else printing.print_csv)([r.row() for r in found])
     elif form != "table":
-        print(catalogue.latex(found) if form == "latex" else catalogue.markdown(found))
+        print(markup.latex(found) if form == "latex" else markup.markdown(found))
     elif found:
         terminal.table(*catalogue.runs_table(found))
     else:

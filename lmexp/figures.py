@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from matplotlib.figure import Figure
 
 from lmexp.errors import LmexpError
-from lmexp.reporting import returns
 from lmexp.reporting.figures import losses, training
-from lmexp.reporting.returns import curves
+from lmexp.reporting.forecast import forecast as forecast_of
+from lmexp.reporting.plateau import curves
 from lmexp.store import Folder, Store
 from lmexp.studies import trends
 from lmexp.studies.comparison import find_run, first_list, open_study
@@ -27,7 +27,7 @@ def plateau(
 def forecast(at: Mapping[str, float], sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """The curve beyond the runs as far as one size, with its band and its self-test."""
     study = first_list(open_study(store, sweep))
-    found = returns.forecast(scale := trends.of_sweep(study, at), study.sweep.eps, study)
+    found = forecast_of(scale := trends.of_sweep(study, at), study.sweep.eps, study)
     if found.value is None or len(at) > 1:
         raise LmexpError("\n".join(found.lines) if len(at) < 2 else "A figure takes one size.")
     return losses.forecasts([scale])

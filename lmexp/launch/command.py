@@ -22,7 +22,7 @@ from lmexp.launch.plan import Crew, Plan, Request, asking, begin, by_key, finish
 from lmexp.models import baselines
 from lmexp.models.families import Parser, Parts
 from lmexp.package import outdated
-from lmexp.reporting import printing
+from lmexp.reporting.closing import print_closing_lines
 from lmexp.settings.spec import Config, Options, RunSpec
 from lmexp.store import Challenge, Stage, Store, SweepKind, word_lists
 from lmexp.studies import Study
@@ -162,7 +162,7 @@ class Command:
         if self.challenge and not self.quiet:
             show("\n".join(["", *self.challenge.lines]))
         elif self.plan and self.kind != SweepKind.CHALLENGE and not self.quiet:
-            printing.print_all(Study.of(self.plan.store, self.plan.sweep))
+            print_closing_lines(Study.of(self.plan.store, self.plan.sweep))
         sys.stdout.flush()
 
 

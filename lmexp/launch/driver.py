@@ -25,7 +25,7 @@ from lmexp.launch.command import Command, FinishedBefore, Member
 from lmexp.launch.configs import Composer, Jobs, typed, without_hydra
 from lmexp.launch.plan import Plan, asking, by_key, saved, train
 from lmexp.package import digest
-from lmexp.reporting import catalogue, challenges
+from lmexp.reporting import challenges, command_lines
 from lmexp.search.settle import FIRST_SEED, Duel, Search, challenge
 from lmexp.search.settle import settle as settling
 from lmexp.settings.spec import Flat, Options
@@ -261,7 +261,7 @@ def _call_champion(driver: Driver, store: Store, champion: Run) -> None:
     changed = {key: (champion.settings.get(key), value) for key, value in ours.settings.items()}
     refuse_other_data(champion, load(ours.spec.data).scored_on, changed)
     data = ours.spec.data.model_copy(update={"fraction": champion.settings["data.fraction"]})
-    own = catalogue.overrides_of(store, champion, data)
+    own = command_lines.overrides_of(store, champion, data)
     options = {k: v for k, v in driver.base.items() if k.partition(".")[0] in Options.model_fields}
     words = [*options.values(), *(override(key, value) for key, value in own.items())]
     driver.champion = by_key(configs.register(words, driver.command.parse.known))

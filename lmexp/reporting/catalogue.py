@@ -1,27 +1,20 @@
-"""The store's sweeps and runs: as rows, as tables for a terminal or a paper, and as the commands
-that repeat them."""
+"""The store's sweeps and runs, as rows and listings."""
 
-import math
 import re
-import shlex
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from datetime import datetime
-from pathlib import Path
-from statistics import fmean, stdev
 from typing import Any
 
 from lmexp.errors import unknown
-from lmexp.models import families
-from lmexp.settings.spec import GROUPS, DataSpec, Flat, flatten, shortest
-from lmexp.store import Run, Store, Sweep, folder, sources, word_lists
+from lmexp.reporting.command_lines import of_run, of_sweep
+from lmexp.settings.spec import GROUPS, Flat, flatten
+from lmexp.store import Run, Store, Sweep, folder
 from lmexp.store.records import METRICS
 from lmexp.studies import Study
 from lmexp.studies.study import deciding
 from lmexp.studies.table import matching
-from lmexp.terminal import printable
-from lmexp.wording import label, literal, number, override
+from lmexp.wording import label, literal, number
 
 NOTABLE = 0.001  # nats
 
@@ -66,60 +59,6 @@ def runs_table(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
     return ["id", "status", *keys, "ran on", *figures, "note"], rows
 
 
-def customary(settings: Flat) -> str:
-    """Its name, or nothing for a list."""
-    if settings["data.kind"] == "list":
-        return ""
-    return "perplexity" if settings["data.unit"] != "char" else "bits per character"
-
-
-def converted(nll: float | None, settings: Flat) -> str:
-    if nll is None or nll > 100 or not (name := customary(settings)):
-        return ""
-    return f"{math.exp(nll):.1f}" if name == "perplexity" else f"{nll / math.log(2):.3f}"
-
-
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
-_LATEX |= {"[": "{[}", "*": "{*}"} | {mark: f"\\{mark}" for mark in "_%&#${}"}
-
-
-def _folded(runs: Sequence[Run]) -> tuple[int, list[list[str]]]:
-    """The number of settings' columns, and the header and rows."""
-    (keys, table), groups = varied(runs), defaultdict(list)
-    for run, own in zip(runs, table, strict=True):
-        groups[tuple(v for key, v in zip(keys, own, strict=True) if key != "seed")].append(run)
-    keys = [key for key in keys if key != "seed"]
-    rows = [[*keys, "parameters", "seeds", "validation NLL", "perplexity"]]
-    for values, some in groups.items():
-        scores = [run.val_nll for run in some if run.trained]
-        seeds = str(len(some)) if len(scores) == len(some) else f"{len(scores)} of {len(some)}"
-        figures = ["-", "-"]
-        if scores:
-            spread = f" ± {stdev(scores):.3f}" if len(scores) > 1 else ""
-            figures = [f"{fmean(scores):.3f}{spread}", f"{math.exp(fmean(scores)):.2f}"]
-        rows.append([*map(printable, values), f"{some[0].n_params:,}", seeds, *figures])
-    return len(keys), rows
-
-
-def markdown(runs: Sequence[Run]) -> str:
-    keys, rows = _folded(runs)
-    special = re.compile(r"[\\`*\[\]<>|&$~]|\b_|_\b")
-    lines = [[special.sub(r"\\\g<0>", cell) for cell in row] for row in rows]
-    lines.insert(1, ["---"] * keys + ["---:"] * 4)
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def latex(runs: Sequence[Run]) -> str:
-    """It needs the booktabs package."""
-    keys, rows = _folded(runs)
-    escaped = (" & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) for row in rows)
-    header, *body = (rf"{line} \\" for line in escaped)
-    opening = rf"\begin{{tabular}}{{{'l' * keys}rrrr}}"
-    closing = [r"\bottomrule", r"\end{tabular}"]
-    return "\n".join([opening, r"\toprule", header, r"\midrule", *body, *closing])
-
-
 def runs_frame(runs: Sequence[Run]) -> Any:
     import pandas as pd  # which is slow
 
@@ -133,58 +72,6 @@ def history_frame(store: Store, runs: Sequence[Run]) -> Any:
     rows = [{"id": run.id} | row for run in runs for row in store.history(run)]
     frame = pd.DataFrame(rows, columns=None if rows else ["id", "step"])
     return frame.astype(dict.fromkeys(frame.columns[2:], float))
-
-
-def _key(word: str) -> str:
-    return word.lstrip("+").partition("=")[0]
-
-
-def of_sweep(sweep: Sweep, **replaced: str) -> str:
-    """The sweep's command, for all of its shards, with these overrides in place of its own."""
-    kept = [word for word in sweep.command if _key(word) not in ("shard", "force", *replaced)]
-    added = [f"{key}={value}" for key, value in replaced.items()]
-    kept = ["-m"] * ("-m" not in kept and "," in "".join(added)) + kept
-    return shlex.join(["python", "-m", sweep.kind.module, *kept, *added])
-
-
-def overrides_of(store: Store, run: Run, data: DataSpec) -> Flat:
-    """The fewest that train the run, on words read so. The user's files may be edited, so they
-    are named as the run had them."""
-    needed = shortest(run.settings | flatten({"data": data.model_dump()}), run.defaults)
-    for kind in run.sources:
-        name, kept = str(run.settings[kind]), sources.kept(store, run, kind)
-        own = families.bundled(kind, name)
-        if not own or (kept and kept.version != own.version):
-            needed[kind] = f"{name}@{run.id}"
-    return needed
-
-
-def of_run(store: Store, run: Run) -> str:
-    """The shortest command that trains this run, or finds it in the store, whatever is edited."""
-    spec = word_lists.spec_of(run)
-    if own_files := spec.path or spec.val_path or spec.test_path:
-        usual = spec.model_copy(update={"legacy": False})  # if that gives the same words
-        spec, _ = word_lists.locate(store, run.data, usual) or (spec, None)
-    words = [override(key, value) for key, value in overrides_of(store, run, spec).items()]
-    words += [f"data_id={run.data}"] if own_files else []
-    words += [override("store", place) for place in _elsewhere(store)]
-    return shlex.join(["python", "-m", "lmexp.train", *words])
-
-
-def of_tuning(store: Store, run: Run) -> str:
-    words = shlex.split(of_run(store, run))[3:]
-    kept = [word for word in words if word.startswith(("data.", "data=", "store="))]
-    return shlex.join(["python", "-m", "lmexp.tune", *kept])
-
-
-def reading(store: Store, *words: object) -> str:
-    options = [word for place in _elsewhere(store) for word in ("--store", place)]
-    return shlex.join(["lmexp", *map(literal, words), *options])
-
-
-def _elsewhere(store: Store) -> list[str]:
-    """The store's path, unless it is the usual one."""
-    return [] if store.shown == Path("runs") else [str(store.shown)]
 
 
 def sweep_row(store: Store, sweep: Sweep) -> Flat:

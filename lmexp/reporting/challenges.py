@@ -2,7 +2,7 @@
 
 from statistics import fmean
 
-from lmexp.reporting import catalogue
+from lmexp.reporting import command_lines
 from lmexp.stats import Gain
 from lmexp.store import Challenge, Run, Series, Store
 from lmexp.studies.comparison import since_the_first, source_diff
@@ -68,7 +68,7 @@ def verdict(store: Store, series: Series, found: Challenge, stopped: str | None)
             lines += _advantages(*((ours, theirs) if found.crowned else (theirs, ours)))
         lines += [f"What differs: {_changes(found)}."] if found.differences else []
         diff = source_diff(store, theirs, ours).splitlines()
-        whole = catalogue.reading(store, "compare", theirs.id, ours.id)
+        whole = command_lines.reading(store, "compare", theirs.id, ours.id)
         lines += diff[:DIFF_LINES] + [f"`{whole}` has the rest."] * (len(diff) > DIFF_LINES)
     return lines
 
@@ -85,7 +85,7 @@ def progress(store: Store, series: Series) -> str:
     crowned = [found.run for found in series.challenges if found.crowned]
     if len(crowned) < 2:
         return f"The series '{series.name}' has {'its first' if crowned else 'no'} champion."
-    check = catalogue.reading(store, "compare", crowned[0], crowned[-1], "--split", "test")
+    check = command_lines.reading(store, "compare", crowned[0], crowned[-1], "--split", "test")
     return (
         f"The champion of '{series.name}' gains {since_the_first(store, series)} over the first. "
         f"The validation words chose it, so for a paper check that with `{check}`."

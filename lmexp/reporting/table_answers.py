@@ -5,8 +5,10 @@ from functools import partial
 from typing import Any
 
 from lmexp.errors import LmexpError
-from lmexp.reporting.recommendation import Recommendation, certainty_of, clauses_on, doubt_of
-from lmexp.reporting.returns import Curve, judged
+from lmexp.reporting.certainty import certainty_of, doubt_of
+from lmexp.reporting.key_effects import clauses_on
+from lmexp.reporting.plateau import Curve, judged
+from lmexp.reporting.recommendation import Recommendation
 from lmexp.settings.spec import Flat
 from lmexp.stats import Band, Candidate, Ranking, without
 from lmexp.stats.plateau import Judgement, along

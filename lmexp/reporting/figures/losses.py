@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from lmexp.errors import LmexpError
 from lmexp.reporting.figures import style
 from lmexp.reporting.figures.style import COLOURS, FAINT, INK, LOSS, NLL, colour, legible, styled
-from lmexp.reporting.returns import Curve
+from lmexp.reporting.plateau import Curve
 from lmexp.settings.spec import Flat, Value
 from lmexp.stats import Candidate, without
 from lmexp.stats.plateau import TUNED

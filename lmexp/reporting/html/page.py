@@ -17,12 +17,14 @@ from PIL import Image
 
 from lmexp.errors import LmexpError, writing
 from lmexp.inference.model import MAX_LENGTH, Model
-from lmexp.reporting import catalogue, challenges
+from lmexp.reporting import catalogue, challenges, command_lines
 from lmexp.reporting.figures import losses, training
 from lmexp.reporting.figures.style import render
+from lmexp.reporting.forecast import foreseeable
+from lmexp.reporting.plateau import every_curve
 from lmexp.reporting.printing import audit_facts
-from lmexp.reporting.recommendation import Recommendation, finder_lines, overfit_warning, recommend
-from lmexp.reporting.returns import every_curve, foreseeable
+from lmexp.reporting.recommendation import Recommendation, recommend
+from lmexp.reporting.remarks import finder_lines, overfit_warning
 from lmexp.settings.spec import GROUPS, Flat
 from lmexp.stats import Band, Ranking
 from lmexp.store import Challenge, Store, SweepKind, sources, word_lists
@@ -173,7 +175,7 @@ class Section:
         self.findings = finder_lines(study, every=True)
         overfit = [run for part in self.lists for run in answer(part, self.eps).overfitting]
         self.overfitting = overfit_warning(deciding(study), overfit)
-        self.command = catalogue.of_sweep(study.sweep)
+        self.command = command_lines.of_sweep(study.sweep)
         self.table = catalogue.runs_table(study.every_run) if study.every_run else None
 
     @property
