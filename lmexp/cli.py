@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from lmexp import api
     from lmexp.reporting import catalogue, markup, printing
     from lmexp.reporting import challenges as verdicts
-    from lmexp.store import folder
     from lmexp.studies import comparison
     from lmexp.tracking import mirror
 else:
@@ -213,25 +212,25 @@ def rm(
     **given: Any,
 ) -> None:
     """Remove runs or a sweep. A champion's runs are kept, as are those of another sweep."""
-    from lmexp.store import folder
+    from lmexp.store import removal
 
     if bool(ids) == bool(sweep):
         raise LmexpError("Name some runs, or one sweep with --sweep S.")
     store = folder.Store(given["store"])
     whole = store.sweep(sweep) if sweep else None
     named = list(whole.runs) if whole else [store.resolve(prefix) for prefix in ids or []]
-    going = folder.unneeded(store, named)
+    going = removal.unneeded(store, named)
     if kept := len({*named}) - len(going):
         say(f"Keeping {counted(kept, 'run')} that another sweep or a champion needs.")
     if not (whole or going):
         return
-    what = f"{counted(len(going), 'run')} ({folder.size(store, going) / 1e6:.1f} MB)"
+    what = f"{counted(len(going), 'run')} ({removal.size(store, going) / 1e6:.1f} MB)"
     say(f"This removes {f'sweep {whole.id} and {what}' if whole else f'{what}: {listed(going)}'}.")
-    if heirs := folder.heirs(store, going):
+    if heirs := removal.heirs(store, going):
         lose = "They keep their weights, but can no longer be trained again."
         say(f"These runs started from what goes, by init_from: {listed(heirs)}. {lose}")
     if yes or confirm("Go on?", abort=True, err=True):
-        say(f"Removed {counted(len(folder.remove(store, going, whole)), 'run')}.")
+        say(f"Removed {counted(len(removal.remove(store, going, whole)), 'run')}.")
 
 
 @command("data", "trust_source")

@@ -10,7 +10,7 @@ from conftest import TRAIN, cli, edit, editable_copy, latest, lmexp_process, loa
 
 import lmexp
 from lmexp.package import PACKAGE
-from lmexp.store.records import FORMAT
+from lmexp.store.formats import FORMAT
 
 HERE = Path(__file__).parent
 VERSION_1 = HERE / "store_v1"

@@ -13,7 +13,7 @@ import lmexp
 from lmexp.launch import app, plan
 from lmexp.launch.configs import Composer, resolved
 from lmexp.package import CONF, PACKAGE, SWEEPS
-from lmexp.settings.spec import shortest
+from lmexp.settings.defaults import shortest
 from lmexp.wording import override
 
 NOT_BROWN = {"data.format": "plain", "data.train_size": 0.8, "data.val_size": 0.1}  # but words.txt

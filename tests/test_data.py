@@ -17,9 +17,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lmexp.data import corpus, files
-from lmexp.data.batches import rank, windows
 from lmexp.data.dataset import SPLITS
 from lmexp.data.splits import from_words, load
+from lmexp.data.windows import rank, windows
 from lmexp.errors import LmexpError
 
 WORDS = ["zoë", "anne marie", "st. john", "r2d2", "renée", *NAMES[:20]]

@@ -6,7 +6,7 @@ import torch
 from conftest import train
 
 import lmexp
-from lmexp.data.batches import shuffled
+from lmexp.data.sequences import shuffled
 from lmexp.models.network import Network
 from lmexp.parts import part
 

@@ -17,8 +17,8 @@ from conftest import NAMES, cli, loaded, spec_with, train
 import lmexp
 from lmexp.data import files
 from lmexp.data.audit import warnings
-from lmexp.data.batches import Sequences
 from lmexp.data.corpus import read_list
+from lmexp.data.sequences import Sequences
 from lmexp.data.splits import load
 from lmexp.errors import LmexpError
 from lmexp.models import ngram

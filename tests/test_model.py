@@ -11,9 +11,9 @@ import torch
 from conftest import spec_with
 from torch import nn
 
-from lmexp.data.batches import windows
-from lmexp.data.dataset import Vocabulary
 from lmexp.data.splits import from_words
+from lmexp.data.vocabulary import Vocabulary
+from lmexp.data.windows import windows
 from lmexp.inference.model import sample
 from lmexp.launch.app import compose_spec
 from lmexp.models import ngram

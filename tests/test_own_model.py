@@ -11,8 +11,8 @@ import pytest
 from conftest import LSTM, NAMES, cli, edit, follow, latest, launch, loaded, report, run, train
 
 import lmexp
-from lmexp.data.batches import IGNORED, Sequences
 from lmexp.data.files import BUNDLED
+from lmexp.data.sequences import IGNORED, Sequences
 from lmexp.data.splits import from_words
 from lmexp.package import PACKAGE
 

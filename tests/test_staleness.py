@@ -11,7 +11,7 @@ import torch
 from conftest import NAMES, cli, edit, editable_copy, follow, latest, loaded, run, train
 
 import lmexp
-from lmexp.data import batches
+from lmexp.data import windows
 from lmexp.execution.identity import MLP_CODE, MODULE_CODE
 from lmexp.package import PACKAGE
 from lmexp.parts import loading
@@ -232,9 +232,9 @@ def test_run_sweep_takes_its_store_and_plateau_its_eps_from_the_overrides():
 
 @pytest.mark.parametrize("stop", ["false", "true"])
 def test_the_seeds_of_a_text_share_its_windows(stop):
-    before = batches._windows.cache_info().misses
+    before = windows._windows.cache_info().misses
     train("-m", "data.kind=text", "seed=range(6)", f"early_stop={stop}", "steps=2")
-    assert batches._windows.cache_info().misses - before <= 8  # with the parity check's own
+    assert windows._windows.cache_info().misses - before <= 8  # with the parity check's own
 
 
 def test_a_run_of_a_bundled_model_keeps_it_when_a_file_hides_it():

@@ -12,8 +12,9 @@ import pytest
 from conftest import NAMES, cli, launch, loaded, report, spec_with, train
 
 import lmexp
-from lmexp.data.dataset import Vocabulary, stream
+from lmexp.data.dataset import stream
 from lmexp.data.splits import load
+from lmexp.data.vocabulary import Vocabulary
 from lmexp.launch.app import compose_spec
 from lmexp.models import ngram
 from lmexp.stats.estimator import gain

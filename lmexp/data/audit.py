@@ -1,5 +1,6 @@
 """What is worth knowing about a word list before training on it."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,26 +15,53 @@ RARE = 5  # a character seen fewer times than this in training is barely learnt
 Audit = dict[str, Any]
 
 
-def warnings(data: Dataset) -> list[str]:
+@dataclass(frozen=True)
+class DataWarning:
+    """Something about a word list that would make its figures misleading."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class SuspectContent(DataWarning):
+    """A file seems to hold something other than its words, or to need another setting."""
+
+
+class LeakyValidation(DataWarning):
+    """Many validation words are also training words."""
+
+
+class SmallValidation(DataWarning):
+    """The validation split is too small to trust."""
+
+
+def warnings(data: Dataset) -> list[DataWarning]:
     """What would make the figures misleading."""
-    found = list(data.warnings)
+    found: list[DataWarning] = [SuspectContent(text) for text in data.warnings]
     if data.is_text:
         tokens = sum(fold.size("val") for fold in data.folds)
         short = f"The validation split is too small to trust: {tokens:,} tokens. Give more text."
-        return [*found, short] if tokens < TRUSTED_TOKENS else found
+        return [*found, SmallValidation(short)] if tokens < TRUSTED_TOKENS else found
     val, known = data.words("val"), set(data.words("train"))
     if (leaked := sum(word in known for word in val)) > LEAKY * len(val):
         share = f"{leaked:,} of the {len(val):,} validation words are"
         share = "Every validation word is" if leaked == len(val) else share
         found.append(
-            f"{share} also in training, so the score rewards memorising. data.split=grouped keeps "
-            "a word's copies together; with files of your own, remove the overlap."
+            LeakyValidation(
+                f"{share} also in training, so the score rewards memorising. data.split=grouped "
+                "keeps a word's copies together; with files of your own, remove the overlap."
+            )
         )
     distinct = len({word for fold in data.folds for word in fold.words("val")})
     if distinct < TRUSTED_VALIDATION_WORDS:
         found.append(
-            f"The validation split is too small to trust: {counted(distinct, 'distinct word')}. "
-            "More words are steadier, and so is data.folds=10 if you have no data.val_path."
+            SmallValidation(
+                "The validation split is too small to trust: "
+                f"{counted(distinct, 'distinct word')}. "
+                "More words are steadier, and so is data.folds=10 if you have no data.val_path."
+            )
         )
     return found
 
@@ -74,5 +102,5 @@ def audit(data: Dataset) -> Audit:
             "max": int(lengths.max()),
         },
         "examples": _examples(data),
-        "warning": "\n".join(warnings(data)) or None,
+        "warning": "\n".join(map(str, warnings(data))) or None,
     }

@@ -10,8 +10,8 @@ from pathlib import Path
 from statistics import median, mode
 
 from lmexp.data import files
-from lmexp.data.dataset import normalise
 from lmexp.data.files import HEAD, Row, is_number
+from lmexp.data.vocabulary import normalise
 from lmexp.errors import LmexpError
 from lmexp.settings.spec import DataSpec
 from lmexp.wording import counted, listed

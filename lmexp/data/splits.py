@@ -13,9 +13,11 @@ from pathlib import Path
 import numpy as np
 
 from lmexp.data import corpus, dataset, files
-from lmexp.data.dataset import SPLITS, UNKNOWN, Array, Dataset, Vocabulary, encode, stream
+from lmexp.data.dataset import SPLITS, Array, Dataset, encode, stream
+from lmexp.data.vocabulary import UNKNOWN, Vocabulary, boundary_of, words_of
 from lmexp.errors import LmexpError
-from lmexp.settings.spec import DataSpec, flatten
+from lmexp.settings.spec import DataSpec
+from lmexp.settings.values import flatten
 
 MAX_CHARACTERS, MAX_WORDS = 20_000, 65_000  # in a vocabulary
 Fold = list[Array]  # indices of the training, validation and test items
@@ -83,7 +85,7 @@ def from_words(
 
 
 def _text(path: Path, texts: list[str], spec: DataSpec) -> Dataset:
-    boundary = dataset.boundary_of(flatten({"data": spec.model_dump()}))
+    boundary = boundary_of(flatten({"data": spec.model_dump()}))
     if spec.unit == "char":
         alphabet = _within_limit("".join(sorted(set().union(*texts) - {boundary})))
         vocabulary = Vocabulary(alphabet, boundary)
@@ -120,7 +122,7 @@ def _numbered_words(
     for text in texts:
         pieces = (m[0] for m in re.finditer(r"(?s).{1,1000000}\S*", text))
         unit = "token" if spec.format == "brown" else spec.unit
-        cut = (dataset.words_of(piece, unit, spec.legacy) for piece in pieces)
+        cut = (words_of(piece, unit, spec.legacy) for piece in pieces)
         numbered = [np.array([met[word] for word in words], np.int32) for words in cut]
         parts.append(np.concatenate([np.zeros(0, np.int32), *numbered]))
     counts = np.bincount(np.concatenate(parts)).tolist()

@@ -20,7 +20,7 @@ from lmexp.machine import Borrower
 from lmexp.models import families
 from lmexp.models.family import under
 from lmexp.parts.loading import PartError
-from lmexp.settings.spec import Options
+from lmexp.settings.options import Options
 from lmexp.store import WEIGHTS, Store
 from lmexp.store.folder import pack
 from lmexp.training import dispatch, loop

@@ -14,7 +14,14 @@ from lmexp.training import dispatch
 
 # The code that can change a result. The readers are not in it, since the words themselves count.
 MODULE_CODE = (
-    *("data/batches.py", "data/dataset.py", "data/splits.py", "execution/computing.py"),
+    *(
+        "data/windows.py",
+        "data/sequences.py",
+        "data/vocabulary.py",
+        "data/dataset.py",
+        "data/splits.py",
+        "execution/computing.py",
+    ),
     *("parts/isolation.py", "parts/loading.py", "models/network.py"),
     *("training/*.py", "training/engines/*.py"),
 )

@@ -10,7 +10,8 @@ from itertools import pairwise
 
 from lmexp.data.splits import load
 from lmexp.models import families
-from lmexp.settings.spec import Flat, RunSpec
+from lmexp.settings.spec import RunSpec
+from lmexp.settings.values import Flat
 from lmexp.store import Run, Tracking
 from lmexp.store.records import Row
 from lmexp.terminal import say_once

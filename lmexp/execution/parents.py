@@ -27,7 +27,7 @@ def find_parent(spec: RunSpec, data: Dataset, store: Store) -> Run:
     theirs = {name: value.shape for name, value in store.tensors(run, WEIGHTS).items()}
     ours = families.profile(spec, data.vocab).shapes
     if names := [name for name in ours | theirs if ours.get(name) != theirs.get(name)]:
-        own = {"model": spec.model} | spec.own()
+        own = {"model": spec.model} | spec.model_arguments()
         fitting = {k: run.settings[k] for k in own if run.settings.get(k, own[k]) != own[k]}
         raise LmexpError(
             f"{start}: its shapes differ. {names[0]} is {theirs.get(names[0], 'absent')} there and "

@@ -35,7 +35,7 @@ from lmexp.execution.jobs import GIVE_WAY, STOP, Done, Emit, Event, Job, Orders,
 from lmexp.models import families
 from lmexp.package import PACKAGE
 from lmexp.parts.loading import PartError
-from lmexp.settings.spec import Options
+from lmexp.settings.options import Options
 from lmexp.store import (
     HISTORY,
     WEIGHTS,
@@ -49,7 +49,8 @@ from lmexp.store import (
     sources,
 )
 from lmexp.store.folder import pack
-from lmexp.store.records import SHORT_HASH, Metrics, Provenance, Status, encode
+from lmexp.store.formats import encode
+from lmexp.store.records import SHORT_HASH, Metrics, Provenance, Status
 from lmexp.training import dispatch
 from lmexp.training.engine import Result
 

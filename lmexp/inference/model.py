@@ -15,16 +15,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from safetensors import numpy as safetensors
 
-from lmexp.data.batches import TEXT_CONTEXT
 from lmexp.data.corpus import MAX_WORD_LENGTH
-from lmexp.data.dataset import SPLITS, Array, Dataset, Split, Vocabulary, encode, stream
+from lmexp.data.dataset import SPLITS, Array, Dataset, Split, encode, stream
+from lmexp.data.sequences import TEXT_CONTEXT
+from lmexp.data.vocabulary import Vocabulary
 from lmexp.errors import LmexpError, writing
 from lmexp.models import families, ngram
 from lmexp.models.family import Weights
 from lmexp.models.trust import runnable
 from lmexp.parts.loading import Source
 from lmexp.store import WEIGHTS, WORDS, Folder, Run, Store, word_lists
-from lmexp.store.folder import replace_file
+from lmexp.store.disk import replace_file
 from lmexp.wording import listed
 
 if TYPE_CHECKING:
@@ -295,7 +296,7 @@ def _build(source: Source, run: Run, weights: Weights) -> "Network":
     from lmexp.models.network import Network  # torch is slow to import
 
     spec = families.stored(run.settings, source)
-    network = Network(source, spec.own(), len(run.alphabet) + 1, spec.seed)
+    network = Network(source, spec.model_arguments(), len(run.alphabet) + 1, spec.seed)
     network.load(weights)
     return network
 

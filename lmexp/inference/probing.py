@@ -9,8 +9,9 @@ import torch
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from lmexp.data.batches import IGNORED, Sequences, windows
 from lmexp.data.dataset import Array, Dataset
+from lmexp.data.sequences import IGNORED, Sequences
+from lmexp.data.windows import windows
 from lmexp.models import families
 from lmexp.models.family import Weights
 from lmexp.models.network import Network
@@ -55,7 +56,7 @@ def layers(store: Store, run: Run, data: Dataset, trust: bool) -> dict[str, list
         moments["start"] = store.tensors(store.find(spec.init_from), WEIGHTS)
     if run.trained:
         moments["end"] = store.tensors(run, WEIGHTS)
-    network = partial(Network, family.source, spec.own(), data.vocab, spec.seed)
+    network = partial(Network, family.source, spec.model_arguments(), data.vocab, spec.seed)
     return {moment: _probe(network(), weights, data) for moment, weights in moments.items()}
 
 

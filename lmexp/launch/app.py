@@ -33,7 +33,8 @@ from lmexp.models import families
 from lmexp.models.families import Parser, Parts
 from lmexp.package import CONF, digest, source_hash
 from lmexp.parts.part import KINDS, built_in, part_of
-from lmexp.settings.spec import RunSpec, flatten
+from lmexp.settings.spec import RunSpec
+from lmexp.settings.values import flatten
 from lmexp.store import Store, SweepKind
 from lmexp.terminal import say_once
 from lmexp.wording import override

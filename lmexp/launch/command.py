@@ -12,6 +12,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from lmexp.data.audit import SmallValidation
 from lmexp.data.splits import load
 from lmexp.errors import LmexpError
 from lmexp.execution.identity import MLP_CODE, identify
@@ -23,7 +24,9 @@ from lmexp.models import baselines
 from lmexp.models.families import Parser, Parts
 from lmexp.package import outdated
 from lmexp.reporting.closing import print_closing_lines
-from lmexp.settings.spec import Config, Options, RunSpec
+from lmexp.settings.options import Options
+from lmexp.settings.spec import RunSpec
+from lmexp.settings.values import Config
 from lmexp.store import Challenge, Stage, Store, SweepKind, word_lists
 from lmexp.studies import Study
 from lmexp.terminal import show
@@ -136,7 +139,7 @@ class Command:
             if not (
                 self.kind == SweepKind.TUNE
                 and jobs[0].spec.data.folds > 1
-                and "too small" in warning
+                and isinstance(warning, SmallValidation)
             ):
                 self.crew.tell(f"Warning: {warning}")
         return self.plan, jobs

@@ -31,8 +31,10 @@ from lmexp.models.trust import runnable
 from lmexp.package import CONF, SWEEPS
 from lmexp.parts import part
 from lmexp.parts.part import KINDS, TAKEN, Part
-from lmexp.settings.spec import NEWER_NAMES, Config, Flat, conf_file, defaults, flatten
-from lmexp.settings.spec import presets as all_presets
+from lmexp.settings.defaults import conf_file, defaults
+from lmexp.settings.defaults import presets as all_presets
+from lmexp.settings.spec import NEWER_NAMES
+from lmexp.settings.values import Config, Flat, flatten
 from lmexp.store import Store
 from lmexp.terminal import say_once
 from lmexp.wording import literal

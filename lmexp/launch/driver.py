@@ -28,7 +28,8 @@ from lmexp.package import digest
 from lmexp.reporting import challenges, command_lines
 from lmexp.search.settle import FIRST_SEED, Duel, Search, challenge
 from lmexp.search.settle import settle as settling
-from lmexp.settings.spec import Flat, Options
+from lmexp.settings.options import Options
+from lmexp.settings.values import Flat
 from lmexp.stats import Band, Candidate, Evidence, Gain
 from lmexp.store import Challenge, Run, Series, Stage, Store, SweepKind
 from lmexp.store.records import Outcome

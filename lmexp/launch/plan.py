@@ -19,7 +19,8 @@ from lmexp.errors import LmexpError
 from lmexp.execution.jobs import Done, Event, Job, Planned, Progress, Started
 from lmexp.execution.runner import Runner
 from lmexp.package import digest
-from lmexp.settings.spec import Flat, Options
+from lmexp.settings.options import Options
+from lmexp.settings.values import Flat
 from lmexp.store import Run, Stage, Store, Sweep, SweepKind
 from lmexp.terminal import printable, say, show
 from lmexp.tracking.mirror import Mirror, agents_sweep

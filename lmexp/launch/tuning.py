@@ -14,7 +14,8 @@ from lmexp.models import families
 from lmexp.parts import part
 from lmexp.search.settle import can_fold
 from lmexp.search.tune import Space, Tuning, ends
-from lmexp.settings.spec import Flat, conf_file, preset_keys
+from lmexp.settings.defaults import conf_file, preset_keys
+from lmexp.settings.values import Flat
 from lmexp.studies import answer
 from lmexp.studies.study import names_data
 from lmexp.training import dispatch

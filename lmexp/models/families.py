@@ -10,7 +10,10 @@ from lmexp.parts import part
 from lmexp.parts.loading import Source
 from lmexp.parts.part import KINDS, Part
 from lmexp.settings.mlp import MlpSpec
-from lmexp.settings.spec import Config, Flat, Options, RunSpec, described, flatten, nest, validated
+from lmexp.settings.options import Options
+from lmexp.settings.spec import RunSpec
+from lmexp.settings.validation import described, validated
+from lmexp.settings.values import Config, Flat, flatten, nest
 
 Parts = dict[tuple[str, str], Part]  # by kind, and name as typed
 SHARED = described(RunSpec) | described(Options)

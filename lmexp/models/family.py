@@ -49,4 +49,4 @@ class FileFamily:
     def profile(self, spec: RunSpec, vocab: int) -> Profile:
         from lmexp.models.network import examine
 
-        return examine(self.source, tuple(spec.own().items()), vocab, spec.batch_size)
+        return examine(self.source, tuple(spec.model_arguments().items()), vocab, spec.batch_size)

@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lmexp.data.batches import IGNORED, TEXT_CONTEXT, Sequences, first_seen, windows
 from lmexp.data.dataset import Array, Dataset, Split
+from lmexp.data.sequences import IGNORED, TEXT_CONTEXT, Sequences, first_seen
+from lmexp.data.windows import windows
 from lmexp.models.family import Profile, Weights
 from lmexp.parts import isolation
 from lmexp.parts.loading import PartError, Source, blamed, execute
-from lmexp.settings.spec import Flat, Value
+from lmexp.settings.values import Flat, Value
 
 
 def logits_in(output: Any) -> Any:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from lmexp.data.batches import rank
 from lmexp.data.dataset import Array, Dataset, Split
+from lmexp.data.windows import rank
 
 MAX_CONTEXT = 8
 BACKOFFS = (0.5, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0, 16.0)

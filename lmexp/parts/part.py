@@ -21,7 +21,10 @@ from lmexp.errors import LmexpError, unknown
 from lmexp.package import CONF, PACKAGE
 from lmexp.parts import isolation
 from lmexp.parts.loading import PartError, Source, blamed, execute, gather, text_of
-from lmexp.settings.spec import RULES, Config, Flat, Float, Int, Options, RunSpec, Value, reason
+from lmexp.settings.options import Options
+from lmexp.settings.spec import RunSpec
+from lmexp.settings.validation import RULES, Float, Int, reason
+from lmexp.settings.values import Config, Flat, Value
 from lmexp.terminal import say_once
 
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from lmexp.errors import unknown
 from lmexp.reporting.command_lines import of_run, of_sweep
-from lmexp.settings.spec import GROUPS, Flat, flatten
-from lmexp.store import Run, Store, Sweep, folder
+from lmexp.settings.defaults import GROUPS
+from lmexp.settings.values import Flat, flatten
+from lmexp.store import Run, Store, Sweep, removal
 from lmexp.store.records import METRICS
 from lmexp.studies import Study
 from lmexp.studies.study import deciding
@@ -86,7 +87,7 @@ def sweep_row(store: Store, sweep: Sweep) -> Flat:
         "data": ", ".join(re.split(r"[/\\]", str(source))[-1] for source in sources),
         "runs": len(sweep.runs),
         "best_val_nll": min(scores, default=None),
-        "bytes": folder.size(store, [run.id for run in runs]),
+        "bytes": removal.size(store, [run.id for run in runs]),
         "command": of_sweep(sweep),
     }
 

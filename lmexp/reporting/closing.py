@@ -9,7 +9,7 @@ from lmexp.inference.model import Model
 from lmexp.reporting import command_lines, units
 from lmexp.reporting.recommendation import recommend
 from lmexp.reporting.remarks import finder_lines, overfit_warning
-from lmexp.settings.spec import Flat
+from lmexp.settings.values import Flat
 from lmexp.store import SweepKind
 from lmexp.studies import Study, answer, trained
 from lmexp.studies.study import Entry, deciding, evidence, scored

@@ -4,7 +4,9 @@ import shlex
 from pathlib import Path
 
 from lmexp.models import families
-from lmexp.settings.spec import DataSpec, Flat, flatten, shortest
+from lmexp.settings.defaults import shortest
+from lmexp.settings.spec import DataSpec
+from lmexp.settings.values import Flat, flatten
 from lmexp.store import Run, Store, Sweep, sources, word_lists
 from lmexp.wording import literal, override
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lmexp.answer import Record
 from lmexp.errors import LmexpError
 from lmexp.reporting import command_lines
-from lmexp.settings.spec import Record
 from lmexp.store import SweepKind
 from lmexp.studies import FRACTION, Study
 from lmexp.studies.trends import Scale, of_sweep

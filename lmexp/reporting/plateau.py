@@ -5,9 +5,10 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
+from lmexp.answer import Record
 from lmexp.errors import LmexpError
 from lmexp.reporting import command_lines
-from lmexp.settings.spec import Flat, Record, Value
+from lmexp.settings.values import Flat, Value
 from lmexp.stats import Band, Candidate, best_of
 from lmexp.stats.plateau import TUNED, Judgement, Point, along
 from lmexp.store import Run, SweepKind

@@ -11,7 +11,7 @@ from lmexp.data.audit import Audit
 from lmexp.inference.model import Cut, Score, Scores
 from lmexp.reporting import units
 from lmexp.reporting.recommendation import recommend
-from lmexp.settings.spec import Flat
+from lmexp.settings.values import Flat
 from lmexp.store import Store, SweepKind
 from lmexp.studies import Study
 from lmexp.studies.comparison import Comparison

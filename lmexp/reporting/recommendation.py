@@ -3,11 +3,12 @@
 import math
 from dataclasses import dataclass
 
+from lmexp.answer import Record
 from lmexp.reporting import command_lines, units
 from lmexp.reporting.certainty import certainty_of, doubt_of, name_of
 from lmexp.reporting.forecast import forecast, foreseeable
 from lmexp.reporting.key_effects import key_lines, what_mattered
-from lmexp.settings.spec import Flat, Record
+from lmexp.settings.values import Flat
 from lmexp.stats import Candidate, Ranking
 from lmexp.store import SweepKind
 from lmexp.studies import FRACTION, Answer, Study, answer

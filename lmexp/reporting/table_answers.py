@@ -9,7 +9,7 @@ from lmexp.reporting.certainty import certainty_of, doubt_of
 from lmexp.reporting.key_effects import clauses_on
 from lmexp.reporting.plateau import Curve, judged
 from lmexp.reporting.recommendation import Recommendation
-from lmexp.settings.spec import Flat
+from lmexp.settings.values import Flat
 from lmexp.stats import Band, Candidate, Ranking, without
 from lmexp.stats.plateau import Judgement, along
 from lmexp.studies import Table

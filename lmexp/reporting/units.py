@@ -2,7 +2,7 @@
 
 import math
 
-from lmexp.settings.spec import Flat
+from lmexp.settings.values import Flat
 
 
 def customary_unit(settings: Flat) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import count, islice
 
-from lmexp.settings.spec import Flat, Value
+from lmexp.settings.values import Flat, Value
 from lmexp.stats import Band, Candidate, Estimate, Evidence, Gain, Ranking, best_of, without
 from lmexp.stats.estimator import Array, Losses, gain
 from lmexp.stats.recommendation import FAR, LOWEST_RATE, MOST_SEEDS

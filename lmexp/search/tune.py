@@ -10,7 +10,8 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 
 from lmexp.search.settle import Batch, Search
-from lmexp.settings.spec import Flat, Value, defaults, presets
+from lmexp.settings.defaults import defaults, presets
+from lmexp.settings.values import Flat, Value
 from lmexp.store import Run, Stage
 
 Space = dict[str, BaseDistribution]

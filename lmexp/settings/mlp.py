@@ -4,7 +4,8 @@ from typing import Self
 
 from pydantic import model_validator
 
-from lmexp.settings.spec import Float, Int, Positive, RunSpec, setting
+from lmexp.settings.spec import RunSpec
+from lmexp.settings.validation import Float, Int, Positive, setting
 
 
 class MlpSpec(RunSpec):

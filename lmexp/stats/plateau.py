@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
-from lmexp.settings.spec import Flat
+from lmexp.settings.values import Flat
 from lmexp.stats.estimator import ALPHA, Array, Band, Gain, Spread
 from lmexp.stats.recommendation import Candidate, Chooser, Evidence, Ranking, folded, without
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lmexp.settings.spec import Flat, Value
+from lmexp.settings.values import Flat, Value
 from lmexp.stats.estimator import ALPHA, Array, Band, Estimate, Gain, Losses, Spread
 
 NEIGHBOURLY = 3.001  # the factor within which a lower and a higher rate must have done worse

@@ -4,13 +4,10 @@ import errno
 import json
 import os
 import shutil
-import sys
 import time
-import uuid
 import zlib
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from io import FileIO
 from pathlib import Path
@@ -22,15 +19,16 @@ from safetensors import numpy as safetensors
 from lmexp.data.dataset import Array
 from lmexp.errors import LmexpError
 from lmexp.package import digest, near
-from lmexp.store import records
-from lmexp.store.records import FORMAT, Json, Row, Run, Series, Sweep, encode
+from lmexp.store import upgrades
+from lmexp.store.disk import _rename, _sync, replace_file
+from lmexp.store.formats import FORMAT, Json, encode
+from lmexp.store.records import Row, Run, Series, Sweep
 from lmexp.terminal import say
 from lmexp.wording import listed
 
 Folder = str | os.PathLike[str]
 HISTORY, WEIGHTS, WORDS = "history.json", "weights.safetensors", "words.safetensors"
 SYNC_WORTH_SECONDS = 0.1  # syncing would add over a tenth to a shorter run
-RENAME_PAUSES = (0.05, 0.1, 0.2, 0.5, 1, 2)
 _UNREADABLE = (OSError, ValueError, TypeError, KeyError, AttributeError)
 
 
@@ -46,40 +44,6 @@ def _read(folder: Path, name: str) -> bytes:
     # Joining and opening with pathlib costs more than reading such small files does.
     with FileIO(f"{folder}/{name}") as file:
         return file.readall()
-
-
-def _sync(*paths: Path) -> None:
-    """Have these files and folders on the disk itself, so that they survive a power cut."""
-    for path in paths:
-        if sys.platform != "win32" or path.is_file():  # Windows cannot open a folder
-            descriptor = os.open(path, os.O_RDWR if path.is_file() else os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
-
-
-def _rename(old: Path, new: Path) -> None:
-    """On Windows, a virus scanner holds a new file for a moment."""
-    for pause in RENAME_PAUSES:
-        with suppress(PermissionError):
-            old.replace(new)
-            return
-        time.sleep(pause)
-    old.replace(new)
-
-
-def replace_file(path: Path, content: bytes, lasting: bool = False) -> None:
-    """The old content stays until the new is whole."""
-    draft = path.parent / f".{uuid.uuid4().hex}"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        draft.write_bytes(content)
-        if lasting:
-            _sync(draft)
-        _rename(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 class Store:
@@ -166,7 +130,7 @@ class Store:
         for path in self.root.glob("sweeps/[!.]*.json") if self._names("sweeps") else ():
             try:
                 with self._reading():
-                    found.append(records.sweep_from(self._decode(path.read_bytes())))
+                    found.append(upgrades.sweep_from(self._decode(path.read_bytes())))
             except _UNREADABLE:
                 say(f"Skipping the damaged sweep {path}. Its command will write it again.")
         return sorted(found, key=lambda sweep: sweep.started)
@@ -226,7 +190,7 @@ class Store:
         folder, name = self.folder(run_id), "run.json"
         try:
             with self._reading():
-                run = records.run_from(self._decode(_read(folder, name)))
+                run = upgrades.run_from(self._decode(_read(folder, name)))
                 for name, checksum in run.files.items():
                     if zlib.crc32(_read(folder, name)) != checksum:
                         raise ValueError
@@ -296,53 +260,3 @@ class Store:
                 shutil.rmtree(old, ignore_errors=True)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
-
-
-def size(store: Store, run_ids: list[str]) -> int:
-    """The bytes of their results."""
-    return sum(f.stat().st_size for i in run_ids for f in store.folder(i).glob("*"))
-
-
-def unneeded(store: Store, run_ids: list[str]) -> list[str]:
-    """Those that are no champion's, and that no second sweep uses."""
-    crowned = [c for series in store.all_series() for c in series.challenges if c.crowned]
-    champions = {run_id for challenge in crowned for run_id in (challenge.run, *challenge.scored)}
-    users = Counter(run_id for other in store.sweeps() for run_id in other.runs)
-    return [i for i in dict.fromkeys(run_ids) if users[i] < 2 and i not in champions]
-
-
-def heirs(store: Store, run_ids: list[str]) -> list[str]:
-    staying = (store.intact(i) for i in store.run_ids() if i not in run_ids)
-    return [run.id for run in staying if run and run.settings["init_from"] in run_ids]
-
-
-def remove(store: Store, run_ids: list[str], whole: Sweep | None) -> list[str]:
-    """Returns the runs that went: a sweep may have taken up some while the user was asked."""
-    going = unneeded(store, run_ids)
-    owners = [sweep for sweep in store.sweeps() if sweep.runs.keys() & going or sweep == whole]
-    with ExitStack() as locks, store.writing():
-        for sweep in owners:
-            if not locks.enter_context(store.locked(f"sweep-{sweep.id}")):
-                raise LmexpError(f"Sweep {sweep.id} is running. Stop it, or wait for its end.")
-        going = [run_id for run_id in going if _remove(store, run_id)]
-        for sweep in owners:
-            sweep.runs = {i: values for i, values in sweep.runs.items() if i not in going}
-            sweep.stages = {s: [i for i in v if i in sweep.runs] for s, v in sweep.stages.items()}
-            if sweep.runs and not whole:
-                store.save_sweep(sweep)
-            else:
-                (store.root / f"sweeps/{sweep.id}.json").unlink()
-                (store.root / f"figures/{sweep.id}.png").unlink(missing_ok=True)
-    return going
-
-
-def _remove(store: Store, run_id: str) -> bool:
-    """All that the store has of a run, but for wandb's ledger."""
-    patterns = f"results/{run_id}*", f"work/{run_id}.checkpoint", f"wandb/*run-*-{run_id}-*"
-    with store.locked(run_id) as ours:
-        for path in [path for pattern in patterns if ours for path in store.root.glob(pattern)]:
-            if path.is_dir():  # first out of sight, so that no reader finds half of it
-                shutil.rmtree(path.replace(store.root / "work" / f"{path.name}.gone"))
-            else:
-                path.unlink()
-        return ours

@@ -10,9 +10,11 @@ from lmexp.data.dataset import Dataset
 from lmexp.data.splits import load
 from lmexp.errors import LmexpError
 from lmexp.package import near
-from lmexp.settings.spec import DataSpec, nest
+from lmexp.settings.spec import DataSpec
+from lmexp.settings.values import nest
 from lmexp.store.folder import Store
-from lmexp.store.records import Run, audit_from, places_of_words
+from lmexp.store.records import Run
+from lmexp.store.upgrades import audit_from, places_of_words
 from lmexp.wording import listed
 
 

@@ -6,10 +6,11 @@ from difflib import unified_diff
 
 import numpy as np
 
+from lmexp.answer import Record
 from lmexp.data.dataset import Split
 from lmexp.errors import LmexpError
 from lmexp.inference.model import Model
-from lmexp.settings.spec import Record, Value
+from lmexp.settings.values import Value
 from lmexp.stats import Gain, best_of
 from lmexp.stats.estimator import gain
 from lmexp.store import WORDS, Folder, Run, Series, Store, SweepKind, sources, word_lists

@@ -11,7 +11,7 @@ import numpy as np
 from lmexp.data.audit import Audit
 from lmexp.data.dataset import Array
 from lmexp.errors import LmexpError
-from lmexp.settings.spec import Flat, Value
+from lmexp.settings.values import Flat, Value
 from lmexp.stats import Band, Candidate, Evidence, Ranking
 from lmexp.stats.recommendation import at_own_rates
 from lmexp.store import WORDS, Damaged, Run, Series, Stage, Store, Sweep, SweepKind, word_lists

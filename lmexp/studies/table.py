@@ -19,7 +19,7 @@ import yaml
 
 from lmexp.data import files
 from lmexp.errors import LmexpError, unknown
-from lmexp.settings.spec import Flat, Value, flatten
+from lmexp.settings.values import Flat, Value, flatten
 from lmexp.stats import Candidate, Evidence
 from lmexp.stats.recommendation import at_own_rates, best_by_seeds
 from lmexp.wording import counted, listed, literal

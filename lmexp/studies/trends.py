@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lmexp.errors import LmexpError
-from lmexp.settings.spec import Flat
+from lmexp.settings.values import Flat
 from lmexp.stats import Candidate, Estimate, without
 from lmexp.stats.estimator import Array
 from lmexp.stats.forecast import Trend

@@ -25,9 +25,11 @@ from wandb.sdk.lib import wbauth
 
 from lmexp.errors import LmexpError
 from lmexp.inference.model import Model
-from lmexp.settings.spec import Flat, nest
+from lmexp.settings.values import Flat, nest
 from lmexp.store import WEIGHTS, Run, Store, Tracking
-from lmexp.store.records import FORMAT, Json, Row, run_from
+from lmexp.store.formats import FORMAT, Json
+from lmexp.store.records import Row
+from lmexp.store.upgrades import run_from
 from lmexp.tracking import mirror
 from lmexp.tracking.mirror import MODES, PROJECT, SERIES, Place, logged, series
 

@@ -7,7 +7,7 @@ import wandb_workspaces.reports.v2 as wr
 import wandb_workspaces.workspaces as ws
 
 from lmexp.store import Store
-from lmexp.store.records import encode
+from lmexp.store.formats import encode
 from lmexp.tracking.mirror import DIAGNOSTICS, SERIES, Place, metric
 
 MAX_RUNS = 100  # in a panel; wandb shows ten unless it is told

@@ -25,9 +25,10 @@ import psutil
 from lmexp.errors import LmexpError
 from lmexp.execution.jobs import Done, Event, Progress, Started
 from lmexp.process import GC_THRESHOLD
-from lmexp.settings.spec import Flat
+from lmexp.settings.values import Flat
 from lmexp.store import Run, Store, Tracking
-from lmexp.store.records import Json, encode, places_from
+from lmexp.store.formats import Json, encode
+from lmexp.store.upgrades import places_from
 from lmexp.terminal import say
 from lmexp.wording import counted
 

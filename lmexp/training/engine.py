@@ -8,8 +8,8 @@ from typing import Protocol
 
 import numpy as np
 
-from lmexp.data.batches import shuffled
 from lmexp.data.dataset import Array, Dataset, Split
+from lmexp.data.sequences import shuffled
 from lmexp.models.family import Weights
 from lmexp.parts import part
 from lmexp.parts.isolation import isolated

@@ -11,7 +11,9 @@ from lmexp.models.family import Profile, Weights
 from lmexp.package import PACKAGE, as_loaded
 from lmexp.parts.loading import Source
 from lmexp.settings.mlp import MlpSpec
-from lmexp.settings.spec import Config, RunSpec, validated
+from lmexp.settings.spec import RunSpec
+from lmexp.settings.validation import validated
+from lmexp.settings.values import Config
 
 # Initial hidden weights have deviation gain / sqrt(fan_in). GELU's gain is 1 / sqrt(E[gelu(z)^2]),
 # as sqrt(2) is for ReLU.

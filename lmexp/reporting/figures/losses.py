@@ -18,7 +18,7 @@ from lmexp.errors import LmexpError
 from lmexp.reporting.figures import style
 from lmexp.reporting.figures.style import COLOURS, FAINT, INK, LOSS, NLL, colour, legible, styled
 from lmexp.reporting.plateau import Curve
-from lmexp.settings.spec import Flat, Value
+from lmexp.settings.values import Flat, Value
 from lmexp.stats import Candidate, without
 from lmexp.stats.plateau import TUNED
 from lmexp.store import Run, Series, Stage, SweepKind

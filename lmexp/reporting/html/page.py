@@ -25,10 +25,11 @@ from lmexp.reporting.plateau import every_curve
 from lmexp.reporting.printing import audit_facts
 from lmexp.reporting.recommendation import Recommendation, recommend
 from lmexp.reporting.remarks import finder_lines, overfit_warning
-from lmexp.settings.spec import GROUPS, Flat
+from lmexp.settings.defaults import GROUPS
+from lmexp.settings.values import Flat
 from lmexp.stats import Band, Ranking
 from lmexp.store import Challenge, Store, SweepKind, sources, word_lists
-from lmexp.store.folder import replace_file
+from lmexp.store.disk import replace_file
 from lmexp.studies import FRACTION, Study, Table, answer, trends
 from lmexp.studies.study import deciding
 from lmexp.terminal import printable

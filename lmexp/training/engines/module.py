@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils import _pytree as pytree
 
-from lmexp.data.batches import IGNORED, Sequences, windows
 from lmexp.data.dataset import Array, Dataset, Split
+from lmexp.data.sequences import IGNORED, Sequences
+from lmexp.data.windows import windows
 from lmexp.models import families
 from lmexp.models.family import Weights, weights_of
 from lmexp.models.network import Network
@@ -185,7 +186,9 @@ class ModuleEngine(Network):
     keyed = False  # whether the module takes each example's random number
 
     def __init__(self, spec: RunSpec, data: Dataset, device: str) -> None:
-        super().__init__(families.of(spec).source, spec.own(), data.vocab, spec.seed, device)
+        super().__init__(
+            families.of(spec).source, spec.model_arguments(), data.vocab, spec.seed, device
+        )
         self.spec, self.data = spec, data
         self.rows = Sequences(data, "train", self.block_size) if self.sequence else None
         self.draws_more = any("random" in t for p in spec.parts for t in p.source.files.values())

@@ -9,9 +9,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lmexp.data.batches import windows
 from lmexp.data.dataset import Array, Dataset
 from lmexp.data.splits import from_words
+from lmexp.data.windows import windows
 from lmexp.models.family import Weights
 from lmexp.package import digest, source_hash, user_cache
 from lmexp.settings.mlp import MlpSpec

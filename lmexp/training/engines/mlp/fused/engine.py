@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from lmexp.data.batches import Windows, windows
 from lmexp.data.dataset import Array, Dataset, Split
+from lmexp.data.windows import Windows, windows
 from lmexp.models.family import Weights
 from lmexp.models.mlp.family import MLP, step_flops
 from lmexp.models.mlp.noise import FIRST_LAYER_GROUP, GROUP

@@ -1,0 +1,57 @@
+"""The options of a sweep, which change no run's result."""
+
+import os
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from lmexp.settings.validation import Int, Positive, Settings, setting
+
+
+class WandbOptions(Settings):
+    mode: Literal["auto", "online", "offline", "disabled"] = setting(
+        "online, offline, disabled, or auto: as wandb is set up, and offline if not logged in"
+    )
+    project: str | None = setting(
+        "null is wandb's own setting, or else lmexp", pattern=r"^[^/\\#?%:]{1,128}$"
+    )
+    entity: str | None = setting("The wandb team or user; null is your default")
+    weights: bool = setting("Log each run's weights as an artifact")
+
+    @property
+    def wanted(self) -> bool:
+        return (os.getenv("WANDB_MODE") if self.mode == "auto" else self.mode) != "disabled"
+
+    @property
+    def place(self) -> tuple[str | None, str | None]:
+        """The project and the entity. A run keeps them for a later `lmexp sync`."""
+        return self.project or os.getenv("WANDB_PROJECT"), self.entity or os.getenv("WANDB_ENTITY")
+
+
+class Options(Settings):
+    name: str | None = setting("A name for the sweep, or for a series of challenges", max_length=80)
+    settle: bool = setting("Go on training until the sweep's answer is settled")
+    budget: Positive = setting("Seconds that settle=true, lmexp.tune or lmexp.challenge may take")
+    eps: Positive = setting("The smallest gain that is worth a larger model, in nats")
+    workers: Annotated[Int, Field(ge=1)] | Literal["auto"] | None = setting(
+        "Runs at a time; null is all usable cores"
+    )
+    shard: str | None = setting("i/n trains slice i of n, from 0 or from 1", pattern=r"^\d+/\d+$")
+    store: str = setting("The folder that keeps every result", min_length=1)
+    data_id: str | None = setting("Refuse any words but those with this id, as printed commands do")
+    trust_source: bool = setting("Let NAME@RUN execute stored files that were never yours")
+    force: bool = setting("Retrain runs that have finished")
+    checkpoint_seconds: Positive = setting("Time between the checkpoints of a long run")
+    wandb: WandbOptions
+
+    @model_validator(mode="after")
+    def _in_range(self) -> Self:
+        index, count = self.slice
+        if index > count or not count:
+            raise ValueError(f"shard={self.shard} does not exist: i/n needs 0 <= i <= n and n >= 1")
+        return self
+
+    @property
+    def slice(self) -> tuple[int, int]:
+        index, count = (self.shard or "0/1").split("/")
+        return int(index), int(count)
