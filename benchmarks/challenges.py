@@ -13,7 +13,8 @@ from benchmarks import worlds
 from benchmarks.harness import Bench, in_turn, process, standard_second
 from lmexp.package import PACKAGE
 from lmexp.search.settle import ALPHA
-from lmexp.stats.estimator import Band, gain
+from lmexp.stats.estimator import gain
+from lmexp.stats.metric import Band
 from lmexp.store.folder import WORDS, Store
 from lmexp.studies.study import candidate
 
@@ -131,11 +132,11 @@ def pairs(bench: Bench) -> None:
             (a, before, tokens), (b, after, _) = (
                 _exhaustive(grid, s.split(), lowest) for s in (old, new)
             )
-            truth = gain(before, after, tokens, ALPHA)
+            truth = gain(before, after, tokens, band, ALPHA)
             verdict = (
                 "better" if truth.low > band.lower else "worse" if truth.high < -band.lower else ""
             )
-            verdict = verdict or ("same" if band.level(truth) else "undecided")
+            verdict = verdict or ("same" if band.is_negligible(truth) else "undecided")
             name = (
                 f"{old or 'default'} → {new}: rates {max(a / b, b / a):.0f}× apart, {verdict} by "
             )

@@ -6,8 +6,10 @@ from itertools import product
 import numpy as np
 
 from lmexp.search.settle import Duel, challenge, settle
-from lmexp.stats.estimator import Band
-from lmexp.stats.recommendation import Candidate, Evidence, Ranking, at_own_rates
+from lmexp.stats.candidates import Candidate, Evidence
+from lmexp.stats.metric import Band
+from lmexp.stats.ranking import Ranking
+from lmexp.stats.rates import at_own_rates
 
 EPS, WORDS = 0.01, 120
 SETTINGS = {"data.folds": 1, "steps": 1, "data.val_path": None, "init_from": None}

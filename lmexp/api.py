@@ -24,7 +24,7 @@ from lmexp.reporting.plateau import Curve, curves
 from lmexp.search.settle import lacking
 from lmexp.stats import Band
 from lmexp.store import Challenge, Folder, Store, SweepKind, word_lists
-from lmexp.studies import Table, comparison, trends
+from lmexp.studies import Table, comparison, lookup, trends
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 def load_runs(store: Folder = "runs", *, sweep: str | None = None) -> pd.DataFrame:
     """One row per run, with the columns of `lmexp runs --format json`; by default every run."""
-    return catalogue.runs_frame(comparison.stored_runs(Store(store), sweep))
+    return catalogue.runs_frame(lookup.stored_runs(Store(store), sweep))
 
 
 def load_sweeps(store: Folder = "runs") -> pd.DataFrame:
@@ -48,13 +48,13 @@ def load_sweeps(store: Folder = "runs") -> pd.DataFrame:
 def show(run: str | None = None, store: Folder = "runs") -> dict[str, object]:
     """What `lmexp show --format json` gives."""
     opened = Store(store)
-    return catalogue.details(opened, comparison.find_run(opened, run))
+    return catalogue.details(opened, lookup.find_run(opened, run))
 
 
 def load_history(store: Folder = "runs", *, sweep: str | None = None) -> pd.DataFrame:
     """One row per run and logged step; by default for every run. `id` joins it to `load_runs`."""
     opened = Store(store)
-    return catalogue.history_frame(opened, comparison.stored_runs(opened, sweep))
+    return catalogue.history_frame(opened, lookup.stored_runs(opened, sweep))
 
 
 def load_model(
@@ -68,15 +68,13 @@ def load_model(
     `data` is where its word list is now, or its several files, if they have moved. `trust_source`
     executes the store's copy of a model's files that were never yours."""
     opened, moved = Store(store), [data] if isinstance(data, str | os.PathLike) else data or []
-    return Model(
-        opened, comparison.find_run(opened, run), [os.fspath(p) for p in moved], trust_source
-    )
+    return Model(opened, lookup.find_run(opened, run), [os.fspath(p) for p in moved], trust_source)
 
 
 def load_audit(run: str | None = None, store: Folder = "runs") -> Audit:
     """What `lmexp data --format json` gives, baselines included, for the run's word list."""
     opened = Store(store)
-    found = comparison.find_run(opened, run)
+    found = lookup.find_run(opened, run)
     stored = word_lists.stored_audit(opened, found.data)
     return stored or baselines.describe(word_lists.reload(opened, found))
 
@@ -92,7 +90,7 @@ def plateau(
     """Where returns on `key` diminish: one curve for each value of the other varied settings."""
     if table:
         return table_answers.curves(Table(table, asked=[key]), key, Band.of(eps))
-    return curves(comparison.open_study(store, sweep), key, eps)
+    return curves(lookup.open_study(store, sweep), key, eps)
 
 
 def recommend(
@@ -102,7 +100,7 @@ def recommend(
     if table:
         runs, band = Table(table), Band.of(eps)
         return table_answers.recommend(runs, band, lacking(runs.evidence, band))
-    return recommendation.recommend(comparison.first_list(comparison.open_study(store, sweep)), eps)
+    return recommendation.recommend(lookup.first_list(lookup.open_study(store, sweep)), eps)
 
 
 def forecast(
@@ -116,10 +114,14 @@ def forecast(
     """The loss at sizes that were not trained, such as {"steps": 200_000}, or why it declines."""
     if table:
         runs = Table(table, asked=at)
-        found = forecast_of(trends.of_table(runs, at), Band.of(eps).eps)
+        found = forecast_of(trends.of_table(runs, at, Band.of(eps)), Band.of(eps).eps)
         return replace(found, notes=found.notes + runs.notes)
-    study = comparison.first_list(comparison.open_study(store, sweep))
-    return forecast_of(trends.of_sweep(study, at), Band.of(eps, study.sweep.eps).eps, study)
+    study = lookup.first_list(lookup.open_study(store, sweep))
+    return forecast_of(
+        trends.of_sweep(study, at, Band.of(eps, study.sweep.eps)),
+        Band.of(eps, study.sweep.eps).eps,
+        study,
+    )
 
 
 def compare(
@@ -127,7 +129,7 @@ def compare(
 ) -> comparison.Comparison:
     """Two runs, or the recommendations of two sweeps, on the same validation words."""
     opened = Store(store)
-    ours, theirs = (comparison.configuration(opened, name) for name in (a, b))
+    ours, theirs = (lookup.configuration(opened, name) for name in (a, b))
     return comparison.compare(opened, ours, theirs, split)
 
 

@@ -27,10 +27,10 @@ if TYPE_CHECKING:
     from lmexp import api
     from lmexp.reporting import catalogue, markup, printing
     from lmexp.reporting import challenges as verdicts
-    from lmexp.studies import comparison
+    from lmexp.studies import lookup
     from lmexp.tracking import mirror
 else:
-    api, folder, comparison = map(_lazy, ("api", "store.folder", "studies.comparison"))
+    api, folder, lookup = map(_lazy, ("api", "store.folder", "studies.lookup"))
     catalogue, printing = map(_lazy, ("reporting.catalogue", "reporting.printing"))
     markup = _lazy("reporting.markup")
     mirror, verdicts = map(_lazy, ("tracking.mirror", "reporting.challenges"))
@@ -105,7 +105,7 @@ def report(
 
     store, eps, trust = (given.pop(key, None) for key in ("store", "eps", "trust_source"))
     names = [] if given else sweep or ["latest"]
-    sections = [page.Section(comparison.open_study(store, name), eps, trust) for name in names]
+    sections = [page.Section(lookup.open_study(store, name), eps, trust) for name in names]
     found = api.recommend(eps=eps, **given) if given else None
     html, exhibits = page.of_table(given, found, eps) if found else page.of_sweeps(sections)
     page.write(html, exhibits, out, figures, figure_format)
@@ -175,7 +175,7 @@ def runs(
     """List a sweep's runs. Markdown and LaTeX fold the seeds, for a document."""
     if every and sweep != "latest":
         raise LmexpError("Give --sweep or --all, not both.")
-    found = comparison.stored_runs(folder.Store(given["store"]), None if every else sweep)
+    found = lookup.stored_runs(folder.Store(given["store"]), None if every else sweep)
     found = catalogue.select(found, given.get("where", []), sort)
     if form in ("json", "csv"):
         (printing.print_json if form == "json" else printing.print_csv)([r.row() for r in found])
@@ -201,7 +201,7 @@ def details(run: Run = None, form: Form = "table", **given: Any) -> None:
     if form == "json":
         return printing.print_json(api.show(run, **given))
     store = folder.Store(given["store"])
-    printing.print_facts(catalogue.facts(store, comparison.find_run(store, run)))
+    printing.print_facts(catalogue.facts(store, lookup.find_run(store, run)))
 
 
 @command()

@@ -11,9 +11,10 @@ from lmexp.errors import LmexpError
 from lmexp.reporting.figures import losses, training
 from lmexp.reporting.forecast import forecast as forecast_of
 from lmexp.reporting.plateau import curves
+from lmexp.stats import Band
 from lmexp.store import Folder, Store
 from lmexp.studies import trends
-from lmexp.studies.comparison import find_run, first_list, open_study
+from lmexp.studies.lookup import find_run, first_list, open_study
 
 
 def plateau(
@@ -27,7 +28,9 @@ def plateau(
 def forecast(at: Mapping[str, float], sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """The curve beyond the runs as far as one size, with its band and its self-test."""
     study = first_list(open_study(store, sweep))
-    found = forecast_of(scale := trends.of_sweep(study, at), study.sweep.eps, study)
+    found = forecast_of(
+        scale := trends.of_sweep(study, at, Band(study.sweep.eps)), study.sweep.eps, study
+    )
     if found.value is None or len(at) > 1:
         raise LmexpError("\n".join(found.lines) if len(at) < 2 else "A figure takes one size.")
     return losses.forecasts([scale])

@@ -211,5 +211,5 @@ def test_luck_in_which_side_diverges_decides_nothing(risk):
         world = worlds.World(truth, {"kind": (0, 1), "lr": (0.1,)}, trial, sizes=[])
         world.risk = lambda kind, lr: risk * (lr > 0.3) + (lr > 0.6)
         ranking = world.settle()
-        wrong += ranking.settled and np.ptp([*ranking.nll.values()]) > 0.02
+        wrong += ranking.settled and np.ptp([*ranking.mean_loss.values()]) > 0.02
     assert wrong <= 2

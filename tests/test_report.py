@@ -12,7 +12,7 @@ import lmexp
 from lmexp import figures
 from lmexp.reporting.figures import style, training
 from lmexp.reporting.html import page as gallery
-from lmexp.studies.comparison import open_study
+from lmexp.studies.lookup import open_study
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]

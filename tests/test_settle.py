@@ -42,7 +42,7 @@ def test_the_seed_that_chose_a_rate_does_not_flatter_the_score():
     for trial in range(60):
         world = World(truth, {"kind": (0, 1), "lr": (0.1,)}, trial, "noisy seeds", sizes=[])
         ranking = world.settle()
-        luck += [nll - truth(**c.values) for c, nll in ranking.nll.items()]
+        luck += [nll - truth(**c.values) for c, nll in ranking.mean_loss.items()]
     assert abs(np.mean(luck)) < 0.001  # the best of three seeds is 0.005 too low
 
 

@@ -17,6 +17,7 @@ from lmexp.data.splits import load
 from lmexp.data.vocabulary import Vocabulary
 from lmexp.launch.app import compose_spec
 from lmexp.models import ngram
+from lmexp.stats import Band
 from lmexp.stats.estimator import gain
 
 TEXT = ("data.path=text.txt", "data.kind=text")
@@ -136,7 +137,9 @@ def test_intervals_from_blocks_cover_when_neighbouring_tokens_move_together():
     for _ in range(300):
         passages = np.repeat(rng.normal(0, 0.3, 201), 100)[rng.integers(100) :][:20_000]
         difference = passages + rng.normal(0, 0.5, 20_000)
-        by_block = gain({0: data.by_word(difference)}, {0: data.by_word(0)}, data.by_word(1))
-        by_token = gain({0: difference}, {0: 0 * difference}, np.ones(20_000))
+        by_block = gain(
+            {0: data.by_word(difference)}, {0: data.by_word(0)}, data.by_word(1), Band(0.01)
+        )
+        by_token = gain({0: difference}, {0: 0 * difference}, np.ones(20_000), Band(0.01))
         misses.update(blocks=by_block.low > 0, tokens=by_token.low > 0)
     assert misses["blocks"] <= 0.075 * 300 and misses["tokens"] > 0.25 * 300

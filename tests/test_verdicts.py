@@ -7,9 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lmexp.stats.estimator import Band, gain
+from lmexp.stats.candidates import Candidate, Evidence
+from lmexp.stats.estimator import gain
+from lmexp.stats.metric import Band
 from lmexp.stats.plateau import Judgement
-from lmexp.stats.recommendation import Candidate, Evidence, Ranking, best_of
+from lmexp.stats.ranking import Ranking
+from lmexp.stats.rates import best_of
 
 EPS, TRIALS = 0.01, 400
 AT_MOST_5_PERCENT = 0.05 + 2 * math.sqrt(0.05 * 0.95 / TRIALS)  # with its sampling error
@@ -109,7 +112,11 @@ def test_tuning_among_equals_buys_nothing():
     rng, bias = np.random.default_rng(0), []
     for _ in range(200):
         losses, tokens = simulate(rng, [2.1] * 9, 3, seed_noise=0, words=200, word_noise=0.1)
-        bias.append(gain(losses.pop(1), best_of([*line_of(losses).values()]).losses, tokens).value)
+        bias.append(
+            gain(
+                losses.pop(1), best_of([*line_of(losses).values()]).losses, tokens, Band(EPS)
+            ).value
+        )
     assert abs(np.mean(bias)) < 0.002  # the flattery would be 0.01
 
 
@@ -139,13 +146,13 @@ def test_no_two_views_of_a_sweep_contradict_each_other(values, eps, words):
     assert choices.answer is None or choices.answer.value == ranking.best.values["n"]
     for point in sizes.points[:-1]:
         pair = ranking.gain(line[point.value], line[point.gain_at])
-        alone = gain(losses[point.value], losses[point.gain_at], tokens)
+        alone = gain(losses[point.value], losses[point.gain_at], tokens, Band(EPS))
         assert point.gain == pytest.approx(pair.value) == pytest.approx(alone.value)
         assert (
             point.gain_low
             <= point.gain
             <= point.gain_high
-            <= ranking.high(line[point.value]) + 1e-9
+            <= ranking.gives_up_at_most(line[point.value]) + 1e-9
         )
         assert point.verdict != "enough" or point.value >= chosen
         assert point.verdict != "gaining" or point.value != chosen
@@ -157,8 +164,8 @@ def test_one_score_a_run_is_enough_and_shared_luck_cancels():
     for _ in range(TRIALS):
         luck, own = rng.normal(0, 0.01, (20, 1)), rng.normal(0, 0.002, (2, 20, 1))
         before, after = 2.02 + luck + own[0], 2 + luck + own[1]
-        paired = gain(dict(enumerate(before)), dict(enumerate(after)), tokens)
-        apart = gain(dict(enumerate(before[:3])), dict(enumerate(after[3:6], 3)), tokens)
+        paired = gain(dict(enumerate(before)), dict(enumerate(after)), tokens, Band(EPS))
+        apart = gain(dict(enumerate(before[:3])), dict(enumerate(after[3:6], 3)), tokens, Band(EPS))
         misses += not apart.low < 0.02 < apart.high
         widths.append(paired.high - paired.value)
         assert paired.low < 0.02 < paired.high

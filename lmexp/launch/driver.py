@@ -34,8 +34,9 @@ from lmexp.stats import Band, Candidate, Evidence, Gain
 from lmexp.store import Challenge, Run, Series, Stage, Store, SweepKind
 from lmexp.store.records import Outcome
 from lmexp.studies import Study
-from lmexp.studies.comparison import differences, refuse_other_data
-from lmexp.studies.study import candidate, evidence, overfitting
+from lmexp.studies.differences import differences, refuse_other_data
+from lmexp.studies.evidence import evidence, overfitting
+from lmexp.studies.study import candidate
 from lmexp.terminal import say
 from lmexp.wording import override
 

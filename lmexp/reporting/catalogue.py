@@ -13,7 +13,7 @@ from lmexp.settings.values import Flat, flatten
 from lmexp.store import Run, Store, Sweep, removal
 from lmexp.store.records import METRICS
 from lmexp.studies import Study
-from lmexp.studies.study import deciding
+from lmexp.studies.answers import deciding
 from lmexp.studies.table import matching
 from lmexp.wording import label, literal, number
 

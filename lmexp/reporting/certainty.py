@@ -26,18 +26,18 @@ def doubt_of(ranking: Ranking, limit: bool = False) -> str:
     if ranking.one_seed:
         return "one seed cannot show how much of this is chance"
     if (ours := ranking.doubts[0].subject) is ranking.choice:
-        text = f"it may give up as much as {ranking.high(ours):.3f}"
+        text = f"it may give up as much as {ranking.gives_up_at_most(ours):.3f}"
     else:
         text = f"the cheaper {name_of(ours, ranking.choice)} may be as good"
     return f"{text}, and there are too few validation words to tell" if limit else text
 
 
 def certainty_of(ranking: Ranking) -> str:
-    if len(ranking.field) == 1:
+    if len(ranking.contenders) == 1:
         return "No other configuration trained on all its seeds, so there is none to compare."
-    rates = {rate for candidate in ranking.field for rate in candidate.rates}
+    rates = {rate for candidate in ranking.contenders for rate in candidate.rates}
     text = f"Settled at lr={min(rates):g}" if len(rates) == 1 else "Settled"
     text += ": nothing tried is better"
-    if (high := ranking.high(ranking.choice)) >= 0.0005:
+    if (high := ranking.gives_up_at_most(ranking.choice)) >= 0.0005:
         text += f" by more than {high:.3f}"
     return text + (", and everything cheaper is worse." if ranking.cheaper else ".")

@@ -5,7 +5,8 @@ from statistics import fmean
 from lmexp.reporting import command_lines
 from lmexp.stats import Gain
 from lmexp.store import Challenge, Run, Series, Store
-from lmexp.studies.comparison import since_the_first, source_diff
+from lmexp.studies.comparison import since_the_first
+from lmexp.studies.differences import source_diff
 from lmexp.wording import counted, listed, literal, number
 
 DIFF_LINES = 30

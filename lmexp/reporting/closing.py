@@ -12,7 +12,9 @@ from lmexp.reporting.remarks import finder_lines, overfit_warning
 from lmexp.settings.values import Flat
 from lmexp.store import SweepKind
 from lmexp.studies import Study, answer, trained
-from lmexp.studies.study import Entry, deciding, evidence, scored
+from lmexp.studies.answers import deciding
+from lmexp.studies.evidence import evidence, scored
+from lmexp.studies.study import Entry
 from lmexp.terminal import show, table
 from lmexp.wording import counted, literal, number
 

@@ -9,9 +9,10 @@ import numpy as np
 from lmexp.answer import Record
 from lmexp.errors import LmexpError
 from lmexp.reporting import command_lines
+from lmexp.stats import Band
 from lmexp.store import SweepKind
 from lmexp.studies import FRACTION, Study
-from lmexp.studies.trends import Scale, of_sweep
+from lmexp.studies.trends import Extrapolation, of_sweep
 from lmexp.wording import label, listed
 
 CONTEXT = "block_size"  # a power law through 1, 2, 3 and 5 promises 0.12 at 20, and it gains 0
@@ -35,17 +36,17 @@ class Forecast(Record):
         return [self.summary, *[f"  {self.next_command}"] * bool(self.next_command), *self.notes]
 
 
-def _sizes(scale: Scale, sizes: np.ndarray) -> str:
+def _sizes(scale: Extrapolation, sizes: np.ndarray) -> str:
     pairs = zip(scale.at, sizes, strict=True)
     return " ".join(f"{key}={size:{'.0f' if 100 < size < 1e7 else '.3g'}}" for key, size in pairs)
 
 
-def forecast(scale: Scale, eps: float, study: Study | None = None) -> Forecast:
+def forecast(scale: Extrapolation, eps: float, study: Study | None = None) -> Forecast:
     trend, target, (key, *others) = scale.trend, scale.target, scale.at
-    notes = [f"That is with {label(scale.held)}."] if scale.held else []
+    notes = [f"That is with {label(scale.fixed)}."] if scale.fixed else []
     if obstacle := "context" if study and CONTEXT in scale.at else trend.obstacle(target, eps):
         return _declined(scale, obstacle, notes, study)
-    value, *ends = (scale.sign * figure for figure in trend.predict(target))
+    value, *ends = (scale.metric.to_score(figure) for figure in trend.predict(target))
     times, what = f"{target[0] / trend.sizes[:, 0].max():.3g}", _sizes(scale, target)
     if not others:
         more = _TIMES.get(times, f"{times} times")
@@ -59,21 +60,23 @@ def forecast(scale: Scale, eps: float, study: Study | None = None) -> Forecast:
         best = trend.best_split(target)
         notes.append(
             f"The same compute is best split near {_sizes(scale, best)}, for about "
-            f"{scale.sign * trend.value(best):.3f}."
+            f"{scale.metric.to_score(trend.value(best)):.3f}."
         )
-    if scale.unrated:
+    if scale.rate_unfound:
         notes.append("Some size's best lr was not found, so this is for the rates that were tried.")
     return Forecast(value, min(ends), max(ends), trend.miss, summary, notes)
 
 
-def _declined(scale: Scale, obstacle: str, notes: list[str], study: Study | None) -> Forecast:
+def _declined(
+    scale: Extrapolation, obstacle: str, notes: list[str], study: Study | None
+) -> Forecast:
     keys, tried = listed(scale.at), scale.trend.sizes[:, 0]
     miss = None if obstacle in ("few", "tied", "context") else scale.trend.miss
     why = {
         "few": f"there are too few sizes of {keys} to fit a curve and test it. Try five sizes",
         "context": "the gains from a longer context end too abruptly to foresee. Train it",
         "tied": f"the runs keep {keys} in one proportion, and this is another. Vary them apart",
-        "upward": f"the {scale.metric} gets worse again at the largest {keys}. More is of no use "
+        "upward": f"the {scale.metric.name} gets worse again at the largest {keys}. More is of no use "
         "until it stops overfitting, or has a rate that suits it",
         "failed": f"the smaller sizes missed the largest by {miss or 0:.3f}. Try larger ones",
     }[obstacle]
@@ -92,7 +95,7 @@ def _declined(scale: Scale, obstacle: str, notes: list[str], study: Study | None
     return Forecast(None, None, None, miss, summary, notes, command)
 
 
-def foreseeable(study: Study, keys: list[str], eps: float, times: int) -> list[Scale]:
+def foreseeable(study: Study, keys: list[str], eps: float, times: int) -> list[Extrapolation]:
     """For each key that the sweep varies, and that has a forecast: `times` its largest value."""
     found = []
     for key in (k for k in study.keys if k in keys and k != CONTEXT and study.trained):
@@ -103,5 +106,5 @@ def foreseeable(study: Study, keys: list[str], eps: float, times: int) -> list[S
             and min(sizes) > 0
         ):
             with suppress(LmexpError):  # each has diverged on some seed
-                found.append(of_sweep(study, {key: times * max(sizes)}))
+                found.append(of_sweep(study, {key: times * max(sizes)}, Band(eps)))
     return [scale for scale in found if not scale.trend.obstacle(scale.target, eps)]

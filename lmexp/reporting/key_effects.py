@@ -3,10 +3,12 @@
 import math
 
 from lmexp.stats import Candidate, Ranking, without
-from lmexp.stats.recommendation import same_results, switch
+from lmexp.stats.candidates import same_results
+from lmexp.stats.switches import switch_worth
 from lmexp.store import SweepKind
 from lmexp.studies import FRACTION, Study
-from lmexp.studies.study import importances, linked, names_data
+from lmexp.studies.effects import importances, linked
+from lmexp.studies.study import names_data
 from lmexp.wording import counted, listed, literal
 
 NAMED = 3  # values or settings in one clause
@@ -32,7 +34,7 @@ def clauses_on(ranking: Ranking, key: str) -> list[str]:
         return _rates(ranking)
     if line and all(same_results(ours, other) for other in line):
         return ["it has no effect, since every value gave the very same results"]
-    if isinstance(ours.values[key], bool) and (worth := switch(ranking, key)):
+    if isinstance(ours.values[key], bool) and (worth := switch_worth(ranking, key)):
         on, cells = sum(lead > 0 for lead in worth.leads), len(worth.leads)
         value, leading = ("true", on) if worth.gain.value > 0 else ("false", cells - on)
         gain = worth.gain if worth.gain.value > 0 else worth.gain.reversed
@@ -52,7 +54,7 @@ def _rates(ranking: Ranking) -> list[str]:
 
 
 def _behind(ranking: Ranking, other: Candidate) -> float:
-    return ranking.nll[other] - ranking.nll[ranking.choice]
+    return ranking.mean_loss[other] - ranking.mean_loss[ranking.choice]
 
 
 def _worse(ranking: Ranking, key: str, others: list[Candidate]) -> str:

@@ -13,7 +13,8 @@ from lmexp.stats import Band, Candidate, best_of
 from lmexp.stats.plateau import TUNED, Judgement, Point, along
 from lmexp.store import Run, SweepKind
 from lmexp.studies import FRACTION, Study, answer, trained
-from lmexp.studies.study import linked, names_data
+from lmexp.studies.effects import linked
+from lmexp.studies.study import names_data
 from lmexp.wording import counted, label, listed, literal, number
 
 

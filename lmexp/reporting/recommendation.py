@@ -12,7 +12,7 @@ from lmexp.settings.values import Flat
 from lmexp.stats import Candidate, Ranking
 from lmexp.store import SweepKind
 from lmexp.studies import FRACTION, Answer, Study, answer
-from lmexp.studies.study import holds_longer
+from lmexp.studies.answers import holds_longer
 from lmexp.wording import counted, label
 
 
@@ -57,12 +57,12 @@ def recommend(study: Study, eps: float | None = None) -> Recommendation:
         run=found.run.id,
         settings=found.run.settings,
         command=command_lines.of_run(study.store, found.run),
-        val_nll=ranking.nll[ranking.choice],
+        val_nll=ranking.mean_loss[ranking.choice],
         settled=found.settled,
         reason=reason,
         summary=_tuned(found) if tuned else _summary(found),
-        loss=ranking.loss[ranking.choice],
-        loss_high=ranking.high(ranking.choice),
+        loss=ranking.gives_up[ranking.choice],
+        loss_high=ranking.gives_up_at_most(ranking.choice),
         keys=lines,
         next_command=next_command,
         baseline=_against_counting(found),
@@ -74,7 +74,7 @@ def recommend(study: Study, eps: float | None = None) -> Recommendation:
 def _score(found: Answer) -> str:
     folds = found.runs[0].settings["data.folds"]
     over = f" over {folds} folds" if folds != 1 else ""
-    nll, settings = found.ranking.nll[found.ranking.choice], found.run.settings
+    nll, settings = found.ranking.mean_loss[found.ranking.choice], found.run.settings
     if unit := units.customary_unit(settings):
         over = f" ({unit} {units.in_customary_unit(nll, settings)}){over}"
     return f"validation loss {nll:.3f}{over}"
@@ -85,12 +85,12 @@ def _summary(found: Answer) -> str:
     choice, best = ranking.choice, ranking.best
     rated = choice.rate and name_of(choice) != label({"lr": choice.rate})
     text = f"Use {name_of(choice)}{f' at lr={choice.rate:g}' if rated else ''}: {_score(found)}"
-    if len(ranking.field) == 1:
+    if len(ranking.contenders) == 1:
         return f"{text}." if choice.values else f"This model reaches {_score(found)}."
     if choice is best:
         text += ", the best tried."
     else:
-        gap = ranking.nll[choice] - ranking.nll[best]
+        gap = ranking.mean_loss[choice] - ranking.mean_loss[best]
         how = f"gives up {gap:.3f} to" if gap >= 0.0005 else "is as good as"
         text += f". It {how} {name_of(best, choice)}, {_extra_cost(choice, best)}."
     if other := ranking.close_call:
@@ -130,7 +130,7 @@ def _counting(found: Answer) -> tuple[str, float] | None:
 def _against_counting(found: Answer) -> str:
     if not (counting := _counting(found)):
         return ""
-    (name, score), nll = counting, found.ranking.nll[found.ranking.choice]
+    (name, score), nll = counting, found.ranking.mean_loss[found.ranking.choice]
     text = f"It {'beats' if nll <= score else 'trails'} the {name} by {abs(score - nll):.3f}."
     uniform = math.log(len(found.run.alphabet) + 1)
     return f"{text} Even uniform guessing does better, at {uniform:.3f}." if nll > uniform else text
@@ -139,10 +139,10 @@ def _against_counting(found: Answer) -> str:
 def _further(found: Answer) -> tuple[str, str] | None:
     """The largest gain that the runs or the counts show to be there, and the way to it."""
     store, ranking, ways = found.study.store, found.ranking, []
-    nll, (longer, _) = ranking.nll[ranking.choice], holds_longer(found)
+    nll, (longer, _) = ranking.mean_loss[ranking.choice], holds_longer(found)
     if longer and found.longer and found.study.stage == "grid":
         run = found.study.at("check").runs[0]
-        gain = nll - found.longer.nll[longer]
+        gain = nll - found.longer.mean_loss[longer]
         ways.append(
             (gain, f"to train longer, which gains {gain:.3f}", command_lines.of_run(store, run))
         )
@@ -163,7 +163,7 @@ def _standing(found: Answer) -> tuple[str, str | None]:
         return certainty_of(ranking) + check, None
     if sweep.stopped:
         return f"Not settled. {sweep.stopped}; the same command goes on from here.", None
-    if not found.whole:
+    if not found.complete:
         return "Not settled: some configurations have no result.", command_lines.of_sweep(sweep)
     if found.overfitting:
         helped = command_lines.of_sweep(sweep, early_stop="true")
@@ -188,9 +188,9 @@ def _check(found: Answer, longer: Ranking) -> str:
     if ours is None:
         return f"It does not hold {at}: there it diverges."
     if instead:
-        gap = longer.nll[ours] - longer.nll[instead]
+        gap = longer.mean_loss[ours] - longer.mean_loss[instead]
         how = f"better by {gap:.3f}" if gap > longer.band.eps else "as good"
         return f"It does not hold {at}: there {name_of(instead, ours)} is {how}."
     if any(run.overfit > longer.band.eps for run in runs):
         return f"It holds {at}, though runs that long overfit."
-    return f"It holds {at} too, where its loss is {longer.nll[ours]:.3f}."
+    return f"It holds {at} too, where its loss is {longer.mean_loss[ours]:.3f}."

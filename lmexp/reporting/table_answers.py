@@ -20,9 +20,9 @@ SEEDS_ONLY = "Intervals count seeds only, and not the luck of the evaluation dat
 
 
 def _doubt(table: Table, ranking: Ranking) -> str | None:
-    if len(ranking.field) < 2:
+    if len(ranking.contenders) < 2:
         return "there is only one configuration, so nothing is compared"
-    if all(len(candidate.losses) < 2 for candidate in ranking.field):
+    if all(len(candidate.losses) < 2 for candidate in ranking.contenders):
         return "with one run a configuration, this is only a ranking"
     if table.mixed:
         return "its repeats may not be repeats"
@@ -45,7 +45,7 @@ def recommend(table: Table, band: Band, wanted: list[Flat]) -> Recommendation:
     summary = f"Use {name(choice)} in {table.metric}, over {counted(len(choice.losses), 'run')}."
     if choice is not best:
         summary += f" It is within eps={band.eps:g} of the best, and cheaper than {name(best)}."
-    ranked = sorted(ranking.field, key=ranking.nll.__getitem__)
+    ranked = sorted(ranking.contenders, key=ranking.mean_loss.__getitem__)
     if len(choice.losses) < 2:
         lines = [f"{place}. {name(c)}" for place, c in enumerate(ranked[:SHOWN], 1)]
     else:
@@ -68,8 +68,8 @@ def recommend(table: Table, band: Band, wanted: list[Flat]) -> Recommendation:
         settled=not doubt,
         reason=reason + " These would help to settle it:" * bool(more),
         summary=summary,
-        loss=ranking.loss[choice],
-        loss_high=ranking.high(choice),
+        loss=ranking.gives_up[choice],
+        loss_high=ranking.gives_up_at_most(choice),
         keys=[*lines, *table.notes, SEEDS_ONLY],
         next_command="\n  ".join(more) or None,
     )

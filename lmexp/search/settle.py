@@ -9,8 +9,9 @@ from itertools import count, islice
 
 from lmexp.settings.values import Flat, Value
 from lmexp.stats import Band, Candidate, Estimate, Evidence, Gain, Ranking, best_of, without
+from lmexp.stats.candidates import LOWEST_RATE
 from lmexp.stats.estimator import Array, Losses, gain
-from lmexp.stats.recommendation import FAR, LOWEST_RATE, MOST_SEEDS
+from lmexp.stats.ranking import FAR, MOST_SEEDS
 from lmexp.store import Run, Stage
 from lmexp.store.records import Outcome
 from lmexp.wording import label, listed
@@ -23,10 +24,10 @@ def rate_runs(evidence: Evidence, band: Band) -> list[Flat]:
     """Nothing, once all are found. A new rate gets the seeds of those that it is to beat."""
     ranking = Ranking(evidence, band) if any(c.losses for c in evidence.candidates) else None
     runs = []
-    for ours in () if evidence.held else (c for c in evidence.candidates if c.rates):
+    for ours in () if evidence.rate_is_fixed else (c for c in evidence.candidates if c.rates):
         if ranking and ranking.hopeless(ours):
             continue
-        behind = ranking.loss.get(ours, 0) if ranking else 0
+        behind = ranking.gives_up.get(ours, 0) if ranking else 0
         if ours.rate_found:
             runs += _make_sure(ours, evidence, band, far=behind > FAR * band.eps)
         else:
@@ -45,7 +46,11 @@ def _next_rates(ours: Candidate, evidence: Evidence) -> Iterator[float]:
         yield min(ours.rates) / 8
         return
     if len(ours.rates) == 1:
-        kin = [c for c in evidence.candidates if c.losses and c.rates and evidence.akin(c, ours)]
+        kin = [
+            c
+            for c in evidence.candidates
+            if c.losses and c.rates and evidence.differ_only_in_size(c, ours)
+        ]
         leader = min(kin, key=lambda c: (not c.rate_found, len(c.rates) == 1, c.total()))
         if leader is not ours and not leader.rate_found:
             return  # its turn comes when the leader's is found
@@ -112,7 +117,7 @@ def settle(look: Look, band: Band, settings: Callable[[Flat], Flat]) -> Search:
             yield Batch(batch.why, [values | extra for values in batch.wanted], stage)
         elif ranking.doubts and stage == "grid" and can_fold(settings(ranking.choice.values)):
             stage = "folds"
-            live = [c for c in ranking.field if ranking.low(c)[0] < band.upper]
+            live = [c for c in ranking.contenders if ranking.gives_up_at_least(c)[0] < band.upper]
             wanted = _seeded([*live, *_neighbours(ranking)], 1, ranking)
             why = f"The validation words are the limit, so cross-validating over {FOLDS} folds"
             yield Batch(why, [values | folds for values in wanted], stage)
@@ -183,7 +188,7 @@ def _more_seeds(ranking: Ranking) -> Batch | None:
     for candidate, target in _targets(ranking).items():
         have = candidate.seeds
         unused = (seed for seed in _seeds(ranking) if seed not in have)
-        if fresh := list(islice(unused, max(0, target - len(have) + len(candidate.spent)))):
+        if fresh := list(islice(unused, max(0, target - len(have) + len(candidate.tuning_seeds)))):
             wanted += [candidate.values | {"seed": seed} for seed in fresh]
             names.append(label(without(candidate.values, "lr") or candidate.values))
     if not wanted:
@@ -251,10 +256,10 @@ class Duel:
             return None
         for side, cliff in enumerate([self.champion_cliff, self.challenger.cliff] * hopeful):
             if (survivors := self._scores(cliff)) and gain(
-                losses[side], survivors, self.tokens
+                losses[side], survivors, self.tokens, self.band
             ).value > 0:
                 losses[side] = survivors
-        return Estimate(losses, self.tokens).gain(0, 1, ALPHA, seeds)
+        return Estimate(losses, self.tokens, self.band).gain(0, 1, ALPHA, seeds)
 
     @property
     def hedged(self) -> bool:
@@ -283,7 +288,7 @@ class Duel:
     def _judge(self, found: Gain | None) -> Outcome:
         if found and max(found.low, -found.high) > self.band.lower:
             return "better" if found.value > 0 else "worse"
-        return "same" if found and self.band.level(found) else "undecided"
+        return "same" if found and self.band.is_negligible(found) else "undecided"
 
 
 def challenge(look: Callable[[], Duel], unchanged: bool = False) -> Search:

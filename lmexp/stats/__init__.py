@@ -1,4 +1,7 @@
-"""Gains, their bounds and the rules that read them. Numbers in, numbers out."""
+"""Gains, their bounds and the rules that read them. Numbers go in, and numbers come out."""
 
-from lmexp.stats.estimator import Band, Estimate, Gain
-from lmexp.stats.recommendation import Candidate, Evidence, Ranking, best_of, without
+from lmexp.stats.candidates import Candidate, Evidence, without
+from lmexp.stats.estimator import Estimate
+from lmexp.stats.metric import Band, Gain, Metric
+from lmexp.stats.ranking import Ranking
+from lmexp.stats.rates import best_of

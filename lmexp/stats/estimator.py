@@ -1,12 +1,10 @@
 """The one estimator: differences in loss, with the uncertainty from seeds and from the words.
 
 A run gives its summed loss on each distinct validation word. A run that has only a score is one
-with a single word, and then seeds are all the uncertainty that is counted.
-"""
+with a single word, and then seeds are all the uncertainty that is counted."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -14,61 +12,24 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from lmexp.errors import LmexpError
+from lmexp.stats.metric import Band, Gain
 
 Array = NDArray[Any]
+
+
 Losses = Mapping[Any, Array]  # by seed
 
+
 ALPHA = 0.02  # one-sided, for each look; all of a search's looks together stay under 5%
+
+
 BORROWED_FREEDOM = 4  # the weight of the others' spread in a configuration's own
-NEAR = 0.05  # the spread of a configuration that is further behind says little of the best's
+
+
+NEAR = 5  # times ε: the spread of a configuration further behind says little of the best's
+
+
 DRAWS = 2000
-
-
-@dataclass(frozen=True)
-class Band:
-    """No number of runs puts a gain of just ε on either side of it, so answers need only be
-    right outside a band."""
-
-    eps: float
-
-    def __post_init__(self) -> None:
-        if not 0 < self.eps < math.inf:
-            raise LmexpError(f"eps={self.eps} is not valid. Give a gain above 0, such as 0.01.")
-
-    @classmethod
-    def of(cls, eps: float | None, usual: float = 0.01) -> "Band":
-        return cls(usual if eps is None else eps)
-
-    @property
-    def lower(self) -> float:
-        return 0.5 * self.eps
-
-    @property
-    def upper(self) -> float:
-        return 1.5 * self.eps
-
-    def level(self, gain: "Gain") -> bool:
-        return abs(gain.value) < self.eps and max(gain.high, -gain.low) < self.upper
-
-    def worthwhile(self, gain: "Gain") -> bool | None:
-        """None if it is too soon to say."""
-        if gain.value > self.eps:
-            return gain.low > self.lower or None
-        return False if gain.high < self.upper else None
-
-
-class Gain(NamedTuple):
-    value: float
-    low: float
-    high: float
-
-    @property
-    def reversed(self) -> "Gain":
-        return Gain(-self.value, -self.high, -self.low)
-
-    def __str__(self) -> str:
-        return f"{self.value:z.3f} ({self.low:z.3f} to {self.high:z.3f})"
 
 
 class Spread(NamedTuple):
@@ -87,25 +48,27 @@ class Estimate:
         self,
         losses: Sequence[Losses],
         tokens: Array,
+        band: Band,
         usual: Spread | None = None,
         most: int | None = None,
     ) -> None:
+        self.band = band
         total, self.words = float(tokens.sum()), len(tokens)
         places = {seed: i for i, seed in enumerate({s: None for own in losses for s in own})}
         self.seeds = np.array([len(own) for own in losses])
-        self.nll, scatter = np.zeros((2, len(losses)))
+        self.mean_loss, scatter = np.zeros((2, len(losses)))
         residuals = np.empty((len(losses), self.words))
         luck = np.zeros((len(losses), len(places)))  # each run's score, less its mean over seeds
         for i, own in enumerate(losses):
             rows = np.array(list(own.values()), float) / total
             scores = rows.sum(1)
             rows -= np.outer(scores, tokens / total)
-            self.nll[i], residuals[i] = scores.mean(), rows.mean(0)
+            self.mean_loss[i], residuals[i] = scores.mean(), rows.mean(0)
             luck[i, [places[seed] for seed in own]] = scores - scores.mean()
             scatter[i] = ((rows - residuals[i]) ** 2).sum()
-        self.rivals = np.argsort(self.nll, kind="stable")[:most]
+        self.rivals = np.argsort(self.mean_loss, kind="stable")[:most]
         self._column = {int(rival): column for column, rival in enumerate(self.rivals)}
-        self.behind = self.nll[:, None] - self.nll[self.rivals]
+        self.behind = self.mean_loss[:, None] - self.mean_loss[self.rivals]
         self._count_words(residuals)
         self._count_seeds(luck, scatter, [frozenset(own) for own in losses], usual)
         self.margin = cache(self._margin)
@@ -123,7 +86,7 @@ class Estimate:
     ) -> None:
         """Two or three seeds say little, so each spread leans on that of the leaders."""
         squares, freedom = (luck**2).sum(1), self.seeds - 1
-        near = self.nll < self.nll.min() + NEAR
+        near = self.mean_loss < self.mean_loss.min() + NEAR * self.band.eps
         pool = near if freedom[near].any() else freedom > 0
         pooled = max(1, int(freedom[pool].sum()))
         own = Spread(squares[pool].sum() / pooled, scatter[pool].sum() / pooled, pooled)
@@ -169,7 +132,7 @@ class Estimate:
     def best_nll(self) -> float:
         """The best one's NLL without the luck that made it the best. The scores plus simulated
         noise pick it, and the scores minus that noise, which are independent, rate it."""
-        scores = self.nll[self.rivals]
+        scores = self.mean_loss[self.rivals]
         by_seeds = np.diag((self._spread / self.seeds)[self.rivals])
         variances, axes = np.linalg.eigh(self._covariance + by_seeds)
         draws = np.random.default_rng(0).standard_normal((DRAWS // 2, len(scores)))
@@ -180,5 +143,5 @@ class Estimate:
         return max(float(rated.mean()), float(scores[0]))
 
 
-def gain(before: Losses, after: Losses, tokens: Array, alpha: float = ALPHA) -> Gain:
-    return Estimate([before, after], tokens).gain(0, 1, alpha)
+def gain(before: Losses, after: Losses, tokens: Array, band: Band, alpha: float = ALPHA) -> Gain:
+    return Estimate([before, after], tokens, band).gain(0, 1, alpha)

@@ -3,6 +3,7 @@ that was. docs/method.md explains it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from functools import cached_property
 
 import numpy as np
@@ -16,12 +17,23 @@ LARGEST = 1.5  # sizes within this factor of the largest are kept back with it
 DOUBT = 0.4  # the share of the forecast gain that no test on smaller sizes can vouch for
 
 
+class Obstacle(StrEnum):
+    """Why there is no forecast."""
+
+    FEW = "few"  # there are too few sizes to fit a curve and test it
+    CONTEXT = "context"  # the gains from a longer context end too abruptly
+    TIED = "tied"  # the runs keep the sizes in one proportion, and the target has another
+    UPWARD = "upward"  # the loss gets worse again at the largest size
+    FAILED = "failed"  # the self-test missed
+
+
 @dataclass(frozen=True)
 class Trend:
     sizes: Array  # [points, keys]
     losses: Array  # [points] each at its best rate
     noise: float = 0.0  # how far chance moves one of them
     ceilings: Sequence[Array | float] = ()  # plausible sizes at which the words have run out
+    floor: float | None = 0.0  # the least loss that there can be, if that is known
 
     def _distances(self, target: Array) -> Array:
         return np.linalg.norm(np.log(self.sizes / target), axis=1)
@@ -30,15 +42,17 @@ class Trend:
         """The mean and the deviation there of all plausible curves, each by how well it fits. A
         curve is a floor plus a falling power of each size."""
         distances, found, odds = self._distances(target), [], []
-        least = self.losses.min()  # negated accuracies end at -1 or -100
-        floor = next((end for end in (0, -1, -100) if least > end), 10 * least)
+        floor = self.losses.min() if self.floor is None else self.floor
+        lowest = np.zeros(1 + len(target))
+        if self.floor is None:
+            lowest[0] = -np.inf
         weights = np.exp((distances.min() - distances) / REACH)
         counted = weights.sum() ** 2 / (weights**2).sum()  # how many points those amount to
         for ceiling in self.ceilings or [1e9 * target]:
             useful = np.expm1(-self.sizes / ceiling) / np.expm1(-target / ceiling)
             terms = np.insert(useful**-EXPONENTS, 0, 1, axis=2)  # [curves, points, terms]
             wanted, terms = (self.losses - floor) * weights, terms * weights[:, None]
-            factors = np.maximum(np.linalg.pinv(terms) @ wanted, 0)
+            factors = np.maximum(np.linalg.pinv(terms) @ wanted, lowest)
             errors = np.linalg.norm(np.einsum("cpt,ct->cp", terms, factors) - wanted, axis=1) + 1e-9
             likely = (errors.min() / errors) ** (counted - 1)
             found.append(floor + factors.sum(1))  # each term is 1 at the target
@@ -76,18 +90,18 @@ class Trend:
         along = logs @ np.linalg.svd(logs - logs.mean(0))[2].T
         return not ((np.ptp(along, axis=0) < 0.5) & (abs(along).min(0) > 0.35)).any()
 
-    def obstacle(self, target: Array, eps: float) -> str | None:
+    def obstacle(self, target: Array, eps: float) -> Obstacle | None:
         """Why there is no forecast."""
         if len(self._smaller.losses) < FEWEST - 2 + len(target) or len(self.losses) < FEWEST:
-            return "few"
+            return Obstacle.FEW
         if not self.spans(target):
-            return "tied"
+            return Obstacle.TIED
         below = (self._smaller.sizes <= self.sizes[self.kept_back, None]).all(2)  # in every size
         rivals = np.where(below, self._smaller.losses, self.losses.max()).min(1)
         gain = (rivals - self.losses[self.kept_back]).max()
         if gain < -max(self.noise, eps / 2):
-            return "upward"
-        return "failed" if self.miss > max(gain, eps) + self.noise else None
+            return Obstacle.UPWARD
+        return Obstacle.FAILED if self.miss > max(gain, eps) + self.noise else None
 
     def predict(self, target: Array) -> tuple[float, float, float]:
         """The value, and the ends of its 90% interval."""

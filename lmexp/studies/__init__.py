@@ -1,4 +1,5 @@
 """A stored sweep as evidence for stats/. Nothing here trains or words an answer."""
 
-from lmexp.studies.study import FRACTION, Answer, Study, answer, trained
+from lmexp.studies.answers import Answer, answer
+from lmexp.studies.study import FRACTION, Study, trained
 from lmexp.studies.table import Table

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from difflib import unified_diff
 
 import numpy as np
 
@@ -11,12 +10,12 @@ from lmexp.data.dataset import Split
 from lmexp.errors import LmexpError
 from lmexp.inference.model import Model
 from lmexp.settings.values import Value
-from lmexp.stats import Gain, best_of
+from lmexp.stats import Band, Gain, best_of
 from lmexp.stats.estimator import gain
-from lmexp.store import WORDS, Folder, Run, Series, Store, SweepKind, sources, word_lists
-from lmexp.studies.study import Study, answer, candidate, names_data, trained
-from lmexp.terminal import say
-from lmexp.wording import listed, literal
+from lmexp.store import WORDS, Run, Series, Store, word_lists
+from lmexp.studies.differences import differences, refuse_other_data, source_diff
+from lmexp.studies.study import Study, candidate, trained
+from lmexp.wording import listed
 
 SHOWN_WORDS = 8
 
@@ -96,7 +95,7 @@ def compare(store: Store, a: list[Run], b: list[Run], split: Split = "val") -> C
         changed,
         a_nll,
         b_nll,
-        *gain(before, after, tokens),
+        *gain(before, after, tokens, Band.of(None)),
         a_better={word: -lead for lead, word in ranked[:SHOWN_WORDS] if lead < 0},
         b_better={word: lead for lead, word in ranked[::-1][:SHOWN_WORDS] if lead > 0},
         source_diff=source_diff(store, a[0], b[0]),
@@ -124,109 +123,6 @@ def since_the_first(store: Store, series: Series) -> Gain:
         ids = max(defences or [[]], key=len)
         runs = [*filter(None, map(store.intact, ids or side.scored))]
         losses.append(candidate(store, {}, runs or [store.find(side.run)]).losses)
-    return gain(losses[0], losses[1], store.tensors(store.find(last.run), WORDS)["tokens"])
-
-
-def source_diff(store: Store, a: Run, b: Run) -> str:
-    """Of each part whose files do something else, unless one is lmexp's own."""
-    lines: list[str] = []
-    for kind in a.sources.keys() & b.sources.keys():
-        old, new = sources.kept(store, a, kind), sources.kept(store, b, kind)
-        if not old or not new or old.version == new.version:
-            continue
-        if old.path != new.path and any(s.path.startswith("lmexp/") for s in (old, new)):
-            continue
-        ours, theirs = dict(old.imports), dict(new.imports)
-        pairs = [(old.path, old.text, new.path, new.text)]
-        pairs += [(file, ours.get(file, ""), file, theirs.get(file, "")) for file in ours | theirs]
-        for before, was, after, now in pairs:
-            names = f"{before} {a.provenance.source}", f"{after} {b.provenance.source}"
-            lines += unified_diff(was.splitlines(), now.splitlines(), *names, n=1, lineterm="")
-    return "\n".join(lines)
-
-
-def differences(a: Run, b: Run, *ignored: str) -> dict[str, tuple[Value, Value]]:
-    """Where the same words are kept is no difference."""
-    ours, theirs = (run.settings | {"source": run.provenance.source} for run in (a, b))
-    keys = [k for k in ours | theirs if not (k in ignored or (a.data == b.data and names_data(k)))]
-    return {k: (ours.get(k), theirs.get(k)) for k in keys if ours.get(k) != theirs.get(k)}
-
-
-def refuse_other_data(a: Run, scored_on: str, changed: dict[str, tuple[Value, Value]]) -> None:
-    causes = [
-        f"{key} is {literal(ours)} in one and {literal(theirs)} in the other"
-        for key, (ours, theirs) in changed.items()
-        if names_data(key) and ours != theirs
-    ]
-    if a.scored_on != scored_on:
-        raise LmexpError(
-            f"Run {a.id} and its rival are scored on different data: "
-            f"{listed(causes or ['the word list changed between them'])}. "
-            "Train both on the same words and split."
-        )
-
-
-def open_study(store: Folder | Store, sweep: str | None) -> Study:
-    opened = store if isinstance(store, Store) else Store(store)
-    return Study.of(opened, opened.sweep(sweep))
-
-
-def first_list(study: Study) -> Study:
-    """Scores on different words cannot be ranked, so the list that was given first decides."""
-    parts = [part for part in study.by_data() if part.trained]
-    if len(parts) < 2:
-        return parts[0] if parts else study
-    names = [study.data_name(part.best().scored_on) or "its data" for part in parts]
-    others = [f"{p.best().id} for {name}" for p, name in zip(parts, names, strict=True)][1:]
-    say(
-        f"Sweep {study.sweep.id} has different word lists or splits, which cannot be compared. "
-        f"This is for the first, {names[0]}. The others' best runs: {'; '.join(others[:8])}."
+    return gain(
+        losses[0], losses[1], store.tensors(store.find(last.run), WORDS)["tokens"], Band.of(None)
     )
-    return parts[0]
-
-
-def find_run(store: Store, prefix: str | None) -> Run:
-    """The run with this id prefix; by default the best of the latest sweep."""
-    if prefix is not None:
-        return store.find(prefix)
-    study = first_list(open_study(store, None))
-    return (
-        answer(study).run if study.sweep.kind == SweepKind.TUNE else study.best()
-    )  # not a mere trial
-
-
-def stored_runs(store: Store, sweep: str | None) -> list[Run]:
-    """A sweep's runs, or with None every run. Those that are not there are named."""
-    if sweep is None:
-        return list(filter(None, map(store.intact, store.run_ids())))
-    study = open_study(store, sweep)
-    for line in study.troubles():
-        if line.startswith("Missing"):
-            say(f"{line} Run the sweep's command again to train them.")
-    return study.every_run
-
-
-def configuration(store: Store, name: str) -> list[Run]:
-    """One run, or every seed of a sweep's recommendation."""
-    for found in (c for series in store.all_series() for c in series.challenges if c.scored):
-        if name.startswith("champion") and found.run == store.resolve(name):
-            return [store.find(run_id) for run_id in found.scored]
-    named = name == "latest" or any(sweep.name == name for sweep in store.sweeps())
-    if not named and any(run_id.startswith(name) for run_id in store.run_ids()):
-        run = store.find(name)
-        if not run.trained:
-            raise LmexpError(f"Run {run.id} has no trained model. Pick another from `lmexp runs`.")
-        return [run]
-    if not named and not any(sweep.id.startswith(name) for sweep in store.sweeps()):
-        raise LmexpError(
-            f"No run or sweep '{name}' in {store.root}. `lmexp runs --all` and `lmexp sweeps` "
-            "list them."
-        )
-    chosen = answer(first_list(open_study(store, name)))
-    runs = chosen.runs
-    if chosen.run not in runs:  # not the folds, which no other sweep is likely to share
-        grid = chosen.study.at("grid").trained
-        runs = [run for run in grid if not differences(run, chosen.run, "seed")]
-    spent = chosen.ranking.choice.spent
-    fresh = [run for run in runs if run.settings["seed"] not in spent]
-    return fresh if len(fresh) > 1 else runs or [chosen.run]

@@ -6,19 +6,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-import numpy as np
-
 from lmexp.data.audit import Audit
 from lmexp.data.dataset import Array
 from lmexp.errors import LmexpError
 from lmexp.settings.values import Flat, Value
-from lmexp.stats import Band, Candidate, Evidence, Ranking
-from lmexp.stats.recommendation import at_own_rates
+from lmexp.stats import Candidate
 from lmexp.store import WORDS, Damaged, Run, Series, Stage, Store, Sweep, SweepKind, word_lists
 from lmexp.terminal import say
 from lmexp.wording import label
 
 SIZES = ("block_size", "emb_dim", "n_hidden", "n_layers", "steps", "batch_size")
+
+
 FRACTION = "data.fraction"  # the one data setting that leaves the validation words alone
 
 
@@ -48,12 +47,6 @@ def candidate(store: Store, values: Flat, runs: Sequence[Run]) -> Candidate:
     rate = runs[0].settings["lr"]
     cost = runs[0].n_params, runs[0].flops
     return Candidate(values, cost, losses, diverged, rate if isinstance(rate, float) else None)
-
-
-def scored(candidate: Candidate) -> list[Entry]:
-    """Its entries, but for the seeds that only chose its rate."""
-    seeds = {*candidate.losses, *candidate.diverged}
-    return [e for e in candidate.entries if e.run and e.run.settings["seed"] in seeds]
 
 
 def names_data(key: str) -> bool:
@@ -198,116 +191,3 @@ class Study:
             + (f"; and {len(names) - limit:,} more." if len(names) > limit else ".")
             for status, names in by_status.items()
         ]
-
-
-def evidence(study: Study) -> Evidence:
-    """Of one stage, on one word list."""
-    options, sweep = study.candidates(study.entries), study.sweep
-    tokens = study.tokens(study.best()) if study.trained else np.ones(1)
-    if sweep.kind == SweepKind.TUNE:  # to which the rate is a setting like any other
-        return Evidence(options, tokens, held=True)
-    grid = study.at("grid")
-    candidates = at_own_rates(options)
-    if study.stage != "grid":  # a later stage keeps the rates that the grid has found
-        before = {repr(c.values): c.rates for c in at_own_rates(grid.candidates(grid.entries))}
-        candidates = [replace(c, rates=before.get(repr(c.values), {})) for c in candidates]
-    keys = [key for key in study.keys if not key.startswith("data.") and key not in ("lr", "task")]
-    longest = [a["lengths"]["max"] for a in study.audits.values() if a["kind"] == "list"]
-    return Evidence(
-        candidates,
-        tokens,
-        sizes=study.sizes,
-        choices=[key for key in keys if key not in study.sizes],
-        earlier=[values for values, _ in grid.configurations],
-        held="lr" not in study.keys and any(word.startswith("lr=") for word in sweep.command),
-        limits={"block_size": longest[0]} if longest else {},
-    )
-
-
-def overfitting(found: Evidence, eps: float) -> list[Run]:
-    """The runs at their best rates that ended more than ε above their best, worst first."""
-    runs = trained(entry for candidate in found.candidates for entry in candidate.entries)
-    return sorted((run for run in runs if run.overfit > eps), key=lambda run: -run.overfit)
-
-
-def _whole(study: Study) -> bool:
-    """Whether each of the stage's configurations has a result."""
-    done = ("finished", "diverged")
-    results = (any(entry.status in done for entry in some) for _, some in study.configurations)
-    return bool(study.trained) and all(results)
-
-
-def deciding(study: Study) -> Study:
-    """The latest stage that can be judged."""
-    later: tuple[Stage, ...] = ("final", "longer", "folds")
-    return next((study.at(stage) for stage in later if _whole(study.at(stage))), study)
-
-
-@dataclass
-class Answer:
-    study: Study  # at the stage that decides
-    ranking: Ranking
-    runs: list[Run]  # the recommended configuration's, in that stage
-    run: Run  # the one to use
-    overfitting: list[Run]
-    whole: bool
-    longer: Ranking | None  # the same question at four times the steps
-
-    @property
-    def settled(self) -> bool:
-        unfinished = self.study.sweep.stopped or not self.whole
-        return self.ranking.settled and not self.overfitting and not unfinished
-
-
-def answer(study: Study, eps: float | None = None) -> Answer:
-    band = Band.of(eps, study.sweep.eps)
-    last = deciding(study)
-    ranking = Ranking(evidence(last), band)
-    # Cross-validation rates a configuration, and a run on the usual split is the model to use.
-    usual = study.at("model").configurations + study.configurations * (last.stage == "folds")
-    runs = trained(ranking.choice.entries)  # the first seed first: the best would be the luckiest
-    models = trained(e for values, some in usual if values == ranking.choice.values for e in some)
-    check = study.at("check")
-    longer = Ranking(evidence(check), band) if _whole(check) else None
-    overfit = overfitting(ranking.evidence, band.eps)
-    return Answer(last, ranking, runs, (models or runs)[0], overfit, _whole(last), longer)
-
-
-def holds_longer(found: Answer) -> tuple[Candidate | None, Candidate | None]:
-    """The choice in the longer check, unless it diverges there, and what should replace it."""
-    longer = found.longer
-    values = found.ranking.choice.values
-    ours = longer and next((c for c in longer.field if c.values == values), None)
-    if not longer or not ours:
-        return None, None
-    theirs, band = longer.choice, longer.band
-    cheaper_will_do = theirs.cost < ours.cost and longer.loss[theirs] < band.lower
-    return ours, theirs if cheaper_will_do or longer.loss[ours] > band.upper else None
-
-
-def importances(study: Study) -> dict[str, float]:
-    """From a tuning's probes: how much each setting alone can add to the best trial's loss."""
-    entries = study.at("probe").entries
-    if not entries or not (base := entries[0].run):
-        return {}
-    found: dict[str, float] = {}
-    for entry in entries[1:]:
-        ours = entries[0].values
-        moved = [k for k in study.keys if k in ours and entry.values.get(k, ours[k]) != ours[k]]
-        if entry.run and moved:
-            # The steps follow the other settings where trials get equal compute.
-            key = "model" if "model" in moved else min(moved, key=lambda key: key == "steps")
-            found[key] = max(found.get(key, 0.0), entry.run.val_nll - base.val_nll)
-    return dict(sorted(found.items(), key=lambda item: -item[1]))
-
-
-def linked(study: Study, key: str) -> list[str]:
-    """The settings that follow `key`, as n_hidden does after n_hidden=${emb_dim}."""
-    if key in ("model", "experiment", "optimizer", "schedule"):  # each is a choice of several
-        return []
-    found: dict[str, None] = {}
-    for _, line in grouped(study.entries, [other for other in study.sweep.keys if other != key]):
-        settings = [entry.run.settings for entry in line if entry.run]
-        for own in settings:
-            found |= {name: None for name, value in own.items() if value != settings[0].get(name)}
-    return [name for name in found if name != key]

@@ -21,7 +21,7 @@ from lmexp.data import files
 from lmexp.errors import LmexpError, unknown
 from lmexp.settings.values import Flat, Value, flatten
 from lmexp.stats import Candidate, Evidence
-from lmexp.stats.recommendation import at_own_rates, best_by_seeds
+from lmexp.stats.rates import at_own_rates, best_by_seeds
 from lmexp.wording import counted, listed, literal
 
 OPTIONS = {"table", "metric", "keys", "where", "cost", "maximize", "unfinished"}
@@ -241,4 +241,4 @@ class Table:
     def evidence(self) -> Evidence:
         candidates = at_own_rates(self.options, self.best_of)
         choices = [key for key in self.keys if key not in (self.rate, *self.sizes)]
-        return Evidence(candidates, np.ones(1), self.sizes, choices, held=not self.rate)
+        return Evidence(candidates, np.ones(1), self.sizes, choices, rate_is_fixed=not self.rate)

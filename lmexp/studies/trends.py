@@ -8,25 +8,38 @@ import numpy as np
 
 from lmexp.errors import LmexpError
 from lmexp.settings.values import Flat
-from lmexp.stats import Candidate, Estimate, without
+from lmexp.stats import Band, Candidate, Estimate, Metric, without
 from lmexp.stats.estimator import Array
-from lmexp.stats.forecast import Trend
+from lmexp.stats.forecast import Obstacle, Trend
 from lmexp.stats.plateau import TUNED
-from lmexp.studies.study import FRACTION, Study, evidence, trained
+from lmexp.studies.evidence import evidence
+from lmexp.studies.study import FRACTION, Study, trained
 from lmexp.studies.table import Table
 from lmexp.wording import label
 
+CONTEXT = "block_size"  # a power law through 1, 2, 3 and 5 promises 0.12 at 20, and it gains 0
 PASSES = 4, 30  # over the same words, that are plausibly worth as much as any number of them
 
 
 @dataclass(frozen=True)
-class Scale:
+class Extrapolation:
     at: Mapping[str, float]
     trend: Trend
-    held: Flat  # the other varied keys, at their best
-    unrated: bool  # whether some size's best rate was not found
-    metric: str = "validation loss"
-    sign: int = 1
+    fixed: Flat  # the other varied keys, at their best
+    rate_unfound: bool  # whether some size's best rate was not found
+    band: Band
+    is_context: bool = False  # whether a size is the context of lmexp's own models
+
+    @property
+    def metric(self) -> Metric:
+        return self.band.metric
+
+    @property
+    def obstacle(self) -> Obstacle | None:
+        """The reason why there is no forecast, or None if there is one."""
+        if self.is_context:
+            return Obstacle.CONTEXT
+        return self.trend.obstacle(self.target, self.band.eps)
 
     @property
     def target(self) -> Array:
@@ -34,8 +47,12 @@ class Scale:
 
 
 def _scale(
-    at: Mapping[str, float], sized: dict[Candidate, Flat], free: Sequence[str], tokens: Array
-) -> Scale:
+    at: Mapping[str, float],
+    sized: dict[Candidate, Flat],
+    free: Sequence[str],
+    tokens: Array,
+    band: Band,
+) -> Extrapolation:
     """The best candidate of each size, among those that share the best one's other values."""
     ranked = sorted((c for c in sized if c.losses and not c.diverged), key=Candidate.total)
     held = without(ranked[0].values, *at, *free) if ranked else {}
@@ -49,18 +66,26 @@ def _scale(
             f"There is no forecast at '{label(at)}'. It takes one to three sizes, such as "
             "steps=200000, that are above 0 there and in every finished run."
         )
-    estimate = Estimate([candidate.losses for candidate in best.values()], tokens)
+    estimate = Estimate([candidate.losses for candidate in best.values()], tokens, band)
     noise = max(estimate.seed_margin(number) or 0 for number in range(len(best)))
     unrated = any(c.at_edge or len(c.rates) == 1 for c in best.values())
-    return Scale(at, Trend(np.array([*best], float), estimate.nll, noise), held, unrated)
+    return Extrapolation(
+        at,
+        Trend(np.array([*best], float), estimate.mean_loss, noise, floor=band.metric.least_loss),
+        held,
+        unrated,
+        band,
+    )
 
 
-def of_table(table: Table, at: Mapping[str, float]) -> Scale:
+def of_table(table: Table, at: Mapping[str, float], band: Band) -> Extrapolation:
     sized = {candidate: candidate.values for candidate in table.evidence.candidates}
-    return replace(_scale(at, sized, TUNED, np.ones(1)), metric=table.metric, sign=table.sign)
+    perfect = 1.0 if max(float(row[table.metric] or 0) for row in table.rows) < 1 else 100.0
+    metric = Metric(table.metric, table.sign < 0, lowest=0.0, highest=perfect)
+    return _scale(at, sized, TUNED, np.ones(1), Band(band.eps, metric))
 
 
-def of_sweep(study: Study, at: Mapping[str, float]) -> Scale:
+def of_sweep(study: Study, at: Mapping[str, float], band: Band) -> Extrapolation:
     """`parameters` and `tokens` stand for whatever settings change them."""
     found, sized = evidence(study), {}
     for candidate in found.candidates:
@@ -69,7 +94,8 @@ def of_sweep(study: Study, at: Mapping[str, float]) -> Scale:
             sized[candidate] = {"parameters": run.n_params, "tokens": tokens} | run.settings
     lengths = "steps", "batch_size"
     free = [key for key in study.sizes if ("tokens" if key in lengths else "parameters") in at]
-    scale, run = _scale(at, sized, [*TUNED, *free], found.tokens), study.best()
+    scale, run = _scale(at, sized, [*TUNED, *free], found.tokens, band), study.best()
+    scale = replace(scale, is_context=CONTEXT in at)
     if not (audit := study.audits.get(run.scored_on)):
         return scale
     every = audit["split_examples"]["train"] / max(r.number(FRACTION) for r in study.runs)

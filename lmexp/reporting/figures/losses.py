@@ -23,7 +23,7 @@ from lmexp.stats import Candidate, without
 from lmexp.stats.plateau import TUNED
 from lmexp.store import Run, Series, Stage, SweepKind
 from lmexp.studies import Study, Table, answer, trained
-from lmexp.studies.trends import Scale
+from lmexp.studies.trends import Extrapolation
 from lmexp.wording import label, literal
 
 MAX_NAMED = 12  # values of a key; more are placed on a scale
@@ -276,19 +276,19 @@ def _outline(ax: Axes, inside: np.ndarray) -> None:
 
 
 @styled
-def forecasts(scales: Sequence[Scale]) -> Figure:
+def forecasts(scales: Sequence[Extrapolation]) -> Figure:
     figure, axes = style.panels(len(scales))
     for ax, scale in zip(axes, scales, strict=True):
-        (key,), trend, sign = scale.at, scale.trend, scale.sign
+        (key,), trend, score = scale.at, scale.trend, scale.metric.to_score
         sizes, order = trend.sizes[:, 0], trend.sizes[:, 0].argsort()
         beyond = np.geomspace(sizes.max(), scale.target[0], 12)
-        value, low, high = sign * np.array([trend.predict(size) for size in beyond[:, None]]).T
-        ax.plot(sizes[order], sign * trend.losses[order], "o-", color=colour(0), label="trained")
+        value, low, high = score(np.array([trend.predict(size) for size in beyond[:, None]]).T)
+        ax.plot(sizes[order], score(trend.losses[order]), "o-", color=colour(0), label="trained")
         ax.plot(beyond, value, "--", color=colour(1), label="forecast")
         ax.fill_between(beyond, low, high, fc=colour(1), alpha=0.2, label="90% interval")
-        ax.plot(sizes[trend.kept_back], sign * trend.tests, "x", color=INK, ms=8, label="self-test")
+        ax.plot(sizes[trend.kept_back], score(trend.tests), "x", color=INK, ms=8, label="self-test")
         style.log_scale(ax.xaxis, sizes.min(), beyond[-1], units=beyond[-1] > 1000)
         ax.set(title=legible(f"What more {key} would buy"), xlabel=legible(key))
-        ax.set_ylabel(legible(scale.metric))
+        ax.set_ylabel(legible(scale.metric.name))
         style.legend_below(ax, 4)
     return figure

@@ -31,7 +31,7 @@ from lmexp.stats import Band, Ranking
 from lmexp.store import Challenge, Store, SweepKind, sources, word_lists
 from lmexp.store.disk import replace_file
 from lmexp.studies import FRACTION, Study, Table, answer, trends
-from lmexp.studies.study import deciding
+from lmexp.studies.answers import deciding
 from lmexp.terminal import printable
 from lmexp.tracking import mirror
 from lmexp.wording import counted, label, listed, literal
@@ -106,7 +106,7 @@ def for_table(table: Table, band: Band) -> Iterator[Exhibit]:
     cloud = losses.of_table(table, Ranking(table.evidence, band).choice)
     yield Exhibit("keys", "answer", partial(losses.by_key, cloud))
     largest = {key: max(float(row[key] or 0) for row in table.rows) for key in table.sizes}
-    scales = [trends.of_table(table, {key: 10 * size}) for key, size in largest.items()]
+    scales = [trends.of_table(table, {key: 10 * size}, band) for key, size in largest.items()]
     if scales := [scale for scale in scales if not scale.trend.obstacle(scale.target, band.eps)]:
         yield Exhibit("forecast", "answer", partial(losses.forecasts, scales))
 
