@@ -76,8 +76,8 @@ def _declined(
         "few": f"there are too few sizes of {keys} to fit a curve and test it. Try five sizes",
         "context": "the gains from a longer context end too abruptly to foresee. Train it",
         "tied": f"the runs keep {keys} in one proportion, and this is another. Vary them apart",
-        "upward": f"the {scale.metric.name} gets worse again at the largest {keys}. More is of no use "
-        "until it stops overfitting, or has a rate that suits it",
+        "upward": f"the {scale.metric.name} gets worse again at the largest {keys}. More is "
+        "of no use until it stops overfitting, or has a rate that suits it",
         "failed": f"the smaller sizes missed the largest by {miss or 0:.3f}. Try larger ones",
     }[obstacle]
     command, key = None, next(iter(scale.at))
