@@ -33,12 +33,13 @@ if TYPE_CHECKING:
 
 
 def load_runs(store: Folder = "runs", *, sweep: str | None = None) -> pd.DataFrame:
-    """One row per run, with the columns of `lmexp runs --format json`; by default every run."""
-    return catalogue.runs_frame(lookup.stored_runs(Store(store), sweep))
+    """Return a row for each run of a sweep, or of the store, as `lmexp runs --format json` does."""
+    runs = lookup.stored_runs(Store(store), sweep)
+    return catalogue.runs_frame(runs)
 
 
 def load_sweeps(store: Folder = "runs") -> pd.DataFrame:
-    """One row per sweep, the latest last, with the columns of `lmexp sweeps --format json`."""
+    """Return a row for each sweep, the latest last, as `lmexp sweeps --format json` does."""
     import pandas as pd
 
     opened = Store(store)
@@ -46,13 +47,13 @@ def load_sweeps(store: Folder = "runs") -> pd.DataFrame:
 
 
 def show(run: str | None = None, store: Folder = "runs") -> dict[str, object]:
-    """What `lmexp show --format json` gives."""
+    """Return a run's scores, settings and origin, as `lmexp show --format json` does."""
     opened = Store(store)
     return catalogue.details(opened, lookup.find_run(opened, run))
 
 
 def load_history(store: Folder = "runs", *, sweep: str | None = None) -> pd.DataFrame:
-    """One row per run and logged step; by default for every run. `id` joins it to `load_runs`."""
+    """Return a row for each run and logged step. The column `id` joins it to `load_runs`."""
     opened = Store(store)
     return catalogue.history_frame(opened, lookup.stored_runs(opened, sweep))
 
@@ -64,19 +65,26 @@ def load_model(
     data: Folder | Sequence[Folder] | None = None,
     trust_source: bool = False,
 ) -> Model:
-    """The model of the run with this id prefix; by default the best of the latest sweep.
+    """Load the model of the run with this id prefix, or else of the latest sweep's best run.
+
     `data` is where its word list is now, or its several files, if they have moved. `trust_source`
-    executes the store's copy of a model's files that were never yours."""
-    opened, moved = Store(store), [data] if isinstance(data, str | os.PathLike) else data or []
-    return Model(opened, lookup.find_run(opened, run), [os.fspath(p) for p in moved], trust_source)
+    executes the store's copy of a model's files that were never yours.
+    """
+    if isinstance(data, str | os.PathLike):
+        data = [data]
+    moved_files = [os.fspath(path) for path in data or []]
+    opened = Store(store)
+    record = lookup.find_run(opened, run)
+    return Model(opened, record, moved_files, trust_source)
 
 
 def load_audit(run: str | None = None, store: Folder = "runs") -> Audit:
-    """What `lmexp data --format json` gives, baselines included, for the run's word list."""
+    """Return the audit and baselines of a run's word list, as `lmexp data --format json` does."""
     opened = Store(store)
-    found = lookup.find_run(opened, run)
-    stored = word_lists.stored_audit(opened, found.data)
-    return stored or baselines.describe(word_lists.reload(opened, found))
+    record = lookup.find_run(opened, run)
+    if audit := word_lists.stored_audit(opened, record.data):
+        return audit
+    return baselines.describe(word_lists.reload(opened, record))
 
 
 def plateau(
@@ -87,7 +95,7 @@ def plateau(
     store: Folder = "runs",
     **table: Any,
 ) -> list[Curve]:
-    """Where returns on `key` diminish: one curve for each value of the other varied settings."""
+    """Say where returns on `key` diminish, in a curve for each value of the other settings."""
     if table:
         return table_answers.curves(Table(table, asked=[key]), key, Band.of(eps))
     return curves(lookup.open_study(store, sweep), key, eps)
@@ -96,11 +104,13 @@ def plateau(
 def recommend(
     sweep: str = "latest", *, eps: float | None = None, store: Folder = "runs", **table: Any
 ) -> recommendation.Recommendation:
-    """The configuration to use, and whether that is settled; by default at the sweep's own eps."""
+    """Say which configuration to use, and whether that is settled at `eps` or the sweep's own."""
     if table:
-        runs, band = Table(table), Band.of(eps)
+        runs = Table(table)
+        band = Band.of(eps)
         return table_answers.recommend(runs, band, lacking(runs.evidence, band))
-    return recommendation.recommend(lookup.first_list(lookup.open_study(store, sweep)), eps)
+    study = lookup.first_list(lookup.open_study(store, sweep))
+    return recommendation.recommend(study, eps)
 
 
 def forecast(
@@ -111,39 +121,38 @@ def forecast(
     store: Folder = "runs",
     **table: Any,
 ) -> Forecast:
-    """The loss at sizes that were not trained, such as {"steps": 200_000}, or why it declines."""
+    """Forecast the loss at untrained sizes, such as {"steps": 200_000}, or say why it cannot."""
     if table:
         runs = Table(table, asked=at)
-        found = forecast_of(trends.of_table(runs, at, Band.of(eps)), Band.of(eps).eps)
-        return replace(found, notes=found.notes + runs.notes)
+        band = Band.of(eps)
+        answer = forecast_of(trends.of_table(runs, at, band), band.eps)
+        return replace(answer, notes=answer.notes + runs.notes)
     study = lookup.first_list(lookup.open_study(store, sweep))
-    return forecast_of(
-        trends.of_sweep(study, at, Band.of(eps, study.sweep.eps)),
-        Band.of(eps, study.sweep.eps).eps,
-        study,
-    )
+    band = Band.of(eps, study.sweep.eps)
+    return forecast_of(trends.of_sweep(study, at, band), band.eps, study)
 
 
 def compare(
     a: str, b: str, *, split: Literal["val", "test"] = "val", store: Folder = "runs"
 ) -> comparison.Comparison:
-    """Two runs, or the recommendations of two sweeps, on the same validation words."""
+    """Compare two runs, or the recommendations of two sweeps, on the same validation words."""
     opened = Store(store)
-    ours, theirs = (lookup.configuration(opened, name) for name in (a, b))
-    return comparison.compare(opened, ours, theirs, split)
+    runs_a = lookup.configuration(opened, a)
+    runs_b = lookup.configuration(opened, b)
+    return comparison.compare(opened, runs_a, runs_b, split)
 
 
 def evaluate(
     *models: Model, split: Literal["val", "test"] = "val", mix_ngram: bool = False
 ) -> Scores:
-    """What `lmexp eval --format json` gives. Several models are scored as an ensemble."""
+    """Score a model, or several as an ensemble, as `lmexp eval --format json` does."""
     if not models:
         raise LmexpError("Give a model to evaluate, as in evaluate(load_model()).")
     return scores_of(models, split, mix_ngram)
 
 
 def load_challenges(name: str | None = None, store: Folder = "runs") -> list[Challenge]:
-    """What `lmexp challenges` lists; by default the latest series."""
+    """Return the challenges of a series, by default the latest, with the oldest first."""
     return Store(store).series(name).challenges
 
 
