@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from lmexp.data.audit import Audit
 from lmexp.errors import LmexpError
+from lmexp.inference.evaluation import Scores, scores_of
 from lmexp.inference.model import Model as Model
-from lmexp.inference.model import Scores, scores_of
 from lmexp.models import baselines
 from lmexp.reporting import catalogue, recommendation, table_answers
 from lmexp.reporting.forecast import Forecast

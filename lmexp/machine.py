@@ -49,7 +49,7 @@ def free_memory() -> int:
     return min(psutil.virtual_memory().available, memory() - psutil.Process().memory_info().rss)
 
 
-class Borrower:
+class ThreadBudget:
     """Threads that wait for each other crawl if another program takes one's core. So a run gets
     its share of the sweep's workers only as far as other programs leave them idle."""
 

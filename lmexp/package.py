@@ -75,6 +75,11 @@ def source_hash(*patterns: str) -> str:
     return found
 
 
+def refresh() -> None:
+    """Take notice of the files that were edited or imported since the last call."""
+    source_hash.cache_clear()
+
+
 def outdated(*patterns: str) -> list[Path]:
     """The files that do something else now than the modules that were imported from them."""
     now = {file: file.read_text("utf-8") for file in _matching(patterns) if file in _loaded}

@@ -207,7 +207,7 @@ def test_a_run_borrows_only_cores_that_its_sweep_and_others_leave_idle(
     monkeypatch.setattr(machine, "_usable", lambda: list(range(8)))
     monkeypatch.setattr("psutil.cpu_times", times)
     monkeypatch.setattr(machine, "cores", lambda: 8)
-    borrower = machine.Borrower(lambda: share, most)
+    borrower = machine.ThreadBudget(lambda: share, most)
     assert borrower.threads() == 1
     clock.now = 1
     assert borrower.threads() == threads

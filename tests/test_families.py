@@ -8,7 +8,7 @@ from conftest import train
 import lmexp
 from lmexp.data.sequences import shuffled
 from lmexp.models.network import Network
-from lmexp.parts import part
+from lmexp.parts import finding
 
 FAMILIES = ["wavenet", "gru", "lstm", "transformer"]
 
@@ -16,7 +16,7 @@ FAMILIES = ["wavenet", "gru", "lstm", "transformer"]
 @pytest.mark.parametrize("name", ["gru", "lstm", "transformer"])
 def test_no_position_depends_on_a_later_token(name):
     module = Network(
-        part.find("model", name),
+        finding.find("model", name),
         {"block_size": 32} if name == "transformer" else {},
         vocab=27,
         seed=0,
@@ -31,7 +31,7 @@ def test_no_position_depends_on_a_later_token(name):
 
 @pytest.mark.parametrize("size", [1, 3, 5, 8])
 def test_the_wavenet_reads_all_of_its_context(size):
-    module = Network(part.find("model", "wavenet"), {"block_size": size}, 27, seed=0).module
+    module = Network(finding.find("model", "wavenet"), {"block_size": size}, 27, seed=0).module
     logits = module(torch.cat([torch.zeros(1, size), torch.eye(size)]).long())
     assert ((logits[1:] - logits[0]).abs().amax(1) > 1e-4).all()
 

@@ -14,7 +14,7 @@ from torch import nn
 from lmexp.data.splits import from_words
 from lmexp.data.vocabulary import Vocabulary
 from lmexp.data.windows import windows
-from lmexp.inference.model import sample
+from lmexp.inference.sampling import sample
 from lmexp.launch.app import compose_spec
 from lmexp.models import ngram
 from lmexp.models.mlp.definition import BATCHNORM_MOMENTUM

@@ -15,11 +15,11 @@ from safetensors import numpy as safetensors
 from lmexp.data.splits import load
 from lmexp.errors import LmexpError
 from lmexp.execution.jobs import GIVE_WAY, STOP, Emit, Orders, Progress, Task
-from lmexp.inference.model import sample
-from lmexp.machine import Borrower
+from lmexp.inference.sampling import sample
+from lmexp.machine import ThreadBudget
 from lmexp.models import families
 from lmexp.models.family import under
-from lmexp.parts.loading import PartError
+from lmexp.parts.blame import PartError
 from lmexp.settings.options import Options
 from lmexp.store import WEIGHTS, Store
 from lmexp.store.folder import pack
@@ -110,7 +110,7 @@ class Computation:
         runs = list(starmap(Training, zip_longest(setups, saved)))
         flops = families.profile(spec, data.vocab).step_flops
         most = min(16, int(flops // THREAD_FLOPS)) if self.task.engine == "reference" else 1
-        cores = Borrower(self.orders, most)
+        cores = ThreadBudget(self.orders, most)
         named = dict(zip((job.id for job in self.task.jobs), runs, strict=True))
         live, stack = list[Training](), None
         while going := [run for run in runs if not run.done]:

@@ -7,7 +7,7 @@ from lmexp.errors import LmexpError
 from lmexp.execution.jobs import Job
 from lmexp.execution.parents import find_parent
 from lmexp.package import digest, source_hash
-from lmexp.parts.loading import installed_version
+from lmexp.parts.installed import installed_version
 from lmexp.settings.spec import RunSpec
 from lmexp.store import WEIGHTS, Store
 from lmexp.training import dispatch
@@ -22,7 +22,7 @@ MODULE_CODE = (
         "data/splits.py",
         "execution/computing.py",
     ),
-    *("parts/isolation.py", "parts/loading.py", "models/network.py"),
+    *("parts/isolation.py", "parts/loading.py", "parts/part.py", "models/network.py"),
     *("training/*.py", "training/engines/*.py"),
 )
 MLP_CODE = (*MODULE_CODE, "models/mlp/*.py", "training/engines/mlp/**/*.py")

@@ -34,7 +34,7 @@ from lmexp.execution.identity import fingerprint
 from lmexp.execution.jobs import GIVE_WAY, STOP, Done, Emit, Event, Job, Orders, Started, Task
 from lmexp.models import families
 from lmexp.package import PACKAGE
-from lmexp.parts.loading import PartError
+from lmexp.parts.blame import PartError
 from lmexp.settings.options import Options
 from lmexp.store import (
     HISTORY,

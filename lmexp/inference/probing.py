@@ -17,7 +17,7 @@ from lmexp.models.family import Weights
 from lmexp.models.network import Network
 from lmexp.models.trust import runnable
 from lmexp.parts import isolation
-from lmexp.parts.loading import blamed
+from lmexp.parts.blame import blamed
 from lmexp.store import WEIGHTS, Run, Store
 
 TOKENS = 256

@@ -31,8 +31,10 @@ from lmexp.launch.command import Abort, Command
 from lmexp.launch.configs import resolved
 from lmexp.models import families
 from lmexp.models.families import Parser, Parts
-from lmexp.package import CONF, digest, source_hash
-from lmexp.parts.part import KINDS, built_in, part_of
+from lmexp.package import CONF, digest, refresh
+from lmexp.parts.cells import part_of
+from lmexp.parts.finding import built_in
+from lmexp.parts.kinds import KINDS
 from lmexp.settings.spec import RunSpec
 from lmexp.settings.values import flatten
 from lmexp.store import Store, SweepKind
@@ -171,8 +173,9 @@ def run(
     parts: Parts | None = None,
 ) -> Command:
     """`parts` are those that are in no file."""
-    for remembered in (load, say_once, source_hash):  # files may have changed since the last one
+    for remembered in (load, say_once):  # files may have changed since the last one
         remembered.cache_clear()
+    refresh()
     words, parts = arguments if kind == SweepKind.GRID else ["-m", *arguments], parts or {}
     explain = partial(configs.help_text, kind, parts)
     OmegaConf.register_new_resolver("lmexp_help", explain, replace=True)

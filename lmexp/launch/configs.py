@@ -29,8 +29,9 @@ from lmexp.models import families
 from lmexp.models.families import Parts
 from lmexp.models.trust import runnable
 from lmexp.package import CONF, SWEEPS
-from lmexp.parts import part
-from lmexp.parts.part import KINDS, TAKEN, Part
+from lmexp.parts import finding
+from lmexp.parts.kinds import KINDS
+from lmexp.parts.part import TAKEN, Part
 from lmexp.settings.defaults import conf_file, defaults
 from lmexp.settings.defaults import presets as all_presets
 from lmexp.settings.spec import NEWER_NAMES
@@ -160,7 +161,10 @@ def register(arguments: list[str], found: Parts) -> list[str]:
     taken, renamed = set(TAKEN), dict[str, str]()
     for kind in KINDS:
         text = usual[kind] if kind in renamed else given.get(kind, usual[kind])
-        names, known = _names(text, [*part.built_in(kind), *part.files(kind)]), frozenset(taken)
+        names, known = (
+            _names(text, [*finding.built_in(kind), *finding.files(kind)]),
+            frozenset(taken),
+        )
         for name in names:
             own = _register(kind, name, known, given, found)
             taken |= set(own.helps() if own else families.MLP_HELPS if kind == "model" else ())
@@ -190,7 +194,7 @@ def _register(
         named = [k for k in then | now if k[0] == "$" and k[1:] in "".join(source.files.values())]
         if changed := [key for key in named if then.get(key) != now.get(key)]:
             raise LmexpError(f"{changed[0]} is not as run {run.id} had it. Make it an argument.")
-    if plain in part.built_in(kind):
+    if plain in finding.built_in(kind):
         if source and source.version != getattr(families.bundled(kind, plain), "version", None):
             raise LmexpError(f"lmexp's own {plain} is not as {name} has it. Use that lmexp.")
         if (path := Path(KINDS[kind].folder, f"{plain}.py")).exists():
@@ -198,7 +202,7 @@ def _register(
         if pinned:
             ConfigStore.instance().store(name, {"defaults": [plain]}, kind, "_global_")
         return None
-    own = found[kind, name] = Part(kind, source or part.find(kind, name), taken)
+    own = found[kind, name] = Part(kind, source or finding.find(kind, name), taken)
     unset = {"optimizer": {"lr": 0.003, "weight_decay": 0.0}, "schedule": {"warmup": 0.0}}
     node = {kind: name} | unset.get(kind, {}) | own.defaults()
     ConfigStore.instance().store(name, node, group=kind, package="_global_")
@@ -210,7 +214,7 @@ def _other_names(own: Part, given: dict[str, str]) -> dict[str, str]:
     since a release, unless its value is one of lmexp's."""
     found = {f"{own.kind}_{name}": own.key(name) for name in own.arguments}
     for name in own.arguments.keys() & given.keys() & own.taken:
-        ours = [*part.built_in(name), *part.files(name)] if name in KINDS else []
+        ours = [*finding.built_in(name), *finding.files(name)] if name in KINDS else []
         if own.kind == "model" and name in NEWER_NAMES and given[name] not in ours:
             found[name] = own.key(name)
         else:
@@ -256,10 +260,10 @@ def help_text(kind: str, chosen: Parts, _root_: DictConfig) -> str:
     for (kind, name), own in chosen.items():
         lines += _settings(f"Settings of {kind}={name}", own.helps(), own.defaults() | values)
     for kind in KINDS:
-        for name in (n for n, path in part.files(kind).items() if not path.is_absolute()):
+        for name in (n for n, path in finding.files(kind).items() if not path.is_absolute()):
             try:
                 if (kind, name) not in chosen:
-                    own = Part(kind, part.find(kind, name))
+                    own = Part(kind, finding.find(kind, name))
                     lines += _settings(f"Settings of {kind}={name}", own.helps(), own.defaults())
             except LmexpError as error:
                 lines += [f"{kind}={name} cannot be used: {error}", ""]
@@ -267,7 +271,7 @@ def help_text(kind: str, chosen: Parts, _root_: DictConfig) -> str:
     groups: dict[str, list[str]] = {}
     for file in sorted(CONF.glob("*/**/*.yaml")):
         groups.setdefault(file.parent.relative_to(CONF).as_posix(), []).append(file.stem)
-    groups |= {kind: [*groups[kind], *part.files(kind)] for kind in KINDS}
+    groups |= {kind: [*groups[kind], *finding.files(kind)] for kind in KINDS}
     groups["+sweep"] = list(sweep_files())
     choices = [f"  {f'{group}=':<24} {', '.join(sorted(names))}" for group, names in groups.items()]
     heading = "Presets; model=NAME --help has that one's settings:"

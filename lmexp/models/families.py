@@ -6,9 +6,10 @@ from dataclasses import replace
 from lmexp.errors import LmexpError, unknown
 from lmexp.models.family import Family, FileFamily, Profile
 from lmexp.models.mlp.family import MLP
-from lmexp.parts import part
-from lmexp.parts.loading import Source
-from lmexp.parts.part import KINDS, Part
+from lmexp.parts import finding, part
+from lmexp.parts.kinds import KINDS
+from lmexp.parts.part import Part
+from lmexp.parts.source import Source
 from lmexp.settings.mlp import MlpSpec
 from lmexp.settings.options import Options
 from lmexp.settings.spec import RunSpec
@@ -26,8 +27,8 @@ def bundled(kind: str, name: str) -> Source | None:
     """lmexp's own source of this name, unless a file of the user's hides it."""
     if (kind, name) == ("model", "mlp"):
         return MLP.source
-    path = part.files(kind).get(name)
-    return part.find(kind, name) if path and path.is_absolute() else None
+    path = finding.files(kind).get(name)
+    return finding.find(kind, name) if path and path.is_absolute() else None
 
 
 def of(spec: RunSpec) -> Family:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from lmexp.data.dataset import Array, Dataset
-from lmexp.parts.loading import Source
+from lmexp.parts.source import Source
 from lmexp.settings.spec import RunSpec
 
 Weights = dict[str, Array]

@@ -14,7 +14,9 @@ from lmexp.data.sequences import IGNORED, TEXT_CONTEXT, Sequences, first_seen
 from lmexp.data.windows import windows
 from lmexp.models.family import Profile, Weights
 from lmexp.parts import isolation
-from lmexp.parts.loading import PartError, Source, blamed, execute
+from lmexp.parts.blame import PartError, blamed
+from lmexp.parts.loading import execute
+from lmexp.parts.source import Source
 from lmexp.settings.values import Flat, Value
 
 

@@ -3,8 +3,8 @@
 from lmexp.errors import LmexpError
 from lmexp.models import families
 from lmexp.package import meaning
-from lmexp.parts import part
-from lmexp.parts.loading import Source, text_of
+from lmexp.parts import finding
+from lmexp.parts.source import Source, text_of
 from lmexp.store.folder import Store
 from lmexp.store.records import Run
 from lmexp.store.sources import kept
@@ -19,9 +19,9 @@ def runnable(store: Store, run: Run, trust: bool, kind: str = "model") -> Source
         raise LmexpError(f"The store has no copy of run {run.id}'s {kind}. Train it again.")
     if trust or source.trusted:
         return source
-    own, path = families.bundled(kind, name), part.files(kind).get(name)
+    own, path = families.bundled(kind, name), finding.files(kind).get(name)
     if not own and path and meaning(text_of(path)) == meaning(source.text):
-        own = part.find(kind, name)
+        own = finding.find(kind, name)
     if own and own.version == source.version:
         return own
     change = f"your {name} has changed since" if own or path else f"there is no {source.path} here"

@@ -1,110 +1,25 @@
 """A part's text with the user's files that it imports, executed with modules of its own, so that no
 edit goes unseen and two versions of a file can train side by side."""
 
-import ast
 import builtins
-import hashlib
 import linecache
 import os
-import re
 import sys
-import threading
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
-from dataclasses import dataclass, field
-from functools import cache, cached_property
-from importlib import invalidate_caches, metadata
+from collections.abc import Sequence
+from functools import cache
+from importlib import invalidate_caches
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-import platformdirs
-
-from lmexp.errors import LmexpError
-from lmexp.package import PACKAGE, digest, meaning
+from lmexp.package import PACKAGE, digest
 from lmexp.parts import isolation
+from lmexp.parts.blame import _OWN_FRAME, PartError, blamed
+from lmexp.parts.source import Source, imported, text_of
 
-
-@dataclass(frozen=True)
-class Source:
-    """It needs torch and nothing of lmexp. A run keeps it, and `lmexp export` copies it."""
-
-    path: str  # as errors show it
-    text: str
-    imports: tuple[tuple[str, str], ...] = ()  # `import lib.act` gives ("lib/act.py", its text)
-    bundled: bool = field(default=False, compare=False)
-    environment: tuple[tuple[str, str], ...] = field(init=False)  # the variables that it may read
-
-    def __post_init__(self) -> None:
-        texts = [text for text in self.files.values() if "environ" in text or "getenv" in text]
-        quoted = {n.value for text in texts for n in _nodes(text) if isinstance(n, ast.Constant)}
-        found = sorted((f"${k}", digest(os.environ[k])) for k in os.environ if k in quoted)
-        object.__setattr__(self, "environment", tuple(found))
-
-    @cached_property
-    def files(self) -> dict[str, str]:
-        return {self.path: self.text} | {k: v for k, v in self.imports if k != self.path}
-
-    @cached_property
-    def version(self) -> str:
-        helpers = [(name, meaning(text)) for name, text in self.imports]
-        return digest(repr([meaning(self.text), helpers]))
-
-    @cached_property
-    def surroundings(self) -> dict[str, str | None]:
-        """The versions of the packages that it imports, and the environment that it may read."""
-        own = {name.removesuffix(".py").partition("/")[0] for name, _ in self.imports}
-        found: dict[str, str | None] = dict(self.environment)
-        for text in self.files.values():
-            names = {name.partition(".")[0] for name in imported(text, "")}
-            found |= {n: installed_version(n) for n in names - own - sys.stdlib_module_names}
-        return found
-
-    @property
-    def _mark(self) -> Path:
-        whole = hashlib.sha256(ascii([self.text, self.imports]).encode()).hexdigest()
-        return platformdirs.user_data_path("lmexp") / "trusted" / whole
-
-    def trust(self) -> None:
-        """A store may come from anyone, so what was the user's own is noted outside it."""
-        with suppress(OSError):
-            self._mark.parent.mkdir(parents=True, exist_ok=True)
-            self._mark.touch()
-
-    @property
-    def trusted(self) -> bool:
-        return os.path.exists(self._mark)  # noqa: PTH110 (which never raises)
-
-
-def _nodes(text: str) -> list[ast.AST]:
-    with suppress(SyntaxError, ValueError):  # executing it says so
-        return list(ast.walk(ast.parse(text)))
-    return []
-
-
-def imported(text: str, package: str) -> Iterator[str]:
-    """Each name that may be a module that the text imports, even inside a function."""
-    for node in _nodes(text):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
-            above = package.rsplit(".", node.level - 1)[0] if node.level else ""
-            module = ".".join(filter(None, [above, node.module]))
-            yield from (f"{module}.{alias.name}" for alias in node.names)
-
-
-@cache
-def installed_version(module: str) -> str | None:
-    with suppress(metadata.PackageNotFoundError):
-        return metadata.version(module).partition("+")[0]  # "+cpu" names a build
-    owners = metadata.packages_distributions().get(module, [])
-    return " ".join(map(metadata.version, sorted(owners))) or None
-
-
-_OWN_FRAME = re.compile(r"<(.+) [0-9a-f]{16}>")
 _SYSTEM = (str(Path(os.__file__).parent), str(PACKAGE), "/proc", "/sys", "/etc", "/usr/share")
 # What these open on a part's behalf is their own business.
 _TOOLS = ("lmexp.", "linecache", "torch._dynamo", "torch._inductor", "numba")
@@ -113,35 +28,6 @@ _NO_DATA = (
     "A run cannot keep a data file, so an edit to it would go unnoticed. Put its numbers in a "
     ".py file, and import that with a plain import statement."
 )
-
-
-class PartError(LmexpError):
-    """This run's own code or settings are at fault, so a sweep's other runs may still be sound."""
-
-
-@contextmanager
-def blamed(source: Source, doing: str = "") -> Iterator[None]:
-    """Turn an exception into a message with the user's lines and none of lmexp's or torch's.
-    The reading commands run on the main thread, and their output is not the part's to print to."""
-    reading = threading.current_thread() is threading.main_thread()
-    try:
-        with redirect_stdout(sys.stderr) if reading else nullcontext():
-            yield
-    except LmexpError:
-        raise
-    except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        places = [(frame.filename, frame.lineno, f", in {frame.name}") for frame in frames]
-        text = str(error)
-        if isinstance(error, SyntaxError):
-            places, text = [(str(error.filename), error.lineno, "")], error.msg
-        lines = []
-        for filename, number, where in places:
-            if own := _OWN_FRAME.fullmatch(filename):
-                code = linecache.getline(filename, number or 0).strip()
-                lines.append(f"  {own[1]}, line {number}{where}\n    {code}")
-        opening = f"{source.path} raised {type(error).__name__}{doing}: {text}"
-        raise PartError("\n".join([opening, *lines[-8:]])) from error
 
 
 @cache
@@ -175,13 +61,6 @@ def _compiled(file: str, text: str) -> CodeType:
     name = f"<{file} {digest(text)}>"  # the file itself may have been edited since
     linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
     return compile(text, name, "exec", dont_inherit=True)
-
-
-def text_of(path: Path) -> str:
-    try:
-        return path.read_text("utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise PartError(f"Cannot read {path}: {error}. Save it as UTF-8 text.") from error
 
 
 class _Importer:

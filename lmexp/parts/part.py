@@ -1,48 +1,28 @@
 """A model, optimizer, schedule or loss in a file or a cell. Its keyword arguments are its
 settings."""
 
-import ast
-import dis
 import inspect
-import linecache
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from textwrap import dedent
-from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from lmexp.errors import LmexpError, unknown
-from lmexp.package import CONF, PACKAGE
+from lmexp.errors import LmexpError
 from lmexp.parts import isolation
-from lmexp.parts.loading import PartError, Source, blamed, execute, gather, text_of
+from lmexp.parts.blame import PartError, blamed
+from lmexp.parts.kinds import KINDS
+from lmexp.parts.loading import execute
+from lmexp.parts.source import Source
 from lmexp.settings.options import Options
 from lmexp.settings.spec import RunSpec
 from lmexp.settings.validation import RULES, Float, Int, reason
 from lmexp.settings.values import Config, Flat, Value
 from lmexp.terminal import say_once
 
-
-class Kind(NamedTuple):
-    folder: str
-    defines: str
-    leading: int  # arguments that are given by position
-    given: tuple[str, ...]  # those that lmexp gives by name, if they are asked for
-
-
-KINDS = {
-    "model": Kind("models", "Model", 1, ("vocab",)),
-    "optimizer": Kind(
-        "optimizers", "optimizer", 1, ("vocab", "lr", "weight_decay", "beta1", "beta2")
-    ),
-    "schedule": Kind("schedules", "schedule", 1, ("warmup",)),
-    "loss": Kind("losses", "loss", 2, ("model",)),
-}
 REQUIRED = "???"  # Hydra's mark for a value that the user has to give
 _OTHERS = "id status n_params flops seconds note date source experiment sweep hydra defaults"
 TAKEN = frozenset([*RunSpec.model_fields, *Options.model_fields, *_OTHERS.split()])
@@ -52,29 +32,6 @@ class Argument(NamedTuple):
     default: Value
     help: str
     validator: TypeAdapter[Value]
-
-
-def built_in(kind: str) -> list[str]:
-    return sorted(file.stem for file in (CONF / kind).glob("*.yaml"))
-
-
-def files(kind: str) -> dict[str, Path]:
-    """By name. A user's file hides a bundled one, but never one that is built in."""
-    own = Path(KINDS[kind].folder)
-    bundled = PACKAGE / ("models/bundled" if kind == "model" else f"parts/{own}")
-    found = [file for folder in (bundled, own) for file in sorted(folder.glob("[!_.]*.py"))]
-    return {file.stem: file for file in found if file.stem not in built_in(kind)}
-
-
-def find(kind: str, name: str) -> Source:
-    if not (path := files(kind).get(name)):
-        error = unknown(kind, name, [*built_in(kind), *files(kind)], every=True)
-        raise LmexpError(f"{error} Your own would go in {KINDS[kind].folder}/{name}.py.")
-    if path.is_absolute():
-        source = Source(path.relative_to(PACKAGE.parent).as_posix(), text_of(path), bundled=True)
-        source.trust()  # a file of the user's may come to hide it
-        return source
-    return gather(Source(path.as_posix(), text_of(path)))
 
 
 def _model_faults(names: dict[str, Any]) -> Iterator[str]:
@@ -195,64 +152,3 @@ class Part:
 def of(spec: RunSpec, kind: str) -> Part | None:
     """None for one that is built in."""
     return next((part for part in spec.parts if part.kind == kind), None)
-
-
-def _definition(thing: Any) -> tuple[str, dict[str, Any]]:
-    """Its text, and the names that it can see. `inspect` finds no class in a cell."""
-    members = vars(thing).values() if isinstance(thing, type) else [thing]
-    functions = [f for f in map(inspect.unwrap, members) if isinstance(f, FunctionType)]
-    scope = dict(functions[0].__globals__) if functions else {}
-    for function in functions:
-        scope |= inspect.getclosurevars(function).nonlocals
-    for code in (function.__code__ for function in functions):
-        text = "".join(linecache.getlines(code.co_filename))
-        for node in ast.walk(ast.parse(text)):
-            if isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name == thing.__name__:
-                first = min(part.lineno for part in [node, *node.decorator_list])
-                if first <= code.co_firstlineno <= (node.end_lineno or 0):
-                    return dedent("\n".join(text.split("\n")[first - 1 : node.end_lineno])), scope
-    raise LmexpError(
-        f"The text of {thing.__name__} cannot be found. Define it with `def`, or in a file."
-    )
-
-
-def _globals(code: CodeType) -> Iterator[str]:
-    loads = (op for op in dis.get_instructions(code) if op.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-    yield from (op.argval for op in loads)
-    for inner in code.co_consts:
-        yield from _globals(inner) if isinstance(inner, CodeType) else ()
-
-
-def _statements(name: str, value: Any, home: str, seen: set[str]) -> Iterator[str]:
-    """Those that give `name` this value, after those that they need."""
-    seen.add(name)
-    own = getattr(value, "__name__", None)
-    if isinstance(value, ModuleType):
-        yield f"import {own}" + f" as {name}" * (own != name)
-    elif inspect.isroutine(value) or isinstance(value, type):
-        if value.__module__ not in (home, "__main__"):
-            yield f"from {value.__module__} import {own} as {name}"
-            return
-        text, scope = _definition(value)
-        seen.add(value.__name__)
-        for used in _globals(compile(text, name, "exec", dont_inherit=True)):
-            if used in scope and used not in seen and not used.startswith("__"):
-                yield from _statements(used, scope[used], home, seen)
-        yield f"\n{text}\n" + f"\n{name} = {own}" * (own != name)
-    else:
-        with suppress(ValueError, SyntaxError):
-            if type(copy := ast.literal_eval(repr(value))) is type(value) and copy == value:
-                yield f"{name} = {value!r}"
-                return
-        raise LmexpError(
-            f"{name}, a {type(value).__name__} from another cell, cannot be kept with a run. "
-            "Build it inside the class or function, or make it plain numbers or text."
-        )
-
-
-def part_of(kind: str, thing: Any) -> Part:
-    if thing.__name__ in built_in(kind):
-        raise LmexpError(f"{kind}={thing.__name__} is lmexp's own. Give yours another name.")
-    lines = _statements(KINDS[kind].defines, thing, thing.__module__, set())
-    text = "\n".join(lines) + "\n"
-    return Part(kind, gather(Source(f"{KINDS[kind].folder}/{thing.__name__}.py", text)))

@@ -8,7 +8,9 @@ from textwrap import indent
 from typing import Any
 
 from lmexp.data.audit import Audit
-from lmexp.inference.model import Cut, Score, Scores
+from lmexp.inference.evaluation import Scores
+from lmexp.inference.model import Score
+from lmexp.inference.sampling import Cut
 from lmexp.reporting import units
 from lmexp.reporting.recommendation import recommend
 from lmexp.settings.values import Flat

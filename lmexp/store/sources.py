@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from lmexp.package import digest
-from lmexp.parts.loading import Source
+from lmexp.parts.source import Source
 from lmexp.store.folder import Store
 from lmexp.store.records import Run
 

@@ -13,7 +13,7 @@ from lmexp.data.dataset import Dataset
 from lmexp.errors import LmexpError
 from lmexp.models import families
 from lmexp.models.family import Weights
-from lmexp.parts.loading import PartError
+from lmexp.parts.blame import PartError
 from lmexp.parts.part import of
 from lmexp.settings.mlp import MlpSpec
 from lmexp.settings.spec import RunSpec

@@ -12,8 +12,8 @@ from lmexp.data.dataset import Array, Dataset, Split
 from lmexp.data.sequences import shuffled
 from lmexp.models.family import Weights
 from lmexp.parts import part
+from lmexp.parts.blame import PartError, blamed
 from lmexp.parts.isolation import isolated
-from lmexp.parts.loading import PartError, blamed
 from lmexp.parts.part import Part
 from lmexp.settings.spec import RunSpec
 from lmexp.store.records import Metrics, Row

@@ -9,7 +9,7 @@ from lmexp.data.dataset import Dataset
 from lmexp.errors import unknown
 from lmexp.models.family import Profile, Weights
 from lmexp.package import PACKAGE, as_loaded
-from lmexp.parts.loading import Source
+from lmexp.parts.source import Source
 from lmexp.settings.mlp import MlpSpec
 from lmexp.settings.spec import RunSpec
 from lmexp.settings.validation import validated

@@ -16,7 +16,8 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from lmexp.errors import LmexpError, writing
-from lmexp.inference.model import MAX_LENGTH, Model
+from lmexp.inference.model import Model
+from lmexp.inference.sampling import MAX_LENGTH
 from lmexp.reporting import catalogue, challenges, command_lines
 from lmexp.reporting.figures import losses, training
 from lmexp.reporting.figures.style import render

@@ -18,7 +18,7 @@ from lmexp.models import families
 from lmexp.models.family import Weights, weights_of
 from lmexp.models.network import Network
 from lmexp.parts import isolation, part
-from lmexp.parts.loading import PartError, blamed
+from lmexp.parts.blame import PartError, blamed
 from lmexp.parts.part import Part
 from lmexp.settings.spec import RunSpec
 from lmexp.training.engine import ADAM_EPS, CLIP_EPS, SLOTS, Measure, Numbers, draws, update_ratios
