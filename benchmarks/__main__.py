@@ -7,65 +7,63 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import (
-    challenges,
-    families,
-    forecasts,
-    gpu,
-    overhead,
-    quality,
-    scale,
-    searches,
-    stacks,
-    steps,
-    sweeps,
-    texts,
-)
-from benchmarks.harness import Bench, standard_second
+from benchmarks.harness import TUNE_SEEDS, Bench, NotMeasured, Section, all_sections
+from benchmarks.timing import standard_second
 
-SECTIONS = {
-    function.__name__: function
-    for function in (
-        *(steps.peers, steps.shapes, steps.diagnostics),
-        *(sweeps.headline, sweeps.launchers, sweeps.cores),
-        *(overhead.grid, overhead.reading, scale.lists),
-        *(searches.settle, searches.calibration, searches.small_lists, searches.tune),
-        *(challenges.simulated, challenges.idle_edits, challenges.pairs),
-        *(challenges.timed_challenge, challenges.muon),
-        *(stacks.stacks, stacks.long_stacks, stacks.family_stacks, stacks.never_slower),
-        *(forecasts.forecasts, forecasts.scaling),
-        *(texts.bengio, texts.long_text),
-        *(families.threads, families.harness, families.soonest, families.records),
-        *(quality.reference, quality.finder, quality.record, gpu.gpu),
+
+def absolute_path(text: str) -> Path:
+    return Path(text).absolute()
+
+
+def parse_options(names: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"some of {', '.join(names)}; default all")
+    parser.add_argument(
+        "--data", type=absolute_path, help="makemore's names.txt; by default it is fetched"
     )
-}
+    parser.add_argument("--scaling", type=Path, help="a CSV of the runs of Gadre et al. 2024")
+    parser.add_argument(
+        "--tune-seeds",
+        type=int,
+        default=TUNE_SEEDS,
+        metavar="N",
+        help="searches in the tune section, of 360 standard seconds each; default %(default)s",
+    )
+    options = parser.parse_args()
+    unknown = [name for name in options.sections if name not in names]
+    if unknown:
+        parser.error(f"no section {', '.join(unknown)}; choose from {', '.join(names)}")
+    if options.tune_seeds < 1:
+        parser.error("--tune-seeds must be at least 1")
+    return options
+
+
+def measure(section: Section, options: argparse.Namespace) -> int:
+    """Print the section's table, and return the number of targets that it missed."""
+    print(f"\n## {section.__name__}\n\n{section.__doc__}\n")
+    print("| Figure | Measured | Target |\n|---|---|---|", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), options.data, options.scaling, options.tune_seeds)
+        try:
+            section(bench)
+        except NotMeasured as reason:
+            bench.remark(f"not measured: {reason}")
+    return sum(figure.missed for figure in bench.figures)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"some of {', '.join(SECTIONS)}; default all")
-    parser.add_argument(
-        "--data",
-        type=lambda text: Path(text).absolute(),
-        help="makemore's names.txt; by default it is fetched",
-    )
-    parser.add_argument("--scaling", type=Path, help="a CSV of the runs of Gadre et al. 2024")
-    options = parser.parse_args()
-    if strangers := set(options.sections) - set(SECTIONS):
-        parser.error(f"no section {', '.join(strangers)}; choose from {', '.join(SECTIONS)}")
+    sections = all_sections()
+    options = parse_options(list(sections))
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])  # for scripts run in another folder
     os.environ |= {"WANDB_ERROR_REPORTING": "false", "WANDB_MODE": "offline"}
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     print(f"A standard second takes {standard_second():.2f} s here.")
     missed = 0
-    for name in options.sections or SECTIONS:
-        print(f"\n## {name}\n\n{SECTIONS[name].__doc__}\n")
-        print("| Figure | Measured | Target |\n|---|---|---|", flush=True)
-        with tempfile.TemporaryDirectory() as folder:
-            bench = Bench(Path(folder), options.data, options.scaling)
-            SECTIONS[name](bench)
-            missed += bench.missed
-    sys.exit(f"\nTargets missed: {missed}" if missed else 0)
+    for name in options.sections or sections:
+        missed += measure(sections[name], options)
+    if missed:
+        sys.exit(f"\nTargets missed: {missed}")
 
 
-main()
+if __name__ == "__main__":
+    main()

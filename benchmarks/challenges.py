@@ -1,175 +1,182 @@
 """lmexp.challenge: how often it is wrong, against what, and how long it takes."""
 
-import io
-import re
-from contextlib import chdir, contextmanager, redirect_stdout
 from functools import partial
 from pathlib import Path
-
-import numpy as np
+from statistics import fmean
+from typing import NamedTuple
 
 import lmexp
 from benchmarks import worlds
-from benchmarks.harness import Bench, in_turn, process, standard_second
-from lmexp.package import PACKAGE
+from benchmarks.harness import NO_WANDB, Bench, section, swept
+from benchmarks.project import edit_residual, project, write_residual
+from benchmarks.quality import mean_nll_by_rate
+from benchmarks.timing import standard_second
 from lmexp.search.settle import ALPHA
-from lmexp.stats.estimator import gain
-from lmexp.stats.metric import Band
+from lmexp.stats.estimator import Array, gain
+from lmexp.stats.metric import Band, Gain
 from lmexp.store.folder import WORDS, Store
 from lmexp.studies.study import candidate
 
-QUICK = ("steps=2000", "evals=1", "wandb.mode=disabled")
-WINDOW = """\
-import torch
-from torch import nn
+QUICK = ("steps=2000", "evals=1", NO_WANDB)
+BAND = Band(0.01)
+VERDICT_STATUSES = (0, 3)  # crowned, and not crowned
 
-class Model(nn.Module):
-    def __init__(self, vocab: int, block_size: int = 3, scale: float = 1.0, gelu: bool = False):
-        super().__init__()
-        self.embedding, self.first = nn.Embedding(vocab, 10), nn.Linear(10 * block_size, 200)
-        self.act, self.output = nn.GELU() if gelu else nn.Tanh(), nn.Linear(200, vocab)
-        self.scale = scale
 
-    def forward(self, context):
-        return self.scale * self.output(self.act(self.first(self.embedding(context).flatten(1))))
-"""
-# The champion, the challenger, and the lowest of the exhaustive grid's ten rates.
+class Pair(NamedTuple):
+    champion: str
+    challenger: str
+    lowest_rate: float  # of the exhaustive grid's ten
+
+
 PAIRS = [
-    ("", "model=window gelu=true scale=0.2", 0.025),
-    ("n_hidden=1024", "optimizer=adamw n_hidden=64", 0.003),
-    ("batch_size=4", "batch_size=128", 0.00625),
-    ("schedule=constant", "schedule=linear batch_size=64", 0.00625),
-    ("n_hidden=1024", "n_hidden=32", 0.00625),
-    ("", "grad_clip=0.2", 0.025),
-    ("block_size=8 n_hidden=512", "block_size=8 activation=relu batchnorm=true", 0.00625),
-    ("optimizer=adamw n_hidden=16 emb_dim=4", "optimizer=adamw n_hidden=256 n_layers=2", 0.000375),
-    ("n_layers=4 n_hidden=128 emb_dim=30", "n_hidden=64 activation=gelu", 0.00625),
-    ("grad_clip=0.1", "grad_clip=1", 0.05),
+    Pair("", "model=window gelu=true scale=0.2", 0.025),
+    Pair("n_hidden=1024", "optimizer=adamw n_hidden=64", 0.003),
+    Pair("batch_size=4", "batch_size=128", 0.00625),
+    Pair("schedule=constant", "schedule=linear batch_size=64", 0.00625),
+    Pair("n_hidden=1024", "n_hidden=32", 0.00625),
+    Pair("", "grad_clip=0.2", 0.025),
+    Pair("block_size=8 n_hidden=512", "block_size=8 activation=relu batchnorm=true", 0.00625),
+    Pair(
+        "optimizer=adamw n_hidden=16 emb_dim=4", "optimizer=adamw n_hidden=256 n_layers=2", 0.000375
+    ),
+    Pair("n_layers=4 n_hidden=128 emb_dim=30", "n_hidden=64 activation=gelu", 0.00625),
+    Pair("grad_clip=0.1", "grad_clip=1", 0.05),
 ]
 
 
-def residual() -> str:
-    """The manual's example."""
-    return re.findall(
-        r"```python\n(.*?)```", (PACKAGE.parent / "docs/models.md").read_text(), re.S
-    )[0]
-
-
-@contextmanager
-def project(bench: Bench):
-    with chdir(bench.folder):
-        Path("models").mkdir(exist_ok=True)
-        Path("models/residual.py").write_text(residual())
-        Path("models/window.py").write_text(WINDOW)
-        yield
-
-
-def quietly(function, *words: str, **settings):
-    with redirect_stdout(io.StringIO()):
-        return function(*words, **settings)
-
-
+@section
 def simulated(bench: Bench) -> None:
     """Challenges among simulated runs, with the noise of the bundled names."""
-    crowns = [worlds.series(0.0, "names", 100, trial).count("better") for trial in range(60)]
-    bench.line(
-        "of 60 series of 100 idle edits, any crowned",
-        np.mean(np.greater(crowns, 0)),
-        "{:.0%}",
-        most=0.05,
-    )
-    bench.line(
-        "a true gain of 2 ε is crowned, of 300", worlds.crowned(0.02, "names", 300), "{:.0%}", 0.8
-    )
+    series = bench.size(60, tiny=1)
+    edits = bench.size(100, tiny=2)
+    any_crowned = ["better" in worlds.series(0.0, "names", edits, trial) for trial in range(series)]
+    name = f"of {series} series of {edits} idle edits, any crowned"
+    bench.line(name, fmean(any_crowned), "{:.0%}", most=0.05)
+
+    trials = bench.size(300, tiny=2)
+    crowned = worlds.crowned(0.02, "names", trials)
+    bench.line(f"a true gain of 2 ε is crowned, of {trials}", crowned, "{:.0%}", least=0.8)
 
 
+@section
 def idle_edits(bench: Bench) -> None:
     """The residual model on makemore's list, edited to draw some random numbers first."""
+    store = bench.new_store()
+    overrides = (bench.makemore, "model=residual", *QUICK)
+    edits = bench.size(20, tiny=1)
+    outcomes = []
+    kept_if_lower = 0
     with project(bench):
-        words = (bench.makemore, "model=residual", *QUICK)
-        first = quietly(lmexp.run_challenge, *words)
-        rate, lowest = lmexp.show(first.run)["settings"]["lr"], lmexp.show(first.run)["val_nll"]
-        outcomes, kept = [], 0
-        for edit in range(1, 21):
-            idle = f"super().__init__()\n        torch.rand({edit})"
-            Path("models/residual.py").write_text(residual().replace("super().__init__()", idle))
-            found = quietly(lmexp.run_challenge, *words)
-            outcomes.append(found.outcome)
-            nll = (
-                lmexp.load_runs(sweep=found.sweep)
-                .query(f"seed == 0 and lr == {rate}")
-                .val_nll.iloc[0]
-            )
-            kept, lowest = kept + (nll < lowest), min(nll, lowest)
-    bench.line("crowned, of 20", outcomes.count("better"), "{}", most=0)
+        first = bench.call(lmexp.run_challenge, *overrides, store=store)
+        champion = lmexp.show(first.run, store)
+        rate = champion["settings"]["lr"]
+        lowest_nll = champion["val_nll"]
+        for draws in range(1, edits + 1):
+            edit_residual("super().__init__()", f"super().__init__()\n        torch.rand({draws})")
+            challenge = bench.call(lmexp.run_challenge, *overrides, store=store)
+            outcomes.append(challenge.outcome)
+            runs = lmexp.load_runs(store, sweep=challenge.sweep)
+            nll = runs.query(f"seed == 0 and lr == {rate}").val_nll.iloc[0]
+            if nll < lowest_nll:
+                kept_if_lower += 1
+                lowest_nll = nll
+    bench.line(f"crowned, of {edits}", outcomes.count("better"), "{}", most=0)
     for outcome in ("same", "undecided", "worse"):
         bench.line(outcome, outcomes.count(outcome), "{}")
-    bench.line("kept by the rule: keep if lower", kept, "{}")
+    bench.line("kept by the rule: keep if lower", kept_if_lower, "{}")
 
 
-def _exhaustive(store: Path, words: list[str], lowest: float):
-    rates = [float(f"{lowest * 2**power:.3g}") for power in range(10)]
-    sweep = quietly(lmexp.run_sweep, *words, *QUICK, lr=rates, seed=range(100, 110), store=store)
+class AtBestRate(NamedTuple):
+    rate: float
+    losses: dict[int, Array]  # for each seed, the loss on each validation word
+    tokens: Array  # in each validation word
+
+
+def _exhaustive(bench: Bench, store: Path, settings: str, lowest_rate: float) -> AtBestRate:
+    """Train ten rates on ten seeds that no challenge uses."""
+    count = bench.size(10, tiny=2)
+    rates = [float(f"{lowest_rate * 2**power:.3g}") for power in range(count)]
+    grid = (swept("lr", rates), swept("seed", range(100, 100 + count)))
+    sweep = bench.call(lmexp.run_sweep, *grid, *settings.split(), *QUICK, store=store)
     runs = lmexp.load_runs(store, sweep=sweep)
-    best = runs.val_nll.where(runs.status == "finished", np.inf).groupby(runs.lr).mean().idxmin()
-    assert rates[0] < best < rates[-1], f"the grid misses the best rate of {words}"
-    own = [*map(Store(store).find, runs.id[runs.lr == best])]
-    return (
-        best,
-        candidate(Store(store), {}, own).losses,
-        Store(store).tensors(own[0], WORDS)["tokens"],
+    best = mean_nll_by_rate(runs).idxmin()
+    bench.require(rates[0] < best < rates[-1], f"The grid misses the best rate of {settings}.")
+
+    opened = Store(store)
+    records = [opened.find(run_id) for run_id in runs.id[runs.lr == best]]
+    tokens = opened.tensors(records[0], WORDS)["tokens"]
+    return AtBestRate(best, candidate(opened, {}, records).losses, tokens)
+
+
+def _verdict(true_gain: Gain) -> str:
+    if true_gain.low > BAND.lower:
+        return "better"
+    if true_gain.high < -BAND.lower:
+        return "worse"
+    return "same" if BAND.is_negligible(true_gain) else "undecided"
+
+
+def _compare_with_grid(bench: Bench, pair: Pair, grid_store: Path) -> None:
+    store = bench.new_store()
+    bench.call(lmexp.run_challenge, *pair.champion.split(), *QUICK, store=store)
+    challenge = bench.call(lmexp.run_challenge, *pair.challenger.split(), *QUICK, store=store)
+
+    before = _exhaustive(bench, grid_store, pair.champion, pair.lowest_rate)
+    after = _exhaustive(bench, grid_store, pair.challenger, pair.lowest_rate)
+    true_gain = gain(before.losses, after.losses, before.tokens, BAND, ALPHA)
+    verdict = _verdict(true_gain)
+    apart = max(before.rate / after.rate, after.rate / before.rate)
+    name = (
+        f"{pair.champion or 'default'} → {pair.challenger}: rates {apart:.0f}× apart, {verdict} "
+        f"by {true_gain.value:.3f}; lmexp says {challenge.outcome} by {challenge.gain:.3f}"
     )
+    bench.line(name, challenge.outcome == verdict, "{}", least=True)
+    bench.line("its runs, against 200", len(lmexp.load_runs(store)), "{}", most=50)
 
 
+@section
 def pairs(bench: Bench) -> None:
     """Two challenges from an empty store, against ten rates on ten other seeds for each side."""
-    band, grid = Band(0.01), bench.new_store()
+    grid_store = bench.new_store()
     with project(bench):
-        for old, new, lowest in PAIRS:
-            store = bench.new_store()
-            for side in (old, new):
-                found = quietly(lmexp.run_challenge, *side.split(), *QUICK, store=store)
-            (a, before, tokens), (b, after, _) = (
-                _exhaustive(grid, s.split(), lowest) for s in (old, new)
-            )
-            truth = gain(before, after, tokens, band, ALPHA)
-            verdict = (
-                "better" if truth.low > band.lower else "worse" if truth.high < -band.lower else ""
-            )
-            verdict = verdict or ("same" if band.is_negligible(truth) else "undecided")
-            name = (
-                f"{old or 'default'} → {new}: rates {max(a / b, b / a):.0f}× apart, {verdict} by "
-            )
-            name += f"{truth.value:.3f}; lmexp says {found.outcome} by {found.gain:.3f}"
-            bench.line(name, found.outcome == verdict, "{}", True)
-            bench.line("its runs, against 200", len(lmexp.load_runs(store)), "{}", most=50)
+        for pair in bench.size(PAIRS, tiny=PAIRS[-1:]):
+            _compare_with_grid(bench, pair, grid_store)
 
 
+@section
 def timed_challenge(bench: Bench) -> None:
     """The residual model with GELU against itself with tanh, whose runs are stored; medians of
     3 turns."""
+    run_counts = {}
 
-    def seconds(engine: str) -> float:
-        store, path = bench.new_store(), Path("models/residual.py")
-        words = "model=residual", "steps=2000", f"engine={engine}", f"store={store}"
-        path.write_text(residual())
-        process("-m", "lmexp.challenge", *words)
-        path.write_text(residual().replace("torch.tanh", "nn.functional.gelu"))
-        found = process("-m", "lmexp.challenge", *words).seconds  # which fails unless it is better
-        runs[engine] = len(lmexp.load_runs(store, sweep="latest"))
-        return found
+    def time_challenge(engine: str) -> float:
+        store = bench.new_store()
+        overrides = ("model=residual", "steps=2000", f"engine={engine}")
+        write_residual()
+        bench.command("challenge", *overrides, store=store)
+        edit_residual("torch.tanh", "nn.functional.gelu")
+        usage = bench.command("challenge", *overrides, store=store, statuses=VERDICT_STATUSES)
+        bench.require(usage.status == 0, f"GELU was not crowned:\n{usage.output}")
+        run_counts[engine] = len(lmexp.load_runs(store, sweep="latest"))
+        return usage.seconds
 
-    runs: dict[str, int] = {}
+    timers = {engine: partial(time_challenge, engine) for engine in ("auto", "reference")}
     with project(bench):
-        ours, plain = in_turn({e: partial(seconds, e) for e in ("auto", "reference")}, 3).values()
-    bench.line("runs", runs["auto"], "{}")
-    bench.line("standard seconds", ours / standard_second(), "{:.0f}", most=30)
-    bench.line("as a share of its time without stacking", ours / plain, "{:.0%}", most=0.5)
+        seconds = bench.in_turn(timers, 3)
+    bench.line("runs", run_counts["auto"], "{}")
+    bench.line("standard seconds", seconds["auto"] / standard_second(), "{:.0f}", most=30)
+    share = seconds["auto"] / seconds["reference"]
+    bench.line("as a share of its time without stacking", share, "{:.0%}", most=0.5)
 
 
+@section
 def muon(bench: Bench) -> None:
     """experiment=quick at 1,000 steps on the bundled names: Muon challenges AdamW."""
-    for name in ("adamw", "muon"):
-        words = "experiment=quick", f"optimizer={name}", *QUICK, "steps=1000", "budget=900"
-        found = quietly(lmexp.run_challenge, *words, store=bench.folder)
-    print("\n".join(f"| {line} | | |" for line in found.lines[:3]))
+    store = bench.new_store()
+    model = bench.size("experiment=quick", tiny="n_hidden=8")  # bfloat16 is slow on a CPU
+    overrides = (model, "steps=1000", "evals=1", "budget=900", NO_WANDB)
+    bench.call(lmexp.run_challenge, *overrides, "optimizer=adamw", store=store)
+    challenge = bench.call(lmexp.run_challenge, *overrides, "optimizer=muon", store=store)
+    bench.line("Muon's gain", challenge.gain, "{:.3f}")
+    for line in challenge.lines[:3]:
+        bench.remark(line)

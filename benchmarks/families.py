@@ -1,23 +1,20 @@
 """The other families and the large presets: their scores, and what the harness and a core add."""
 
 import math
-import os
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
 import lmexp
-from benchmarks.harness import Bench, in_turn, process, standard_second, timed
-from benchmarks.steps import one_core
+from benchmarks.harness import NO_WANDB, Bench, section
+from benchmarks.timing import one_core, standard_second, timed
 from lmexp.data import files
 from lmexp.data.splits import load
-from lmexp.launch.app import compose_spec
 from lmexp.training.dispatch import Setup
 
-OFF = "wandb.mode=disabled"
 ADAMW = "optimizer=adamw schedule=linear evals=1"
 SOONEST = "model=lstm emb_dim=48 n_hidden=160 batch_size=512 lr=0.025 weight_decay=0.1 steps=1550"
 WAVENET = "model=wavenet batch_size=256 lr=0.006 weight_decay=0.1 steps=6000"
@@ -25,93 +22,139 @@ TRANSFORMER = (
     "model=transformer n_layers=4 emb_dim=96 n_hidden=192 dropout=0.22 emb_dropout=0.2 "
     "batch_size=512 lr=0.004 weight_decay=0.2 steps=15000"
 )
-# The settings, the seeds, and the targets for validation NLL and standard seconds.
+
+
+class Record(NamedTuple):
+    """A model, and the most that each of its figures may be."""
+
+    settings: str
+    val_nll: float = math.inf
+    standard_seconds: float = math.inf
+    ensemble_nll: float | None = None  # of all its seeds and the n-gram
+    test_perplexity: float | None = None
+    seeds: int = 3
+
+
 RECORDS = [
-    (f"data=makemore {ADAMW} {WAVENET}", 3, 1.993, math.inf),
-    (f"data=makemore {ADAMW} {TRANSFORMER}", 3, 1.92, math.inf),
-    ("data=makemore experiment=record", 3, 1.885, 600),
-    ("experiment=shakespeare_quick", 3, 1.58, 60),
-    ("experiment=shakespeare", 3, 1.47, 1200),
-    ("experiment=brown", 1, math.inf, 1800),
+    Record(f"data=makemore {ADAMW} {WAVENET}", val_nll=1.993),
+    Record(f"data=makemore {ADAMW} {TRANSFORMER}", val_nll=1.92),
+    Record(
+        "data=makemore experiment=record", val_nll=1.885, standard_seconds=600, ensemble_nll=1.87
+    ),
+    Record("experiment=shakespeare_quick", val_nll=1.58, standard_seconds=60),
+    Record("experiment=shakespeare", val_nll=1.47, standard_seconds=1200),
+    Record("experiment=brown", standard_seconds=1800, test_perplexity=250, seeds=1),
 ]
 
 
+@section
 def records(bench: Bench) -> None:
     """Each run is a whole process on one core, timed by its CPU seconds, so that several can run
     at once. This takes an hour on two cores; test splits are read once."""
-    stores = {settings: bench.new_store() for settings, *_ in RECORDS}
+    stores = {record: bench.new_store() for record in RECORDS}
+    cpu_seconds = {record: [] for record in RECORDS}
 
-    def train(settings: str, seed: int) -> float:
-        words = [*settings.split(), *bench.copy_for(settings), OFF, "workers=1", f"seed={seed}"]
-        command = [sys.executable, "-m", "lmexp.train", *words, f"store={stores[settings]}"]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
-            usage = os.wait4(child.pid, 0)[2]
-        return usage.ru_utime + usage.ru_stime
+    def train(record: Record, seed: int) -> None:
+        overrides = [*record.settings.split(), *bench.copy_for(record.settings), NO_WANDB]
+        usage = bench.train(*overrides, "workers=1", f"seed={seed}", store=stores[record])
+        cpu_seconds[record].append(usage.cpu_seconds)
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        timings = [[pool.submit(train, s, seed) for seed in range(n)] for s, n, *_ in RECORDS]
-    for (settings, _, nll, seconds), own in zip(RECORDS, timings, strict=True):
-        store, times = stores[settings], [timing.result() for timing in own]
-        runs = lmexp.load_runs(store)
-        models = [lmexp.load_model(run, store) for run in runs.id]
-        bench.line(f"{settings}: validation NLL", runs.val_nll.mean(), "{:.3f}", most=nll)
-        bench.line("standard seconds", max(times) / standard_second(), "{:.0f}", most=seconds)
-        if "record" in settings:
-            together = lmexp.evaluate(*models, mix_ngram=True)["mixed_nll"]
-            bench.line("as an ensemble with the n-gram", together, "{:.3f}", most=1.87)
-            bench.line("test NLL", fmean(model.nll("test") for model in models), "{:.3f}")
-        if "brown" in settings:
-            bench.line("test perplexity", math.exp(models[0].nll("test")), "{:.1f}", most=250)
+    tasks = []
+    for record in RECORDS:
+        for seed in range(bench.size(record.seeds, tiny=1)):
+            tasks.append(partial(train, record, seed))
+    bench.side_by_side(tasks)
+    for record in RECORDS:
+        _report_record(bench, record, stores[record], max(cpu_seconds[record]))
 
 
+def _report_record(bench: Bench, record: Record, store: Path, cpu_seconds: float) -> None:
+    runs = lmexp.load_runs(store)
+    models = [lmexp.load_model(run_id, store) for run_id in runs.id]
+    val_nll = runs.val_nll.mean()
+    bench.line(f"{record.settings}: validation NLL", val_nll, "{:.3f}", most=record.val_nll)
+    seconds = cpu_seconds / standard_second()
+    bench.line("standard seconds", seconds, "{:.0f}", most=record.standard_seconds)
+    if record.ensemble_nll:
+        together = lmexp.evaluate(*models, mix_ngram=True)["mixed_nll"]
+        bench.line("as an ensemble with the n-gram", together, "{:.3f}", most=record.ensemble_nll)
+        bench.line("test NLL", fmean(model.nll("test") for model in models), "{:.3f}")
+    if record.test_perplexity:
+        perplexity = math.exp(models[0].nll("test"))
+        bench.line("test perplexity", perplexity, "{:.1f}", most=record.test_perplexity)
+
+
+@section
 def threads(bench: Bench) -> None:
     """A shortened run on two cores against one, by its own clock; medians of 3 turns."""
 
-    def seconds(*words: str) -> float:
+    def time_run(workers: int) -> float:
         store = bench.new_store()
-        bench.train(bench.makemore, *words, "evals=1", OFF, store=store)
+        overrides = (bench.makemore, "experiment=record", "steps=300", "evals=1", NO_WANDB)
+        bench.train(*overrides, f"workers={workers}", store=store)
         return lmexp.load_runs(store).seconds[0]
 
-    run = "experiment=record", "steps=300"
-    one, two = in_turn({w: lambda w=w: seconds(*run, f"workers={w}") for w in "12"}, 3).values()
-    bench.line("experiment=record", one / two, "{:.2f}×", 1.4)
+    seconds = bench.in_turn({"one": partial(time_run, 1), "two": partial(time_run, 2)}, 3)
+    bench.line("experiment=record", seconds["one"] / seconds["two"], "{:.2f}×", least=1.4)
 
 
+@section
 def harness(bench: Bench) -> None:
     """lmexp's steps against a bare loop over the same module, which has its batches ready and
     torch's own AdamW; one core, medians of 7 turns."""
-    import torch
-
     for model, batch in [("lstm", 32), ("lstm", 512), ("transformer", 256), ("wavenet", 256)]:
-        spec = compose_spec([f"model={model}", "optimizer=adamw", f"batch_size={batch}"])
-        ours, other = (Setup("reference", spec, load(spec.data)).start() for _ in range(2))
-        module, optimizer = other.module.train(), torch.optim.AdamW(other.module.parameters())
-        batches = [(inputs, targets) for (inputs,), targets, *_ in other.batches(0, 40)]
-
-        def bare(module=module, optimizer=optimizer, batches=batches) -> None:
-            for inputs, targets in batches:
-                optimizer.zero_grad()
-                logits = module(inputs).flatten(0, -2)
-                torch.nn.functional.cross_entropy(logits, targets.flatten()).backward()
-                optimizer.step()
-
-        rivals = {"ours": lambda ours=ours: ours.advance(0, np.full(40, 1e-3)), "bare": bare}
-        with one_core():
-            seconds = in_turn({name: lambda f=f: timed(f) for name, f in rivals.items()}, 7)
-        added = seconds["ours"] / seconds["bare"] - 1
+        added = _time_added(bench, f"model={model}", f"batch_size={batch}")
         bench.line(f"{model}, batch_size={batch}", added, "{:+.0%}", most=0.1)
 
 
+def _time_added(bench: Bench, *overrides: str) -> float:
+    """Return the time that lmexp adds to the bare loop, as a share of the loop's own."""
+    import torch
+
+    steps = bench.size(40, tiny=2)
+    spec = bench.spec(*overrides, "optimizer=adamw")
+    setup = Setup("reference", spec, load(spec.data))
+    engine = setup.start()
+
+    twin = setup.start()  # the bare loop takes its module and its batches
+    module = twin.module.train()
+    optimizer = torch.optim.AdamW(module.parameters())
+    batches = [(inputs, targets) for (inputs,), targets, *_ in twin.batches(0, steps)]
+
+    def bare_loop() -> None:
+        for inputs, targets in batches:
+            optimizer.zero_grad()
+            logits = module(inputs).flatten(0, -2)
+            torch.nn.functional.cross_entropy(logits, targets.flatten()).backward()
+            optimizer.step()
+
+    timers = {
+        "lmexp": partial(timed, engine.advance, 0, np.full(steps, 1e-3)),
+        "bare": partial(timed, bare_loop),
+    }
+    with one_core():
+        seconds = bench.in_turn(timers, 7)
+    return seconds["lmexp"] / seconds["bare"] - 1
+
+
+@section
 def soonest(bench: Bench) -> None:
     """Time to a validation NLL of 1.95 on makemore's list, one core each: lmexp as a whole process,
     and the training steps alone of a plain script, which is stopped at 12 times as long."""
-    words = f"{ADAMW} {SOONEST} workers=1 {OFF}".split()
-    ours = bench.train(bench.makemore, *words, store=bench.folder)
-    bench.line("lmexp's NLL", lmexp.load_runs(bench.folder).val_nll[0], "{:.3f}", most=1.95)
-    bench.line("lmexp", ours.seconds, "{:.0f} s")
-    path = files.locate(compose_spec([bench.makemore]).data)
-    script = process("-m", "benchmarks.plain_transformer", path, 1.95, 12 * ours.seconds)
-    nll, seconds = map(float, script.output.split()[-2:])
-    bench.line("the script's NLL at its end", nll, "{:.3f}")
-    bench.line("the script", seconds, "{:.0f} s")
-    bench.line("lmexp is sooner by at least", seconds / ours.seconds, "{:.1f}×", 10)
+    goal = 1.95
+    store = bench.new_store()
+    overrides = (bench.makemore, *ADAMW.split(), *SOONEST.split(), "workers=1", NO_WANDB)
+    seconds = bench.train(*overrides, store=store).seconds
+    bench.line("lmexp's NLL", lmexp.load_runs(store).val_nll[0], "{:.3f}", most=goal)
+    bench.line("lmexp", seconds, "{:.0f} s")
+
+    names = files.locate(bench.spec(bench.makemore).data)
+    limit = bench.size(12 * seconds, tiny=0)
+    steps_between_scores = bench.size(500, tiny=1)
+    script = bench.python(
+        "benchmarks.rivals.plain_transformer", names, goal, limit, steps_between_scores
+    )
+    script_nll, script_seconds = map(float, script.output.split()[-2:])
+    bench.line("the script's NLL at its end", script_nll, "{:.3f}")
+    bench.line("the script", script_seconds, "{:.0f} s")
+    bench.line("lmexp is sooner by at least", script_seconds / seconds, "{:.1f}×", least=10)

@@ -3,13 +3,13 @@
 import sys
 from typing import Any
 
-from lmexp.process import command
+from lmexp import process
 
 NOT_CROWNED = 3
 
 
 def main(kind: Any) -> None:
-    with command("Finished runs are stored; run the same command to go on."):
+    with process.command("Finished runs are stored; run the same command to go on."):
         from lmexp.launch import app
         from lmexp.store import SweepKind
 

@@ -1,0 +1,1 @@
+"""What lmexp is timed against: the code that one would write without it."""
