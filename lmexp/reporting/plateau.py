@@ -10,7 +10,8 @@ from lmexp.errors import LmexpError
 from lmexp.reporting import command_lines
 from lmexp.settings.values import Flat, Value
 from lmexp.stats import Band, Candidate, best_of
-from lmexp.stats.plateau import TUNED, Judgement, Point, along
+from lmexp.stats.plateau import Judgement, Point, along
+from lmexp.stats.rates import TUNED
 from lmexp.store import Run, SweepKind
 from lmexp.studies import FRACTION, Study, answer, trained
 from lmexp.studies.effects import linked

@@ -1,7 +1,8 @@
 """The one estimator: differences in loss, with the uncertainty from seeds and from the words.
 
 A run gives its summed loss on each distinct validation word. A run that has only a score is one
-with a single word, and then seeds are all the uncertainty that is counted."""
+with a single word, and then the seeds are all the uncertainty that is counted.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,39 +11,69 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
+from scipy.special import stdtrit as t_quantile
 
 from lmexp.stats.metric import Band, Gain
 
 Array = NDArray[Any]
+Losses = Mapping[Any, Array]  # for each seed, the summed loss on each word
 
-
-Losses = Mapping[Any, Array]  # by seed
-
-
-ALPHA = 0.02  # one-sided, for each look; all of a search's looks together stay under 5%
-
-
-BORROWED_FREEDOM = 4  # the weight of the others' spread in a configuration's own
-
-
-NEAR = 5  # times ε: the spread of a configuration further behind says little of the best's
-
-
-DRAWS = 2000
+ALPHA = 0.02  # the one-sided risk of each look; all of a search's looks together stay under 5%
+BORROWED_FREEDOM = 4  # the weight of the usual spread in a configuration's own
+NEAR = 5  # times ε; the spread of a configuration that is further behind says little of the best's
+DRAWS = 2000  # of simulated noise, to take the luck out of the best score
 
 
 class Spread(NamedTuple):
     """What a change of seed usually does in a sweep."""
 
     score: float  # the variance of a run's score
-    scatter: float  # the summed variances of its words' shares in that score
-    freedom: int
+    scatter: float  # the summed variances of the words' shares in that score
+    freedom: int  # the degrees of freedom behind those two
+
+
+class _Summary(NamedTuple):
+    """The runs of one configuration, reduced to what the estimator needs."""
+
+    mean_loss: float
+    luck: dict[Any, float]  # for each seed, its score minus the mean
+    residuals: Array  # [words] each word's share of the mean loss, minus its share by length
+    scatter: float  # the summed squares by which the seeds' residuals differ from their mean
+
+
+def _summarise(losses: Losses, tokens: Array) -> _Summary:
+    total_tokens = float(tokens.sum())
+    shares = np.array(list(losses.values()), float) / total_tokens  # [seeds, words]
+    scores = shares.sum(axis=1)  # [seeds]
+    residuals = shares - np.outer(scores, tokens / total_tokens)  # [seeds, words]
+    mean_residuals = residuals.mean(axis=0)
+    return _Summary(
+        mean_loss=scores.mean(),
+        luck=dict(zip(losses, scores - scores.mean(), strict=True)),
+        residuals=mean_residuals,
+        scatter=((residuals - mean_residuals) ** 2).sum(),
+    )
+
+
+def _luck_by_seed(summaries: Sequence[_Summary]) -> Array:
+    """Return a matrix [configurations, seeds], with zero where a seed was not run."""
+    seeds = dict.fromkeys(seed for summary in summaries for seed in summary.luck)
+    columns = {seed: column for column, seed in enumerate(seeds)}
+    luck = np.zeros((len(summaries), len(columns)))
+    for row, summary in enumerate(summaries):
+        for seed, amount in summary.luck.items():
+            luck[row, columns[seed]] = amount
+    return luck
 
 
 class Estimate:
-    """Matrices are [configurations, rivals]; `rivals` numbers the `most` leaders, best first.
-    Part of a sweep gets the bounds that the whole would give it, if it gets the whole's `usual`."""
+    """The mean losses of some configurations, and the margins of their differences.
+
+    Configurations are numbered as in `losses`. The *rivals* are those that the others are compared
+    with: the best `most_rivals`, best first. Every matrix here is [configurations, rivals].
+
+    A part of a sweep gets the same bounds as in the whole sweep if it is given the whole's `usual`.
+    """
 
     def __init__(
         self,
@@ -50,98 +81,132 @@ class Estimate:
         tokens: Array,
         band: Band,
         usual: Spread | None = None,
-        most: int | None = None,
+        most_rivals: int | None = None,
     ) -> None:
-        self.band = band
-        total, self.words = float(tokens.sum()), len(tokens)
-        places = {seed: i for i, seed in enumerate({s: None for own in losses for s in own})}
-        self.seeds = np.array([len(own) for own in losses])
-        self.mean_loss, scatter = np.zeros((2, len(losses)))
-        residuals = np.empty((len(losses), self.words))
-        luck = np.zeros((len(losses), len(places)))  # each run's score, less its mean over seeds
-        for i, own in enumerate(losses):
-            rows = np.array(list(own.values()), float) / total
-            scores = rows.sum(1)
-            rows -= np.outer(scores, tokens / total)
-            self.mean_loss[i], residuals[i] = scores.mean(), rows.mean(0)
-            luck[i, [places[seed] for seed in own]] = scores - scores.mean()
-            scatter[i] = ((rows - residuals[i]) ** 2).sum()
-        self.rivals = np.argsort(self.mean_loss, kind="stable")[:most]
-        self._column = {int(rival): column for column, rival in enumerate(self.rivals)}
+        summaries = [_summarise(by_seed, tokens) for by_seed in losses]
+        self.words = len(tokens)
+        self.seeds = np.array([len(by_seed) for by_seed in losses])
+        self.mean_loss = np.array([summary.mean_loss for summary in summaries])
+        self.rivals = np.argsort(self.mean_loss, kind="stable")[:most_rivals]
+        self._columns = {int(rival): column for column, rival in enumerate(self.rivals)}
         self.behind = self.mean_loss[:, None] - self.mean_loss[self.rivals]
-        self._count_words(residuals)
-        self._count_seeds(luck, scatter, [frozenset(own) for own in losses], usual)
+
+        self._count_words(np.array([summary.residuals for summary in summaries]))
+        self._count_seeds(summaries, band, usual)
         self.margin = cache(self._margin)
 
     def _count_words(self, residuals: Array) -> None:
-        """The variance that a fresh draw of validation words would give each difference."""
+        """Find the variance that a fresh draw of validation words would give each difference."""
+        # How hard a word is cancels in every difference. Taking it out first keeps the precision.
         residuals -= residuals[self.rivals[0]]
         residuals *= np.sqrt(self.words / max(self.words - 1, 1))
-        products, squares = residuals @ residuals[self.rivals].T, (residuals**2).sum(1)
-        self._covariance = products[self.rivals]
-        self._word_variance = np.maximum(self._pairs(squares) - 2 * products, 0)
+        products = residuals @ residuals[self.rivals].T
+        squares = (residuals**2).sum(axis=1)
+        self._word_covariance = products[self.rivals]  # [rivals, rivals]
+        self._word_variance = np.maximum(self._pair_sums(squares) - 2 * products, 0)
 
-    def _count_seeds(
-        self, luck: Array, scatter: Array, seeds: list[frozenset[Any]], usual: Spread | None
-    ) -> None:
-        """Two or three seeds say little, so each spread leans on that of the leaders."""
-        squares, freedom = (luck**2).sum(1), self.seeds - 1
-        near = self.mean_loss < self.mean_loss.min() + NEAR * self.band.eps
-        pool = near if freedom[near].any() else freedom > 0
-        pooled = max(1, int(freedom[pool].sum()))
-        own = Spread(squares[pool].sum() / pooled, scatter[pool].sum() / pooled, pooled)
-        self.usual = usual or own
-        weight = BORROWED_FREEDOM + freedom
-        self._spread = (BORROWED_FREEDOM * self.usual.score + squares) / weight
+    def _count_seeds(self, summaries: Sequence[_Summary], band: Band, usual: Spread | None) -> None:
+        """Find each configuration's variance over seeds, and the part that two of them share."""
+        luck = _luck_by_seed(summaries)
+        squares = (luck**2).sum(axis=1)
+        scatter = np.array([summary.scatter for summary in summaries])
+        self.usual = usual or self._spread_of_leaders(squares, scatter, band)
+
+        # Two or three seeds say little, so each spread leans on the usual one.
+        weight = BORROWED_FREEDOM + self.seeds - 1
+        self._seed_variance = (BORROWED_FREEDOM * self.usual.score + squares) / weight
         self._scatter = (BORROWED_FREEDOM * self.usual.scatter + scatter) / weight
-        # Runs with one seed see the same batches, and the luck that they share cancels.
-        kinds = np.array([hash(own) for own in seeds])
-        paired = kinds[:, None] == kinds[self.rivals]
-        self._shared = paired * (luck @ luck[self.rivals].T) / weight[:, None]
 
-    def _pairs(self, each: Array) -> Array:
-        return each[:, None] + each[self.rivals]
+        # Runs with the same seed see the same batches, and the luck that they share cancels.
+        covariance = luck @ luck[self.rivals].T / weight[:, None]
+        self._seed_covariance = np.where(self._same_seeds(summaries), covariance, 0)
+
+    def _spread_of_leaders(self, squares: Array, scatter: Array, band: Band) -> Spread:
+        """Pool the configurations near the best, or all of them if those have one seed each."""
+        freedom = self.seeds - 1
+        pooled = self.mean_loss < self.mean_loss.min() + NEAR * band.eps
+        if not freedom[pooled].any():
+            pooled = freedom > 0
+        pooled_freedom = max(1, int(freedom[pooled].sum()))
+        return Spread(
+            score=squares[pooled].sum() / pooled_freedom,
+            scatter=scatter[pooled].sum() / pooled_freedom,
+            freedom=pooled_freedom,
+        )
+
+    def _same_seeds(self, summaries: Sequence[_Summary]) -> Array:
+        """Return a matrix that says which pairs were run on exactly the same seeds."""
+        seed_sets = [frozenset(summary.luck) for summary in summaries]
+        numbers = {seeds: number for number, seeds in enumerate(seed_sets)}
+        set_numbers = np.array([numbers[seeds] for seeds in seed_sets])
+        return set_numbers[:, None] == set_numbers[self.rivals]
+
+    def _pair_sums(self, amounts: Array) -> Array:
+        """Turn an amount for each configuration into a matrix of its sum with each rival's."""
+        return amounts[:, None] + amounts[self.rivals]
 
     def _margin(self, alpha: float, at_least: int = 1) -> Array:
-        """The one-sided margin of `behind`, or what to expect of it with `at_least` seeds each.
-        Each variance gets its own t factor (Banerjee's bound)."""
+        """Return the one-sided margins of `behind`, as expected with `at_least` seeds each.
+
+        The variance from the seeds and that from the words each get their own t factor, which is
+        Banerjee's bound.
+        """
         seeds = np.maximum(self.seeds, at_least)
-        by_seeds = self._pairs(self._spread / seeds) - 2 * self._shared / seeds[:, None]
-        averaged_out = self._pairs(self._scatter * (1 / self.seeds - 1 / seeds))
-        by_words = np.maximum(self._word_variance - averaged_out, 0)
-        own_freedom = self._pairs(seeds - 1)
-        freedom = np.clip(self.usual.freedom, own_freedom, own_freedom + BORROWED_FREEDOM)
-        factors = stdtrit(np.arange(1, freedom.max() + 1), 1 - alpha)[freedom - 1]
-        word_factor = stdtrit(max(self.words - 1, 1), 1 - alpha)
-        margin = np.sqrt(factors**2 * np.maximum(by_seeds, 0) + word_factor**2 * by_words)
-        margin[self.rivals, np.arange(len(self.rivals))] = 0  # against itself
+        unpaired = self._pair_sums(self._seed_variance / seeds)
+        seed_variance = np.maximum(unpaired - 2 * self._seed_covariance / seeds[:, None], 0)
+
+        # Some of the words' variance is seed noise, which further seeds would average out.
+        averaged_out = self._pair_sums(self._scatter * (1 / self.seeds - 1 / seeds))
+        word_variance = np.maximum(self._word_variance - averaged_out, 0)
+
+        pair_freedom = self._pair_sums(seeds - 1)
+        freedom = np.clip(self.usual.freedom, pair_freedom, pair_freedom + BORROWED_FREEDOM)
+        # Quantiles are slow, so each is computed once and then looked up.
+        quantiles = t_quantile(np.arange(1, freedom.max() + 1), 1 - alpha)
+        seed_factor = quantiles[freedom - 1]
+        word_factor = t_quantile(max(self.words - 1, 1), 1 - alpha)
+
+        margin = np.sqrt(seed_factor**2 * seed_variance + word_factor**2 * word_variance)
+        margin[self.rivals, np.arange(len(self.rivals))] = 0  # a rival against itself
         return margin
 
     def gain(self, before: int, after: int, alpha: float = ALPHA, at_least: int = 1) -> Gain:
-        """The loss of one configuration, minus that of another among the rivals."""
-        place = before, self._column[after]
-        value, margin = float(self.behind[place]), float(self.margin(alpha, at_least)[place])
+        """Return the loss of `before` minus that of `after`, which must be among the rivals."""
+        column = self._columns[after]
+        value = float(self.behind[before, column])
+        margin = float(self.margin(alpha, at_least)[before, column])
         return Gain(value, value - margin, value + margin)
 
     def seed_margin(self, number: int) -> float | None:
-        """Of the 90% interval of one configuration's mean over its seeds."""
+        """Return the margin of the 90% interval of one configuration's mean over its seeds."""
         seeds = int(self.seeds[number])
-        factor = stdtrit(min(seeds - 1 + BORROWED_FREEDOM, self.usual.freedom), 0.95)
-        return float(factor * math.sqrt(self._spread[number] / seeds)) if seeds > 1 else None
+        if seeds < 2:
+            return None
+        freedom = min(seeds - 1 + BORROWED_FREEDOM, self.usual.freedom)
+        standard_error = math.sqrt(self._seed_variance[number] / seeds)
+        return float(t_quantile(freedom, 0.95) * standard_error)
 
-    def best_nll(self) -> float:
-        """The best one's NLL without the luck that made it the best. The scores plus simulated
-        noise pick it, and the scores minus that noise, which are independent, rate it."""
+    def best_loss(self) -> float:
+        """Return the best configuration's loss without the luck that made it the best.
+
+        The scores plus simulated noise pick a best, and the scores minus that noise rate it. Those
+        two are independent, so the rating is not flattered by the pick.
+        """
         scores = self.mean_loss[self.rivals]
-        by_seeds = np.diag((self._spread / self.seeds)[self.rivals])
-        variances, axes = np.linalg.eigh(self._covariance + by_seeds)
-        draws = np.random.default_rng(0).standard_normal((DRAWS // 2, len(scores)))
+        noise = self._simulated_noise()
+        picked = (scores + noise).argmin(axis=1)
+        ratings = (scores - noise)[np.arange(DRAWS), picked]
+        return max(float(ratings.mean()), float(scores[0]))
+
+    def _simulated_noise(self) -> Array:
+        """Draw noise [DRAWS, rivals] like that in the rivals' scores, the same every time."""
+        seed_covariance = np.diag((self._seed_variance / self.seeds)[self.rivals])
+        variances, axes = np.linalg.eigh(self._word_covariance + seed_covariance)
+        draws = np.random.default_rng(0).standard_normal((DRAWS // 2, len(self.rivals)))
         noise = (draws * np.sqrt(np.maximum(variances, 0))) @ axes.T
-        noise = np.vstack([noise, -noise])
-        picked = (scores + noise).argmin(1)
-        rated = (scores - noise)[np.arange(len(noise)), picked]
-        return max(float(rated.mean()), float(scores[0]))
+        return np.vstack([noise, -noise])  # mirrored, so that its mean is exactly zero
 
 
 def gain(before: Losses, after: Losses, tokens: Array, band: Band, alpha: float = ALPHA) -> Gain:
+    """Compare two configurations that are not part of a larger sweep."""
     return Estimate([before, after], tokens, band).gain(0, 1, alpha)

@@ -1,20 +1,28 @@
-"""The loss at a size that was not trained, by a method that first tests itself on the largest size
-that was. docs/method.md explains it."""
+"""The loss at a size that was not trained. docs/method.md explains the method.
+
+It first tests itself on the largest size that was trained, and declines if that test fails.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from lmexp.stats.estimator import Array
 
-EXPONENTS = np.geomspace(0.03, 2, 48)[:, None, None]
+EXPONENTS = np.geomspace(0.03, 2, 48)  # there is one curve for each
 REACH = 1.5  # in the logarithm of size: a run counts less the further it is from the target
-FEWEST = 4  # sizes: a curve has three numbers, and one size is kept to test it
-LARGEST = 1.5  # sizes within this factor of the largest are kept back with it
+LARGEST = 1.5  # the sizes within this factor of the largest are kept back with it
 DOUBT = 0.4  # the share of the forecast gain that no test on smaller sizes can vouch for
+NORMAL_90 = 1.645  # the margin of a 90% interval, in standard deviations
+NO_CEILING = 1e9  # times the target: a ceiling so far away that it has no effect
+# In the logarithm of size, the runs do not vary in a direction if they span less than NARROW, and
+# the target lies off them if it is more than ASIDE from them all.
+NARROW = 0.5
+ASIDE = 0.35
 
 
 class Obstacle(StrEnum):
@@ -27,95 +35,164 @@ class Obstacle(StrEnum):
     FAILED = "failed"  # the self-test missed
 
 
+class Prediction(NamedTuple):
+    """A forecast loss, with the ends of its 90% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class _Fit(NamedTuple):
+    """What the curves say of the loss at a target, each weighted by how well it fits."""
+
+    mean: float
+    deviation: float
+
+
 @dataclass(frozen=True)
 class Trend:
+    """Losses against one or more sizes. A *target* has a value for each of those sizes."""
+
     sizes: Array  # [points, keys]
     losses: Array  # [points] each at its best rate
-    noise: float = 0.0  # how far chance moves one of them
-    ceilings: Sequence[Array | float] = ()  # plausible sizes at which the words have run out
+    noise: float = 0.0  # how far chance moves one of the losses
+    ceilings: Sequence[Array | float] = ()  # plausible sizes at which the data has run out
     floor: float | None = 0.0  # the least loss that there can be, if that is known
 
     def _distances(self, target: Array) -> Array:
+        """Return how far each point is from the target, in the logarithm of size."""
         return np.linalg.norm(np.log(self.sizes / target), axis=1)
 
-    def _fit(self, target: Array) -> tuple[float, float]:
-        """The mean and the deviation there of all plausible curves, each by how well it fits. A
-        curve is a floor plus a falling power of each size."""
-        distances, found, odds = self._distances(target), [], []
-        floor = self.losses.min() if self.floor is None else self.floor
-        lowest = np.zeros(1 + len(target))
+    def _fit(self, target: Array) -> _Fit:
+        """Average all the plausible curves at the target. Each ceiling has an equal say."""
+        values = []
+        odds = []
+        for ceiling in self.ceilings or [NO_CEILING * target]:
+            curve_values, curve_odds = self._curves(target, ceiling)
+            values.append(curve_values)
+            odds.append(curve_odds)
+        mean = np.average(values, weights=odds)
+        variance = np.average((np.array(values) - mean) ** 2, weights=odds)
+        return _Fit(float(mean), float(np.sqrt(variance)))
+
+    def _curves(self, target: Array, ceiling: Array | float) -> tuple[Array, Array]:
+        """Fit a curve for each exponent, and return their values at the target and their odds.
+
+        A curve is a constant plus a falling power of each size.
+        """
+        distances = self._distances(target)
+        weights = np.exp((distances.min() - distances) / REACH)  # [points]
+
+        # A size is worth less as it nears the ceiling. It is scaled to be 1 at the target.
+        useful_sizes = np.expm1(-self.sizes / ceiling) / np.expm1(-target / ceiling)
+        powers = useful_sizes ** -EXPONENTS[:, None, None]  # [curves, points, keys]
+        terms = np.insert(powers, 0, 1, axis=2)  # with the constant in front
+
+        # No power may rise with size, and the constant may not be below the floor.
+        origin = self.losses.min() if self.floor is None else self.floor
+        least_factors = np.zeros(1 + len(target))
         if self.floor is None:
-            lowest[0] = -np.inf
-        weights = np.exp((distances.min() - distances) / REACH)
-        counted = weights.sum() ** 2 / (weights**2).sum()  # how many points those amount to
-        for ceiling in self.ceilings or [1e9 * target]:
-            useful = np.expm1(-self.sizes / ceiling) / np.expm1(-target / ceiling)
-            terms = np.insert(useful**-EXPONENTS, 0, 1, axis=2)  # [curves, points, terms]
-            wanted, terms = (self.losses - floor) * weights, terms * weights[:, None]
-            factors = np.maximum(np.linalg.pinv(terms) @ wanted, lowest)
-            errors = np.linalg.norm(np.einsum("cpt,ct->cp", terms, factors) - wanted, axis=1) + 1e-9
-            likely = (errors.min() / errors) ** (counted - 1)
-            found.append(floor + factors.sum(1))  # each term is 1 at the target
-            odds.append(likely / likely.sum())
-        mean = np.average(found, weights=odds)
-        return float(mean), float(np.average((np.array(found) - mean) ** 2, weights=odds) ** 0.5)
+            least_factors[0] = -np.inf
+        weighted_terms = terms * weights[:, None]
+        weighted_losses = (self.losses - origin) * weights
+        factors = np.linalg.pinv(weighted_terms) @ weighted_losses  # [curves, terms]
+        factors = np.maximum(factors, least_factors)
+
+        fitted = np.einsum("cpt,ct->cp", weighted_terms, factors)
+        errors = np.linalg.norm(fitted - weighted_losses, axis=1)
+        errors += 1e-9 * (np.ptp(self.losses) or 1)  # so that a perfect fit divides by no zero
+        effective_points = weights.sum() ** 2 / (weights**2).sum()
+        likelihoods = (errors.min() / errors) ** (effective_points - 1)
+        values = origin + factors.sum(axis=1)  # each term is 1 at the target
+        return values, likelihoods / likelihoods.sum()
 
     def value(self, target: Array) -> float:
-        return self._fit(target)[0]
+        return self._fit(target).mean
 
     @cached_property
     def kept_back(self) -> Array:
-        """[points] Those of the largest size, by the first key that varies."""
-        sizes = self.sizes[:, np.argmax(np.ptp(self.sizes, axis=0) > 0)]
+        """A mask of the points of the largest size, by the first key that varies."""
+        varies = np.ptp(self.sizes, axis=0) > 0
+        sizes = self.sizes[:, np.argmax(varies)]
         return sizes * LARGEST > sizes.max()
 
     @cached_property
     def _smaller(self) -> "Trend":
-        return replace(self, sizes=self.sizes[~self.kept_back], losses=self.losses[~self.kept_back])
+        """The trend without the points that are kept back."""
+        rest = ~self.kept_back
+        return replace(self, sizes=self.sizes[rest], losses=self.losses[rest])
 
     @cached_property
     def tests(self) -> Array:
-        """What the smaller sizes predict for those kept back."""
-        return np.array([*map(self._smaller.value, self.sizes[self.kept_back])])
+        """The losses that the smaller sizes predict for the points that are kept back."""
+        return np.array([self._smaller.value(size) for size in self.sizes[self.kept_back]])
+
+    @property
+    def _test_errors(self) -> Array:
+        return self.tests - self.losses[self.kept_back]
 
     @cached_property
     def miss(self) -> float:
-        """At the largest run."""
-        largest = self.sizes[self.kept_back].prod(1).argmax()
-        return float(abs(self.tests - self.losses[self.kept_back])[largest])
+        """The amount by which the self-test missed the largest run."""
+        largest = self.sizes[self.kept_back].prod(axis=1).argmax()
+        return float(abs(self._test_errors[largest]))
 
     def spans(self, target: Array) -> bool:
-        """False if the runs keep the sizes in one proportion, and the target has another."""
-        logs = np.log(self.sizes / target)
-        along = logs @ np.linalg.svd(logs - logs.mean(0))[2].T
-        return not ((np.ptp(along, axis=0) < 0.5) & (abs(along).min(0) > 0.35)).any()
+        """Return False if the runs keep the sizes in one proportion, and the target has another."""
+        offsets = np.log(self.sizes / target)  # [points, keys]
+        _, _, directions = np.linalg.svd(offsets - offsets.mean(axis=0))
+        positions = offsets @ directions.T  # [points, directions] with the target at zero
+        is_narrow = np.ptp(positions, axis=0) < NARROW
+        is_aside = abs(positions).min(axis=0) > ASIDE
+        return not (is_narrow & is_aside).any()
+
+    def _last_gain(self) -> float:
+        """Return the most that a point kept back gains over those that are no larger in any key."""
+        gains = []
+        for size, loss in zip(self.sizes[self.kept_back], self.losses[self.kept_back], strict=True):
+            no_larger = (self._smaller.sizes <= size).all(axis=1)
+            best_before = self._smaller.losses[no_larger].min(initial=self.losses.max())
+            gains.append(best_before - loss)
+        return max(gains)
 
     def obstacle(self, target: Array, eps: float) -> Obstacle | None:
-        """Why there is no forecast."""
-        if len(self._smaller.losses) < FEWEST - 2 + len(target) or len(self.losses) < FEWEST:
+        """Return the reason why there is no forecast, or None if there is one."""
+        numbers_in_curve = 2 + len(target)  # the constant, the exponent, and each size's factor
+        if len(self._smaller.losses) < numbers_in_curve:
             return Obstacle.FEW
         if not self.spans(target):
             return Obstacle.TIED
-        below = (self._smaller.sizes <= self.sizes[self.kept_back, None]).all(2)  # in every size
-        rivals = np.where(below, self._smaller.losses, self.losses.max()).min(1)
-        gain = (rivals - self.losses[self.kept_back]).max()
-        if gain < -max(self.noise, eps / 2):
+        last_gain = self._last_gain()
+        if last_gain < -max(self.noise, eps / 2):
             return Obstacle.UPWARD
-        return Obstacle.FAILED if self.miss > max(gain, eps) + self.noise else None
+        if self.miss > max(last_gain, eps) + self.noise:
+            return Obstacle.FAILED
+        return None
 
-    def predict(self, target: Array) -> tuple[float, float, float]:
-        """The value, and the ends of its 90% interval."""
-        (value, deviation), distances = self._fit(target), self._distances(target)
-        tested = [self._smaller._distances(size).min() for size in self.sizes[self.kept_back]]
-        misses = (self.tests - self.losses[self.kept_back]) / tested
-        near = np.exp(-(distances[self.kept_back] ** 2) / 2) + 1e-300
-        drift = np.sqrt(np.average(misses**2, weights=near)) * distances.min()
-        gain = max(self.losses.min() - value, 0)
-        margin = np.linalg.norm([1.645 * deviation, drift, DOUBT * gain, self.noise])
-        return value, value - float(margin), value + float(margin)
+    def predict(self, target: Array) -> Prediction:
+        """Forecast the loss at the target. Four sources of error are added in squares."""
+        fit = self._fit(target)
+        gain = max(self.losses.min() - fit.mean, 0)
+        errors = [NORMAL_90 * fit.deviation, self._drift(target), DOUBT * gain, self.noise]
+        margin = float(np.linalg.norm(errors))
+        return Prediction(fit.mean, fit.mean - margin, fit.mean + margin)
+
+    def _drift(self, target: Array) -> float:
+        """Scale the self-test's errors from the distance that they were made at to the target's."""
+        tested_sizes = self.sizes[self.kept_back]
+        tested_distances = [self._smaller._distances(size).min() for size in tested_sizes]
+        errors_per_distance = self._test_errors / tested_distances
+        distances = self._distances(target)
+        # The tests nearest the target count most. The weights must not all round to zero.
+        weights = np.exp(-(distances[self.kept_back] ** 2) / 2) + 1e-300
+        typical = np.sqrt(np.average(errors_per_distance**2, weights=weights))
+        return typical * distances.min()
 
     def best_split(self, target: Array) -> Array:
-        """Of two sizes with the target's product, among the proportions that were tried."""
-        ratios = self.sizes[:, 1] / self.sizes[:, 0]
-        roots = np.geomspace(ratios.min(), ratios.max(), 15) ** 0.5
-        return min(np.sqrt(target.prod()) * np.column_stack([1 / roots, roots]), key=self.value)
+        """Find the best two sizes with the target's product, among the proportions tried."""
+        tried = self.sizes[:, 1] / self.sizes[:, 0]
+        proportions = np.geomspace(tried.min(), tried.max(), 15)
+        first_sizes = np.sqrt(target.prod() / proportions)
+        splits = np.column_stack([first_sizes, first_sizes * proportions])
+        return min(splits, key=self.value)

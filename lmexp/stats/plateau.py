@@ -4,18 +4,16 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from itertools import pairwise
 from typing import Any
 
 from lmexp.settings.values import Flat
 from lmexp.stats.candidates import Candidate, Evidence, grouped_without, without
 from lmexp.stats.estimator import ALPHA, Array, Spread
-from lmexp.stats.metric import Band, Gain
+from lmexp.stats.metric import Band
 from lmexp.stats.ranking import Ranking
-from lmexp.stats.rates import Chooser
+from lmexp.stats.rates import TUNED, Chooser
 
-TUNED = ("lr", "weight_decay")
-Line = Mapping[Any, Candidate]
+Line = Mapping[Any, Candidate]  # a candidate for each value of one key
 
 
 class Verdict(StrEnum):
@@ -24,15 +22,18 @@ class Verdict(StrEnum):
     ENOUGH = "enough"  # no larger value gains ε
     GAINING = "gaining"  # some larger value gains more than ε
     CLOSE_CALL = "close call"  # it is the settled choice, but a gain is too near ε for ENOUGH
-    BEST = "best"  # of a key without an order: all the other values are WORSE
+    BEST = "best"  # the key has no order, and all its other values are WORSE
     WORSE = "worse"
     UNDECIDED = "undecided"
 
 
 @dataclass
 class Point:
-    """One value of the key. `gain` is the most that a larger value gains over it, or for an
-    unordered key what the best value gains. `step_gain` is the gain from the value before."""
+    """One value of the key, with its scores and its verdict.
+
+    `gain` is the most that a larger value gains over it. If the key has no order, it is what the
+    best value gains.
+    """
 
     value: Any
     val_nll: float | None = None
@@ -40,127 +41,198 @@ class Point:
     gain_low: float | None = None
     gain_high: float | None = None
     verdict: Verdict = Verdict.UNDECIDED
-    gain_at: Any = None
-    step_gain: float | None = None
+    gain_at: Any = None  # the value that has that gain
+    step_gain: float | None = None  # the gain from the value before
     step_margin: float | None = None
     val_margin: float | None = None
     train_nll: float | None = None
-    seeds: int = 0
+    seeds: int = 0  # the number that score it; zero if it is not ranked
     tuned: list[Flat] = field(default_factory=list)
-    diverged: int = 0  # seeds
+    diverged: int = 0  # the number of seeds
     harm: float | None = None  # how much worse it is than a smaller value, if it surely is
 
 
 class Judgement:
-    """`line` has a candidate for each value, in ascending order if the key is `ordered`."""
+    """The verdicts on the values of one key. If it is `ordered`, the line must be ascending.
+
+    `answer` is the point of the plateau or of the winner, if there is one. It is a point and not a
+    value, because None can be a value. `settled` says whether the sweep's whole answer is settled
+    and lies on this line.
+    """
 
     def __init__(
         self, line: Line, tokens: Array, band: Band, ordered: bool, usual: Spread | None = None
     ) -> None:
-        own = [
-            replace(candidate, values={"value": value}, cost=(place * ordered, 0))
-            for place, (value, candidate) in enumerate(line.items())
-        ]
-        self.line, self.ordered = line, ordered
-        self.settled = False  # whether the whole answer is, and lies on this line
-        self.ranking = ranking = Ranking(Evidence(own, tokens, ["value"]), band, usual)
-        self._points = {c: Point(c.values["value"], diverged=len(c.diverged)) for c in own}
+        self.line = line
+        self.ordered = ordered
+        self.answer: Point | None = None
+        self.settled = False
+
+        # The recommendation's own rule judges the line, as a sweep of this one key.
+        self._points: dict[Candidate, Point] = {}
+        for place, (value, candidate) in enumerate(line.items()):
+            cost = place if ordered else 0
+            on_line = replace(candidate, values={"value": value}, cost=(cost, 0))
+            self._points[on_line] = Point(value, diverged=len(candidate.diverged))
         self.points = list(self._points.values())
-        for number, candidate in enumerate(ranking.contenders):
-            point = self._points[candidate]
-            point.val_nll, point.seeds = ranking.mean_loss[candidate], len(candidate.losses)
-            point.val_margin = ranking.estimate.seed_margin(number)
-        self.answer: Point | None = None  # the plateau or the winner, whose value may be None
+        self.ranking = Ranking(Evidence(list(self._points), tokens, sizes=["value"]), band, usual)
+
+        self._add_scores()
         if ordered:
-            self._by_size()
+            self._judge_sizes()
         else:
-            self._by_choice()
+            self._judge_choices()
 
-    def _beyond(self, place: int) -> tuple[Gain, Verdict]:
-        """The most that a larger value gains over this one, and the verdict on that."""
-        ranking, eps = self.ranking, self.ranking.band.eps
-        ours, *larger = ranking.contenders[place:]
-        values, _, highs = zip(*(ranking.gain(ours, c) for c in larger), strict=True)
-        low = max(ranking.gain(ours, c, ranking.shared_alpha).low for c in larger)
-        verdict = (
-            Verdict.GAINING
-            if low > eps
-            else Verdict.ENOUGH
-            if max(highs) < eps
-            else Verdict.UNDECIDED
-        )
-        return Gain(max(values), low, max(highs)), verdict
+    def _add_scores(self) -> None:
+        for number, candidate in enumerate(self.ranking.contenders):
+            point = self._points[candidate]
+            point.val_nll = self.ranking.mean_loss[candidate]
+            point.val_margin = self.ranking.estimate.seed_margin(number)
+            point.seeds = len(candidate.losses)
 
-    def _by_size(self) -> None:
-        ranking, points = self.ranking, self._points
-        for place, (ours, following) in enumerate(pairwise(ranking.contenders)):
-            point, larger = points[ours], ranking.contenders[place + 1 :]
-            (point.gain, point.gain_low, point.gain_high), point.verdict = self._beyond(place)
-            point.gain_at = points[min(larger, key=ranking.mean_loss.__getitem__)].value
-            step, after = ranking.gain(ours, following), points[following]
-            after.step_gain, after.step_margin = step.value, step.high - step.value
-            for other in larger:
-                harm = ranking.gain(other, ours, ranking.shared_alpha)
-                if harm.value > ranking.band.eps and harm.low > 0:
-                    points[other].harm = max(points[other].harm or 0, harm.value)
-            if any(not p.seeds for p in self.points[int(ours.cost[0]) :]):
-                point.verdict = (
-                    Verdict.UNDECIDED if point.verdict == Verdict.ENOUGH else point.verdict
-                )
-        chosen, later = points[ranking.choice], self.points[int(ranking.choice.cost[0]) + 1 :]
-        sure = chosen.verdict == Verdict.ENOUGH or not ranking.doubts
-        if sure and later and all(point.seeds for point in later):
-            self._settle_on(chosen)
+    def _judge_sizes(self) -> None:
+        contenders = self.ranking.contenders
+        for place, candidate in enumerate(contenders[:-1]):
+            larger = contenders[place + 1 :]
+            self._judge_size(candidate, larger)
+            self._add_step(candidate, larger[0])
+            self._add_harms(candidate, larger)
+
+        choice = self.ranking.choice
+        is_sure = self._points[choice].verdict is Verdict.ENOUGH or not self.ranking.doubts
+        if is_sure and self._larger_are_ranked(choice):
+            self._settle_on(self._points[choice])
+
+    def _judge_size(self, candidate: Candidate, larger: Sequence[Candidate]) -> None:
+        """Find the most that a larger value gains over this one, and give the verdict on that."""
+        ranking = self.ranking
+        gains = [ranking.gain(candidate, other) for other in larger]
+        # To gain, one larger value is enough, so they share the risk of the lower bound.
+        lows = [ranking.gain(candidate, other, ranking.shared_alpha).low for other in larger]
+        best_larger = min(larger, key=lambda other: ranking.mean_loss[other])
+
+        point = self._points[candidate]
+        point.gain = max(gain.value for gain in gains)
+        point.gain_low = max(lows)
+        point.gain_high = max(gain.high for gain in gains)
+        point.gain_at = self._points[best_larger].value
+        if point.gain_low > ranking.band.eps:
+            point.verdict = Verdict.GAINING
+        elif point.gain_high < ranking.band.eps and self._larger_are_ranked(candidate):
+            point.verdict = Verdict.ENOUGH
+
+    def _larger_are_ranked(self, candidate: Candidate) -> bool:
+        """Say whether every larger value has a score. One that has none might gain any amount."""
+        place = list(self._points).index(candidate)
+        return all(point.seeds for point in self.points[place + 1 :])
+
+    def _add_step(self, candidate: Candidate, following: Candidate) -> None:
+        step = self.ranking.gain(candidate, following)
+        point = self._points[following]
+        point.step_gain = step.value
+        point.step_margin = step.high - step.value
+
+    def _add_harms(self, candidate: Candidate, larger: Sequence[Candidate]) -> None:
+        """Mark the larger values that are surely worse than this one, by more than ε."""
+        for other in larger:
+            harm = self.ranking.gain(other, candidate, self.ranking.shared_alpha)
+            if harm.value > self.ranking.band.eps and harm.low > 0:
+                point = self._points[other]
+                point.harm = max(point.harm or 0, harm.value)
+
+    def _settle_on(self, point: Point) -> None:
+        """Make this point the plateau. The largest value is none, since it may still gain."""
+        if point is self.points[-1]:
+            self.answer = None
+            return
+        self.answer = point
+        if point.verdict is not Verdict.ENOUGH:
+            point.verdict = Verdict.CLOSE_CALL
+
+    def _judge_choices(self) -> None:
+        ranking = self.ranking
+        best = self._points[ranking.best]
+        # The best was picked by looking, so every pair that could have been shares the risk.
+        pairs = math.comb(len(ranking.contenders), 2)
+        alpha = ALPHA / max(1, pairs)
+
+        verdicts = set()
+        for candidate, point in self._points.items():
+            if point is best:
+                continue
+            if point.seeds:
+                gain = ranking.gain(candidate, ranking.best, alpha)
+                point.gain, point.gain_low, point.gain_high = gain
+                point.gain_at = best.value
+                if gain.low > 0:
+                    point.verdict = Verdict.WORSE
+            elif point.diverged:
+                point.verdict = Verdict.WORSE
+            else:
+                continue
+            verdicts.add(point.verdict)
+        if verdicts == {Verdict.WORSE}:
+            best.verdict = Verdict.BEST
+            self.answer = best
 
     def agree_with(self, choice: Candidate) -> None:
-        """With a recommendation that is settled."""
-        for point, own in zip(self.points, self.line.values(), strict=True):
-            if without(own.values, *TUNED) == without(choice.values, *TUNED) and point.seeds:
+        """Take over a settled recommendation, if it lies on this line."""
+        for point, candidate in zip(self.points, self.line.values(), strict=True):
+            is_choice = without(candidate.values, *TUNED) == without(choice.values, *TUNED)
+            if is_choice and point.seeds:
                 self.settled = True
                 if self.ordered:
                     self._settle_on(point)
-
-    def _settle_on(self, point: Point) -> None:
-        """The plateau is the recommendation. Its loss may be too near ε to call it enough."""
-        self.answer = None if point is self.points[-1] else point
-        if self.answer and point.verdict != Verdict.ENOUGH:
-            point.verdict = Verdict.CLOSE_CALL
-
-    def _by_choice(self) -> None:
-        """The best was picked by looking, so every pair that could have been shares the risk."""
-        ranking, best = self.ranking, self._points[self.ranking.best]
-        alpha = ALPHA / max(1, math.comb(len(ranking.contenders), 2))
-        others = {c: point for c, point in self._points.items() if point is not best}
-        for candidate, point in others.items():
-            if candidate in ranking.contenders:
-                found = ranking.gain(candidate, ranking.best, alpha)
-                (point.gain, point.gain_low, point.gain_high), point.gain_at = found, best.value
-            if (point.gain_low or 0) > 0 or (point.diverged and not point.seeds):
-                point.verdict = Verdict.WORSE
-        if {p.verdict for p in others.values() if p.seeds or p.diverged} == {Verdict.WORSE}:
-            best.verdict, self.answer = Verdict.BEST, best
 
 
 def along(
     key: str, options: Sequence[Candidate], choose: Chooser, judge: Callable[[Line], Judgement]
 ) -> Iterator[tuple[Flat, Judgement]]:
-    """Each combination of the other keys, and its judgement at the best tuned settings."""
-    tuned = [other for other in TUNED if other != key]
-    groups = grouped_without((option for option in options if key in option.values), key, *tuned)
-    held = [without(group[0].values, key, *tuned) for group in groups]
-    # A model that lacks one of the held keys is on the line for each of its values.
-    pairs, most = [*zip(held, groups, strict=True)], max(map(len, held), default=0)
-    lacking = [(own, some) for own, some in pairs if len(own) < most]
-    for fixed, group in pairs:
-        shared = [option for own, some in lacking if own.items() < fixed.items() for option in some]
-        by_value: dict[Any, list[Candidate]] = {}
-        for option in shared + group:
-            by_value.setdefault(option.values[key], []).append(option)
-        numeric = all(isinstance(value, int | float) for value in by_value)
-        line = {v: choose(by_value[v]) for v in (sorted(by_value) if numeric else by_value)}
-        if len(line) > 1 and any(candidate.losses for candidate in line.values()):
-            judgement = judge(line)
-            for point, own in zip(judgement.points, line.values(), strict=True):
-                best = {name: own.values[name] for name in tuned if name in own.values}
-                point.tuned = [best] if best and point.seeds else []
-            yield fixed, judgement
+    """Judge `key` for each combination of the other keys, and yield that with the judgement.
+
+    Each value counts at the tuned settings that `choose` finds best for it.
+    """
+    tuned = [name for name in TUNED if name != key]
+    for fixed, group in _combinations(key, tuned, options):
+        line = _line(key, group, choose)
+        if len(line) < 2 or not any(candidate.losses for candidate in line.values()):
+            continue
+        judgement = judge(line)
+        for point, candidate in zip(judgement.points, line.values(), strict=True):
+            settings = {name: candidate.values[name] for name in tuned if name in candidate.values}
+            if settings and point.seeds:
+                point.tuned = [settings]
+        yield fixed, judgement
+
+
+def _combinations(
+    key: str, tuned: Sequence[str], options: Sequence[Candidate]
+) -> Iterator[tuple[Flat, list[Candidate]]]:
+    """Yield each combination of the other keys' values, with the options that have it."""
+
+    def fixed_in(group: Sequence[Candidate]) -> Flat:
+        return without(group[0].values, key, *tuned)
+
+    having_key = [option for option in options if key in option.values]
+    groups = grouped_without(having_key, key, *tuned)
+    most_keys = max((len(fixed_in(group)) for group in groups), default=0)
+    lacking_keys = [group for group in groups if len(fixed_in(group)) < most_keys]
+    for group in groups:
+        fixed = fixed_in(group)
+        # A model that lacks one of the other keys is on the line for each of that key's values.
+        shared = []
+        for other in lacking_keys:
+            if fixed_in(other).items() < fixed.items():
+                shared += other
+        yield fixed, shared + group
+
+
+def _line(key: str, options: Sequence[Candidate], choose: Chooser) -> Line:
+    """Choose one option for each value of `key`. Numbers are put in ascending order."""
+    by_value: dict[Any, list[Candidate]] = {}
+    for option in options:
+        by_value.setdefault(option.values[key], []).append(option)
+    values = list(by_value)
+    if all(isinstance(value, int | float) for value in values):
+        values.sort()
+    return {value: choose(by_value[value]) for value in values}

@@ -11,7 +11,7 @@ from lmexp.settings.values import Flat
 from lmexp.stats import Band, Candidate, Estimate, Metric, without
 from lmexp.stats.estimator import Array
 from lmexp.stats.forecast import Obstacle, Trend
-from lmexp.stats.plateau import TUNED
+from lmexp.stats.rates import TUNED
 from lmexp.studies.evidence import evidence
 from lmexp.studies.study import FRACTION, Study, trained
 from lmexp.studies.table import Table

@@ -20,7 +20,7 @@ from lmexp.reporting.figures.style import COLOURS, FAINT, INK, LOSS, NLL, colour
 from lmexp.reporting.plateau import Curve
 from lmexp.settings.values import Flat, Value
 from lmexp.stats import Candidate, without
-from lmexp.stats.plateau import TUNED
+from lmexp.stats.rates import TUNED
 from lmexp.store import Run, Series, Stage, SweepKind
 from lmexp.studies import Study, Table, answer, trained
 from lmexp.studies.trends import Extrapolation
