@@ -1,63 +1,104 @@
 """A sweep's answer, from the stage that decides it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from lmexp.stats import Band, Candidate, Ranking
 from lmexp.store import Run, Stage
 from lmexp.studies.evidence import evidence, overfitting
 from lmexp.studies.study import Study, trained
 
-
-def _whole(study: Study) -> bool:
-    """Whether each of the stage's configurations has a result."""
-    done = ("finished", "diverged")
-    results = (any(entry.status in done for entry in some) for _, some in study.configurations)
-    return bool(study.trained) and all(results)
-
-
-def deciding(study: Study) -> Study:
-    """The latest stage that can be judged."""
-    later: tuple[Stage, ...] = ("final", "longer", "folds")
-    return next((study.at(stage) for stage in later if _whole(study.at(stage))), study)
+LATER_STAGES: tuple[Stage, ...] = ("final", "longer", "folds")  # that can decide, latest first
 
 
 @dataclass
 class Answer:
+    """What a sweep recommends, and what that rests on."""
+
     study: Study  # at the stage that decides
     ranking: Ranking
     runs: list[Run]  # the recommended configuration's, in that stage
     run: Run  # the one to use
     overfitting: list[Run]
-    complete: bool
+    complete: bool  # whether every configuration of that stage has a result
     longer: Ranking | None  # the same question at four times the steps
 
     @property
     def settled(self) -> bool:
-        unfinished = self.study.sweep.stopped or not self.complete
-        return self.ranking.settled and not self.overfitting and not unfinished
+        if self.study.sweep.stopped or not self.complete or self.overfitting:
+            return False
+        return self.ranking.settled
+
+
+class LongerCheck(NamedTuple):
+    """How the recommendation did at four times the steps."""
+
+    choice: Candidate | None  # None if there was no check, or it diverged there
+    replacement: Candidate | None  # what to use at that length, if the choice does not hold
 
 
 def answer(study: Study, eps: float | None = None) -> Answer:
+    """Answer a study of one word list. By default, ε is the one that the sweep was run with."""
     band = Band.of(eps, study.sweep.eps)
-    last = deciding(study)
-    ranking = Ranking(evidence(last), band)
-    # Cross-validation rates a configuration, and a run on the usual split is the model to use.
-    usual = study.at("model").configurations + study.configurations * (last.stage == "folds")
-    runs = trained(ranking.choice.entries)  # the first seed first: the best would be the luckiest
-    models = trained(e for values, some in usual if values == ranking.choice.values for e in some)
+    decisive = deciding(study)
+    ranking = Ranking(evidence(decisive), band)
+    runs = trained(ranking.choice.entries)
+    models = _on_the_usual_split(study, decisive.stage, ranking.choice) or runs
+
     check = study.at("check")
-    longer = Ranking(evidence(check), band) if _whole(check) else None
-    overfit = overfitting(ranking.evidence, band.eps)
-    return Answer(last, ranking, runs, (models or runs)[0], overfit, _whole(last), longer)
+    longer = Ranking(evidence(check), band) if _is_complete(check) else None
+    return Answer(
+        study=decisive,
+        ranking=ranking,
+        runs=runs,
+        run=models[0],  # the first seed, because the best would be the luckiest
+        overfitting=overfitting(ranking.evidence, band.eps),
+        complete=_is_complete(decisive),
+        longer=longer,
+    )
 
 
-def holds_longer(found: Answer) -> tuple[Candidate | None, Candidate | None]:
-    """The choice in the longer check, unless it diverges there, and what should replace it."""
-    longer = found.longer
-    values = found.ranking.choice.values
-    ours = longer and next((c for c in longer.contenders if c.values == values), None)
-    if not longer or not ours:
-        return None, None
-    theirs, band = longer.choice, longer.band
-    cheaper_will_do = theirs.cost < ours.cost and longer.gives_up[theirs] < band.lower
-    return ours, theirs if cheaper_will_do or longer.gives_up[ours] > band.upper else None
+def deciding(study: Study) -> Study:
+    """Return the latest stage that can be judged."""
+    for stage in LATER_STAGES:
+        later = study.at(stage)
+        if _is_complete(later):
+            return later
+    return study
+
+
+def _is_complete(study: Study) -> bool:
+    """Say whether the stage has a model, and each of its configurations has a result."""
+    for _, entries in study.configurations:
+        if not any(entry.status in ("finished", "diverged") for entry in entries):
+            return False
+    return bool(study.trained)
+
+
+def _on_the_usual_split(study: Study, decisive_stage: Stage, choice: Candidate) -> list[Run]:
+    """Find the runs to use when cross-validation, which only rates a configuration, has chosen."""
+    configurations = list(study.at("model").configurations)
+    if decisive_stage == "folds":
+        configurations += study.configurations
+    runs = []
+    for values, entries in configurations:
+        if values == choice.values:
+            runs += trained(entries)
+    return runs
+
+
+def holds_longer(answer: Answer) -> LongerCheck:
+    """Find the recommendation in the longer check, and whether another should replace it there."""
+    longer = answer.longer
+    if longer is None:
+        return LongerCheck(None, None)
+    matching = [c for c in longer.contenders if c.values == answer.ranking.choice.values]
+    if not matching:
+        return LongerCheck(None, None)
+    choice = matching[0]
+    gives_up_too_much = longer.gives_up[choice] > longer.band.upper
+    is_cheaper = longer.choice.cost < choice.cost
+    cheaper_will_do = is_cheaper and longer.gives_up[longer.choice] < longer.band.lower
+    if gives_up_too_much or cheaper_will_do:
+        return LongerCheck(choice, longer.choice)
+    return LongerCheck(choice, None)

@@ -1,32 +1,36 @@
-"""Which sweep or run a name means, and how two configurations compare on the same words."""
+"""How two configurations compare on the same words."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from lmexp.answer import Record
-from lmexp.data.dataset import Split
+from lmexp.data.dataset import Dataset, Split
 from lmexp.errors import LmexpError
 from lmexp.inference.model import Model
-from lmexp.settings.values import Value
 from lmexp.stats import Band, Gain, best_of
-from lmexp.stats.estimator import gain
-from lmexp.store import WORDS, Run, Series, Store, word_lists
-from lmexp.studies.differences import differences, refuse_other_data, source_diff
+from lmexp.stats.estimator import Array, Losses, gain
+from lmexp.stats.metric import DEFAULT_EPS
+from lmexp.store import WORDS, Challenge, Run, Series, Store, word_lists
+from lmexp.studies.differences import Differences, differences, refuse_other_data, source_diff
 from lmexp.studies.study import Study, candidate, trained
 from lmexp.wording import listed
 
 SHOWN_WORDS = 8
+BAND = Band(DEFAULT_EPS)  # a comparison has no ε of its own, and gives no verdict that needs one
 
 
 @dataclass
 class Comparison(Record):
-    """`gain` is A's validation NLL minus B's, so B is better when it is above zero."""
+    """Two configurations side by side.
+
+    `gain` is A's NLL minus B's, so B is better when it is above zero.
+    """
 
     a: list[str]  # run ids
     b: list[str]
-    differences: dict[str, tuple[Value, Value]]  # settings, and "source" if the code differs
+    differences: Differences  # settings, and "source" if the code differs
     a_nll: float
     b_nll: float
     gain: float
@@ -40,14 +44,7 @@ class Comparison(Record):
 
     @property
     def lines(self) -> list[str]:
-        verdict = "Neither is surely better"
-        if self.gain_low > 0 or self.gain_high < 0:
-            verdict = f"{'B' if self.gain > 0 else 'A'} is better"
-        words = " on the test words" if self.split == "test" else ""
-        lines = [
-            f"{verdict}{words}: A's loss minus B's is {self.gain:.3f} nats "
-            f"(96% interval {self.gain_low:.3f} to {self.gain_high:.3f})."
-        ]
+        lines = [self._verdict()]
         unfound = [side for side, found in zip("AB", self.rates_found, strict=True) if not found]
         if unfound and self.differences.keys() - {"lr", "seed"}:
             lines.append(
@@ -57,72 +54,147 @@ class Comparison(Record):
         if len(self.a) == len(self.b) == 1:
             lines.append("That is for these two models. To count seeds' luck, compare two sweeps.")
         for side, leads in (("A", self.a_better), ("B", self.b_better)):
-            ahead = [f"{word} ({lead:.1f})" for word, lead in leads.items()]
-            lines += [f"{side} is ahead most on {listed(ahead)}."] if ahead else []
+            if leads:
+                words = [f"{word} ({lead:.1f})" for word, lead in leads.items()]
+                lines.append(f"{side} is ahead most on {listed(words)}.")
         return lines
+
+    def _verdict(self) -> str:
+        if self.gain_low > 0:
+            verdict = "B is better"
+        elif self.gain_high < 0:
+            verdict = "A is better"
+        else:
+            verdict = "Neither is surely better"
+        if self.split == "test":
+            verdict += " on the test words"
+        return (
+            f"{verdict}: A's loss minus B's is {self.gain:.3f} nats "
+            f"(96% interval {self.gain_low:.3f} to {self.gain_high:.3f})."
+        )
+
+
+class _Scores(NamedTuple):
+    """The losses of both sides on the same words."""
+
+    a: Losses
+    b: Losses
+    tokens: Array  # the number in each word
+    words: list[str]  # empty for a text, and for a list that can no longer be read
 
 
 def compare(store: Store, a: list[Run], b: list[Run], split: Split = "val") -> Comparison:
+    """Compare two configurations, each given as the runs of its seeds."""
     changed = differences(a[0], b[0])
-    if len(a) + len(b) > 2:
+    if len(a) > 1 or len(b) > 1:
         changed.pop("seed", None)
     refuse_other_data(a[0], b[0].scored_on, changed)
-    data = None
-    with suppress(*[LmexpError] * (split == "val")):  # which needs the list only to name words
-        data = word_lists.reload(store, a[0])
-    folds = data.folds if data else ()
-    if data and split == "test":
-        folds = (replace(data, spans={"val": data.spans["test"]}),)
-        models = ({run.settings["seed"]: Model(store, run) for run in runs} for runs in (a, b))
-        by_word = folds[0].by_word
-        before, after = ({s: by_word(m.example_nll("test")) for s, m in o.items()} for o in models)
-        tokens = folds[0].word_tokens
-    else:
-        before, after = (dict(candidate(store, {}, runs).losses) for runs in (a, b))
-        tokens = store.tensors(a[0], WORDS)["tokens"]
-    if len(tokens) < 2:
+
+    scores = _on_test(store, a, b) if split == "test" else _on_validation(store, a, b)
+    if len(scores.tokens) < 2:
         raise LmexpError("One word is too few to compare on. Use a longer list.")
-    means = [np.mean([*side.values()], 0, float) for side in (before, after)]
-    a_nll, b_nll = (float(mean.sum() / tokens.sum()) for mean in means)
-    ranked = []
-    if data and not data.is_text:
-        words = [word for fold in folds for word in dict.fromkeys(fold.words("val"))]
-        leads = (means[0] - means[1]) / tokens * [len(word) + 1 for word in words]
-        ranked = sorted(zip(leads.tolist(), words, strict=True))
+    a_by_word = _mean_over_seeds(scores.a)
+    b_by_word = _mean_over_seeds(scores.b)
+    b_gain = gain(scores.a, scores.b, scores.tokens, BAND)
+    b_leads = _leads(a_by_word - b_by_word, scores)
     return Comparison(
-        [run.id for run in a],
-        [run.id for run in b],
-        changed,
-        a_nll,
-        b_nll,
-        *gain(before, after, tokens, Band.of(None)),
-        a_better={word: -lead for lead, word in ranked[:SHOWN_WORDS] if lead < 0},
-        b_better={word: lead for lead, word in ranked[::-1][:SHOWN_WORDS] if lead > 0},
+        a=[run.id for run in a],
+        b=[run.id for run in b],
+        differences=changed,
+        a_nll=float(a_by_word.sum() / scores.tokens.sum()),
+        b_nll=float(b_by_word.sum() / scores.tokens.sum()),
+        gain=b_gain.value,
+        gain_low=b_gain.low,
+        gain_high=b_gain.high,
+        a_better={word: -lead for lead, word in b_leads[:SHOWN_WORDS] if lead < 0},
+        b_better={word: lead for lead, word in reversed(b_leads[-SHOWN_WORDS:]) if lead > 0},
         source_diff=source_diff(store, a[0], b[0]),
         split=split,
         rates_found=(_rate_found(store, a[0]), _rate_found(store, b[0])),
     )
 
 
+def _on_validation(store: Store, a: list[Run], b: list[Run]) -> _Scores:
+    """Read the losses that the runs stored."""
+    try:
+        words = _validation_words(word_lists.reload(store, a[0]))
+    except LmexpError:
+        words = []  # on validation, the list only supplies example words
+    tokens = store.tensors(a[0], WORDS)["tokens"]
+    return _Scores(_stored_losses(store, a), _stored_losses(store, b), tokens, words)
+
+
+def _on_test(store: Store, a: list[Run], b: list[Run]) -> _Scores:
+    """Score the runs' models on the test words, which training never does."""
+    data = word_lists.reload(store, a[0])
+    # A dataset sums losses by word only for validation, so the test words take its place.
+    test_data = replace(data, spans={"val": data.spans["test"]})
+
+    def losses(runs: list[Run]) -> Losses:
+        by_seed = {}
+        for run in runs:
+            by_example = Model(store, run).example_nll("test")
+            by_seed[run.settings["seed"]] = test_data.by_word(by_example)
+        return by_seed
+
+    words = [] if data.is_text else list(dict.fromkeys(test_data.words("val")))
+    return _Scores(losses(a), losses(b), test_data.word_tokens, words)
+
+
+def _validation_words(data: Dataset) -> list[str]:
+    """Return each fold's distinct validation words, in the order of the stored losses."""
+    if data.is_text:
+        return []
+    return [word for fold in data.folds for word in dict.fromkeys(fold.words("val"))]
+
+
+def _stored_losses(store: Store, runs: list[Run]) -> Losses:
+    return candidate(store, {}, runs).losses
+
+
+def _mean_over_seeds(losses: Losses) -> Array:
+    return np.mean(list(losses.values()), axis=0, dtype=float)
+
+
+def _leads(gain_by_word: Array, scores: _Scores) -> list[tuple[float, str]]:
+    """Return the gain on one copy of each word, with that word, in ascending order."""
+    if not scores.words:
+        return []
+    tokens_in_one_copy = [len(word) + 1 for word in scores.words]  # with the end of the word
+    leads = gain_by_word / scores.tokens * tokens_in_one_copy
+    return sorted(zip(leads.tolist(), scores.words, strict=True))
+
+
 def _rate_found(store: Store, run: Run) -> bool:
-    """Whether some sweep shows its rate to be its best."""
-    for study in (Study.of(store, sweep) for sweep in store.sweeps() if run.id in sweep.runs):
+    """Say whether the run found its own rate, or some sweep shows its rate to be its best."""
+    if run.settings["lr"] == "auto":
+        return True
+    for sweep in store.sweeps():
+        if run.id not in sweep.runs:
+            continue
+        study = Study.of(store, sweep)
         alike = [e for e in study.entries if e.run and not differences(e.run, run, "lr", "seed")]
-        best = best_of(study.candidates(alike)) if trained(alike) else None
-        if best and best.rate == run.settings["lr"] and best.rate_found:
+        if not trained(alike):
+            continue
+        best = best_of(study.candidates(alike))
+        if best.rate == run.settings["lr"] and best.rate_found:
             return True
-    return run.settings["lr"] == "auto"
+    return False
 
 
 def since_the_first(store: Store, series: Series) -> Gain:
-    """The last champion's gain. Each is scored as it has defended its title, if it has."""
-    first, *_, last = (found for found in series.challenges if found.crowned)
-    losses = []
-    for side in (first, last):
-        defences = [c.champion_scored for c in series.challenges if c.champion == side.run]
-        ids = max(defences or [[]], key=len)
-        runs = [*filter(None, map(store.intact, ids or side.scored))]
-        losses.append(candidate(store, {}, runs or [store.find(side.run)]).losses)
-    return gain(
-        losses[0], losses[1], store.tensors(store.find(last.run), WORDS)["tokens"], Band.of(None)
-    )
+    """Return the gain of a series' last champion over its first."""
+    crowned = [challenge for challenge in series.challenges if challenge.crowned]
+    first = _champion_losses(store, series, crowned[0])
+    last = _champion_losses(store, series, crowned[-1])
+    tokens = store.tensors(store.find(crowned[-1].run), WORDS)["tokens"]
+    return gain(first, last, tokens, BAND)
+
+
+def _champion_losses(store: Store, series: Series, crowning: Challenge) -> Losses:
+    """Score a champion by its longest defence, if it has one, since its crowning flatters it."""
+    defences = [c.champion_scored for c in series.challenges if c.champion == crowning.run]
+    run_ids = max(defences, key=len, default=[]) or crowning.scored
+    stored = [store.intact(run_id) for run_id in run_ids]
+    runs = [run for run in stored if run] or [store.find(crowning.run)]
+    return _stored_losses(store, runs)

@@ -1,95 +1,120 @@
-"""A sweep with what the store holds of it: as evidence, and the answer that follows from that."""
+"""A sweep together with what the store holds of its runs."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Literal, Self
 
 from lmexp.data.audit import Audit
-from lmexp.data.dataset import Array
 from lmexp.errors import LmexpError
 from lmexp.settings.values import Flat, Value
 from lmexp.stats import Candidate
+from lmexp.stats.estimator import Array
 from lmexp.store import WORDS, Damaged, Run, Series, Stage, Store, Sweep, SweepKind, word_lists
+from lmexp.store.records import Status
 from lmexp.terminal import say
 from lmexp.wording import label
 
 SIZES = ("block_size", "emb_dim", "n_hidden", "n_layers", "steps", "batch_size")
-
-
 FRACTION = "data.fraction"  # the one data setting that leaves the validation words alone
+MOST_NAMED = 12  # runs, in a line about those that fell short
+
+EntryStatus = Status | Literal["missing", "damaged"]
 
 
 @dataclass
 class Entry:
+    """A run that a sweep asked for, whether or not the store has it."""
+
     id: str
     values: Flat  # of the varied keys that its model has
-    status: str  # the run's, or "missing" or "damaged"
+    status: EntryStatus
     run: Run | None
 
 
+def _read_entry(store: Store, run_id: str, values: Flat) -> Entry:
+    try:
+        run = store.run(run_id)
+    except Damaged as error:
+        say(str(error))
+        return Entry(run_id, values, "damaged", None)
+    if run is None:
+        return Entry(run_id, values, "missing", None)
+    return Entry(run_id, values, run.status, run)
+
+
 def grouped(entries: Iterable[Entry], keys: Sequence[str]) -> list[tuple[Flat, list[Entry]]]:
-    """The entries that share their values of these keys, with those values."""
+    """Group the entries by their values of these keys, and return each group with its values."""
     groups: dict[tuple[tuple[str, Value], ...], list[Entry]] = defaultdict(list)
     for entry in entries:
-        groups[tuple((k, entry.values[k]) for k in keys if k in entry.values)].append(entry)
-    return [(dict(values), some) for values, some in groups.items()]
+        values = tuple((key, entry.values[key]) for key in keys if key in entry.values)
+        groups[values].append(entry)
+    return [(dict(values), group) for values, group in groups.items()]
 
 
 def trained(entries: Iterable[Entry]) -> list[Run]:
+    """Return the runs among the entries that gave a model."""
     return [entry.run for entry in entries if entry.run and entry.run.trained]
 
 
 def candidate(store: Store, values: Flat, runs: Sequence[Run]) -> Candidate:
-    losses = {r.settings["seed"]: store.tensors(r, WORDS)["nll"] for r in runs if r.trained}
-    diverged = [run.settings["seed"] for run in runs if run.status == "diverged"]
-    rate = runs[0].settings["lr"]
-    cost = runs[0].n_params, runs[0].flops
-    return Candidate(values, cost, losses, diverged, rate if isinstance(rate, float) else None)
+    """Make a candidate from the runs of one configuration at one rate."""
+    losses = {}
+    diverged = []
+    for run in runs:
+        seed = run.settings["seed"]
+        if run.trained:
+            losses[seed] = store.tensors(run, WORDS)["nll"]
+        elif run.status == "diverged":
+            diverged.append(seed)
+    first = runs[0]
+    lr = first.settings["lr"]
+    rate = lr if isinstance(lr, float) else None  # it may be "auto"
+    return Candidate(values, (first.n_params, first.flops), losses, diverged, rate)
 
 
 def names_data(key: str) -> bool:
-    """Runs that differ in such a key cannot be compared."""
+    """Say whether the key changes the validation words. Runs that differ in it are not compared."""
     return key.startswith("data.") and key != FRACTION
+
+
+def _data_values(values: Flat) -> Flat:
+    return {key: value for key, value in values.items() if names_data(key)}
 
 
 @dataclass
 class Study:
-    """One stage of a sweep; by default the sweep proper."""
+    """One stage of a sweep, by default the sweep proper, with its stored runs."""
 
     store: Store
     sweep: Sweep
-    everything: dict[str, Entry]  # of all the stages, by id
+    everything: dict[str, Entry]  # the entries of all the stages, by run id
     stage: Stage = "grid"
 
     @classmethod
     def of(cls, store: Store, sweep: Sweep) -> Self:
-        everything = {}
-        for run_id, values in sweep.runs.items():
-            try:
-                run = store.run(run_id)
-                status: str = run.status if run else "missing"
-            except Damaged as error:
-                say(str(error))
-                run, status = None, "damaged"
-            everything[run_id] = Entry(run_id, values, status, run)
-        return cls(store, sweep, everything)
+        """Read a sweep's runs from the store."""
+        entries = [_read_entry(store, run_id, values) for run_id, values in sweep.runs.items()]
+        return cls(store, sweep, {entry.id: entry for entry in entries})
 
     def at(self, stage: Stage) -> Self:
+        """Return another stage of the same sweep."""
         return replace(self, stage=stage)
 
     @cached_property
     def entries(self) -> list[Entry]:
-        ids = self.sweep.stages.get(self.stage, [])
-        return [self.everything[i] for i in ids if i in self.everything]
+        run_ids = self.sweep.stages.get(self.stage, [])
+        return [self.everything[run_id] for run_id in run_ids if run_id in self.everything]
 
     @property
     def runs(self) -> list[Run]:
+        """The stored runs of this stage."""
         return [entry.run for entry in self.entries if entry.run]
 
     @property
     def every_run(self) -> list[Run]:
+        """The stored runs of all the stages."""
         return [entry.run for entry in self.everything.values() if entry.run]
 
     @property
@@ -103,65 +128,85 @@ class Study:
 
     @property
     def questions(self) -> list[str]:
-        """Those of them whose values can be compared."""
+        """The varied settings whose values can be compared."""
         return [key for key in self.keys if not names_data(key) and key != "task"]
 
     @cached_property
     def configurations(self) -> list[tuple[Flat, list[Entry]]]:
+        """Each combination of the varied settings, with the entries of its seeds."""
         return grouped(self.entries, self.keys)
 
     @cached_property
     def sizes(self) -> list[str]:
-        """The varied keys whose larger values cost more. In a user's model, those are the whole
-        numbers that add parameters."""
+        """The varied keys whose larger values cost more.
+
+        In a user's model, those are the whole numbers that add parameters.
+        """
         return [key for key in self.keys if self._is_size(key)]
 
     def _is_size(self, key: str) -> bool:
-        having = [entry for entry in self.entries if key in entry.values]
-        if any(type(entry.values[key]) is not int for entry in having):
+        having_key = [entry for entry in self.entries if key in entry.values]
+        if names_data(key) or any(type(entry.values[key]) is not int for entry in having_key):
             return False
-        if key in SIZES or names_data(key):
-            return key in SIZES
-        for _, line in grouped(having, [other for other in self.keys if other != key]):
-            counts = {e.values[key]: e.run.n_params for e in line if e.run}
-            rising = [counts[value] for value in sorted(counts)]  # type: ignore[type-var]
-            if rising and rising == sorted(rising) and rising[0] < rising[-1]:
-                return True
-        return False
+        if key in SIZES:
+            return True
+        other_keys = [other for other in self.keys if other != key]
+        return any(_adds_parameters(key, line) for _, line in grouped(having_key, other_keys))
 
     @cached_property
     def audits(self) -> dict[str, Audit]:
-        """By `Run.scored_on`; of the most training words, if data.fraction varies."""
-        fullest = sorted(self.runs, key=lambda run: run.number(FRACTION))
-        ids = {run.scored_on: run.data for run in fullest}
-        found = {key: word_lists.stored_audit(self.store, data) for key, data in ids.items()}
-        return {key: audit for key, audit in found.items() if audit}
+        """The audit of each word list, by `Run.scored_on`.
+
+        If data.fraction varies, it is the audit of the largest share.
+        """
+        data_ids = {}
+        for run in sorted(self.runs, key=lambda run: run.number(FRACTION)):
+            data_ids[run.scored_on] = run.data
+        audits = {}
+        for scored_on, data_id in data_ids.items():
+            if audit := word_lists.stored_audit(self.store, data_id):
+                audits[scored_on] = audit
+        return audits
 
     @cached_property
     def series(self) -> Series | None:
-        """The one that a challenge is part of."""
-        every = self.store.all_series() if self.sweep.kind == SweepKind.CHALLENGE else []
-        return next((s for s in every if any(c.sweep == self.sweep.id for c in s.challenges)), None)
+        """The series that this sweep is part of, if it is a challenge."""
+        if self.sweep.kind != SweepKind.CHALLENGE:
+            return None
+        for series in self.store.all_series():
+            if any(challenge.sweep == self.sweep.id for challenge in series.challenges):
+                return series
+        return None
+
+    def _data_settings(self, scored_on: str) -> Flat:
+        entry = next(e for e in self.entries if e.run and e.run.scored_on == scored_on)
+        return _data_values(entry.values)
 
     def data_name(self, scored_on: str) -> str:
-        """The varied settings that set this word list or split apart from the sweep's others."""
-        entry = next(e for e in self.entries if e.run and e.run.scored_on == scored_on)
-        return label({key: value for key, value in entry.values.items() if names_data(key)})
+        """Name the varied settings that set this word list or split apart from the others."""
+        return label(self._data_settings(scored_on))
 
     def by_data(self) -> list[Self]:
+        """Split the study into one for each word list or split that has a stored run."""
         lists = dict.fromkeys(run.scored_on for run in self.runs)
-        if len(lists) < 2:
-            return [self] * len(lists)
-        parts = []
-        for scored_on in lists:
-            name = self.data_name(scored_on)
-            mine = (e for e in self.entries if e.run or name in label(e.values))
-            own = {e.id: e for e in mine if not e.run or e.run.scored_on == scored_on}
-            parts.append(replace(self, everything=own))
-        return parts
+        if len(lists) == 1:
+            return [self]
+        return [self._only(scored_on) for scored_on in lists]
+
+    def _only(self, scored_on: str) -> Self:
+        data_settings = self._data_settings(scored_on)
+        entries = {}
+        for entry in self.entries:
+            if entry.run:
+                belongs = entry.run.scored_on == scored_on
+            else:  # a missing run has only its settings to go by
+                belongs = _data_values(entry.values) == data_settings
+            if belongs:
+                entries[entry.id] = entry
+        return replace(self, everything=entries)
 
     def best(self) -> Run:
-        """The caller sees to it that the runs share their data."""
+        """Return the run with the lowest loss. The caller sees to it that they share their data."""
         if not self.trained:
             raise LmexpError(
                 f"Sweep {self.sweep.id} has no trained model. Name a run from `lmexp runs --all`."
@@ -169,25 +214,35 @@ class Study:
         return min(self.trained, key=lambda run: run.val_nll)
 
     def candidates(self, among: Iterable[Entry]) -> list[Candidate]:
-        """One for each configuration and rate that has a result."""
-        found = []
+        """Make a candidate for each configuration and rate that has a result."""
+        candidates = []
         for values, entries in grouped(among, self.keys):
-            runs = [e.run for e in entries if e.run and e.status != "failed"]
+            runs = [entry.run for entry in entries if entry.run and entry.status != "failed"]
             if runs and runs[0].settings["task"] == "train":
-                found.append(replace(candidate(self.store, values, runs), entries=entries))
-        return found
+                candidates.append(replace(candidate(self.store, values, runs), entries=entries))
+        return candidates
 
     def tokens(self, run: Run) -> Array:
+        """Return the number of tokens in each of the run's validation words."""
         return self.store.tensors(run, WORDS)["tokens"]
 
-    def troubles(self, among: Sequence[Entry] = (), limit: int = 12) -> list[str]:
-        """One line for each way that runs fell short, naming them."""
+    def troubles(self, among: Sequence[Entry] = ()) -> list[str]:
+        """Return one line for each way that runs fell short, which names those runs."""
         by_status = defaultdict(list)
         for entry in among or self.entries:
             if entry.status != "finished":
                 by_status[entry.status].append(self.sweep.label(entry.id))
-        return [
-            f"{status.title()}: {'; '.join(names[:limit])}"
-            + (f"; and {len(names) - limit:,} more." if len(names) > limit else ".")
-            for status, names in by_status.items()
-        ]
+        lines = []
+        for status, names in by_status.items():
+            shown = names[:MOST_NAMED]
+            if len(names) > MOST_NAMED:
+                shown.append(f"and {len(names) - MOST_NAMED:,} more")
+            lines.append(f"{status.title()}: {'; '.join(shown)}.")
+        return lines
+
+
+def _adds_parameters(key: str, line: Sequence[Entry]) -> bool:
+    """Say whether the parameters grow with `key`, among entries that differ in no other key."""
+    by_value: dict[Any, int] = {e.values[key]: e.run.n_params for e in line if e.run}
+    counts = [by_value[value] for value in sorted(by_value)]
+    return len(set(counts)) > 1 and counts == sorted(counts)

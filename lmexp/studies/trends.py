@@ -12,20 +12,27 @@ from lmexp.stats import Band, Candidate, Estimate, Metric, without
 from lmexp.stats.estimator import Array
 from lmexp.stats.forecast import Obstacle, Trend
 from lmexp.stats.rates import TUNED
+from lmexp.store import Run
 from lmexp.studies.evidence import evidence
 from lmexp.studies.study import FRACTION, Study, trained
 from lmexp.studies.table import Table
 from lmexp.wording import label
 
 CONTEXT = "block_size"  # a power law through 1, 2, 3 and 5 promises 0.12 at 20, and it gains 0
-PASSES = 4, 30  # over the same words, that are plausibly worth as much as any number of them
+LENGTHS = ("steps", "batch_size")  # the settings that decide how many tokens a run sees
+PASSES = (4, 30)  # over the same words, that are plausibly worth as much as any number of them
+MOST_KEYS = 3
+LARGEST_SIZE = 1e30
+NO_CEILING = 1e40  # so far above any size that it has no effect
 
 
 @dataclass(frozen=True)
 class Extrapolation:
+    """The question what the loss would be `at` some sizes, with the trend that may answer it."""
+
     at: Mapping[str, float]
     trend: Trend
-    fixed: Flat  # the other varied keys, at their best
+    fixed: Flat  # the other varied keys, at their best values
     rate_unfound: bool  # whether some size's best rate was not found
     band: Band
     is_context: bool = False  # whether a size is the context of lmexp's own models
@@ -35,47 +42,15 @@ class Extrapolation:
         return self.band.metric
 
     @property
+    def target(self) -> Array:
+        return np.array(list(self.at.values()), float)
+
+    @property
     def obstacle(self) -> Obstacle | None:
         """The reason why there is no forecast, or None if there is one."""
         if self.is_context:
             return Obstacle.CONTEXT
         return self.trend.obstacle(self.target, self.band.eps)
-
-    @property
-    def target(self) -> Array:
-        return np.array([*self.at.values()], float)
-
-
-def _scale(
-    at: Mapping[str, float],
-    sized: dict[Candidate, Flat],
-    free: Sequence[str],
-    tokens: Array,
-    band: Band,
-) -> Extrapolation:
-    """The best candidate of each size, among those that share the best one's other values."""
-    ranked = sorted((c for c in sized if c.losses and not c.diverged), key=Candidate.total)
-    held = without(ranked[0].values, *at, *free) if ranked else {}
-    best: dict[tuple[Any, ...], Candidate] = {}
-    for candidate in (c for c in ranked if held.items() <= c.values.items()):
-        best.setdefault(tuple(sized[candidate].get(key) for key in at), candidate)
-    sizes = [size for every in (*best, at.values()) for size in every]
-    positive = all(type(size) in (int, float) and 0 < size < 1e30 for size in sizes)
-    if not (best and positive and 0 < len(at) <= 3):
-        raise LmexpError(
-            f"There is no forecast at '{label(at)}'. It takes one to three sizes, such as "
-            "steps=200000, that are above 0 there and in every finished run."
-        )
-    estimate = Estimate([candidate.losses for candidate in best.values()], tokens, band)
-    noise = max(estimate.seed_margin(number) or 0 for number in range(len(best)))
-    unrated = any(c.at_edge or len(c.rates) == 1 for c in best.values())
-    return Extrapolation(
-        at,
-        Trend(np.array([*best], float), estimate.mean_loss, noise, floor=band.metric.least_loss),
-        held,
-        unrated,
-        band,
-    )
 
 
 def of_table(table: Table, at: Mapping[str, float], band: Band) -> Extrapolation:
@@ -86,23 +61,90 @@ def of_table(table: Table, at: Mapping[str, float], band: Band) -> Extrapolation
 
 
 def of_sweep(study: Study, at: Mapping[str, float], band: Band) -> Extrapolation:
-    """`parameters` and `tokens` stand for whatever settings change them."""
-    found, sized = evidence(study), {}
-    for candidate in found.candidates:
-        for run in trained(candidate.entries)[:1]:
-            tokens = run.number("steps") * run.number("batch_size")
-            sized[candidate] = {"parameters": run.n_params, "tokens": tokens} | run.settings
-    lengths = "steps", "batch_size"
-    free = [key for key in study.sizes if ("tokens" if key in lengths else "parameters") in at]
-    scale, run = _scale(at, sized, [*TUNED, *free], found.tokens, band), study.best()
-    scale = replace(scale, is_context=CONTEXT in at)
-    if not (audit := study.audits.get(run.scored_on)):
-        return scale
-    every = audit["split_examples"]["train"] / max(r.number(FRACTION) for r in study.runs)
-    seen, ceilings = run.number("steps") * run.number("batch_size"), []
+    """Extrapolate a sweep. `parameters` and `tokens` stand for whatever settings change them."""
+    sweep_evidence = evidence(study)
+    settings = {}
+    for candidate in sweep_evidence.candidates:
+        if runs := trained(candidate.entries):
+            totals = {"parameters": runs[0].n_params, "tokens": _tokens_seen(runs[0])}
+            settings[candidate] = totals | runs[0].settings
+
+    free_keys = list(TUNED)
+    for key in study.sizes:
+        total = "tokens" if key in LENGTHS else "parameters"
+        if total in at:
+            free_keys.append(key)
+
+    extrapolation = _scale(at, settings, free_keys, sweep_evidence.tokens, band)
+    trend = replace(extrapolation.trend, ceilings=_ceilings(study, at))
+    return replace(extrapolation, trend=trend, is_context=CONTEXT in at)
+
+
+def _scale(
+    at: Mapping[str, float],
+    settings: Mapping[Candidate, Flat],
+    free_keys: Sequence[str],
+    tokens: Array,
+    band: Band,
+) -> Extrapolation:
+    """Take the best candidate of each size, among those that share the best one's other values.
+
+    `settings` has each candidate's sizes. The `free_keys` may differ from one size to the next.
+    """
+    stable = [candidate for candidate in settings if candidate.losses and not candidate.diverged]
+    ranked = sorted(stable, key=Candidate.total)
+    fixed = without(ranked[0].values, *at, *free_keys) if ranked else {}
+    by_size: dict[tuple[Any, ...], Candidate] = {}
+    for candidate in ranked:
+        if fixed.items() <= candidate.values.items():
+            sizes = tuple(settings[candidate].get(key) for key in at)
+            by_size.setdefault(sizes, candidate)
+    _check_sizes(at, list(by_size))
+
+    points = list(by_size.values())
+    estimate = Estimate([candidate.losses for candidate in points], tokens, band)
+    trend = Trend(
+        sizes=np.array(list(by_size), float),
+        losses=estimate.mean_loss,
+        noise=max(estimate.seed_margin(number) or 0 for number in range(len(points))),
+        floor=band.metric.least_loss,
+    )
+    rate_unfound = any(candidate.at_edge or len(candidate.rates) == 1 for candidate in points)
+    return Extrapolation(at, trend, fixed, rate_unfound, band)
+
+
+def _check_sizes(at: Mapping[str, float], tried: Sequence[tuple[Any, ...]]) -> None:
+    """Refuse a forecast unless its keys are sizes, both at the target and in the runs."""
+    values = list(at.values())
+    for sizes in tried:
+        values += sizes
+    are_sizes = all(type(value) in (int, float) and 0 < value < LARGEST_SIZE for value in values)
+    if not (tried and are_sizes and 1 <= len(at) <= MOST_KEYS):
+        raise LmexpError(
+            f"There is no forecast at '{label(at)}'. It takes one to three sizes, such as "
+            "steps=200000, that are above 0 there and in every finished run."
+        )
+
+
+def _tokens_seen(run: Run) -> float:
+    return run.number("steps") * run.number("batch_size")
+
+
+def _ceilings(study: Study, at: Mapping[str, float]) -> list[Array]:
+    """Return the plausible sizes at which the words have run out, if their number is known."""
+    best = study.best()
+    audit = study.audits.get(best.scored_on)
+    if not audit:
+        return []
+    audited_share = max(run.number(FRACTION) for run in study.runs)
+    tokens_in_list = audit["split_examples"]["train"] / audited_share
+    ceilings = []
     for passes in PASSES:
-        tokens = passes * every * run.number(FRACTION)
-        most = {"tokens": tokens, "steps": tokens / run.number("batch_size")}
-        most[FRACTION] = seen / every  # words that are never drawn teach nothing
-        ceilings.append(np.array([most.get(key, 1e40) for key in at]))
-    return replace(scale, trend=replace(scale.trend, ceilings=ceilings))
+        useful_tokens = passes * tokens_in_list * best.number(FRACTION)
+        by_key = {
+            "tokens": useful_tokens,
+            "steps": useful_tokens / best.number("batch_size"),
+            FRACTION: _tokens_seen(best) / tokens_in_list,  # words never drawn teach nothing
+        }
+        ceilings.append(np.array([by_key.get(key, NO_CEILING) for key in at]))
+    return ceilings
