@@ -18,7 +18,6 @@ from lmexp.wording import label
 
 SIZES = ("block_size", "emb_dim", "n_hidden", "n_layers", "steps", "batch_size")
 FRACTION = "data.fraction"  # the one data setting that leaves the validation words alone
-MOST_NAMED = 12  # runs, in a line about those that fell short
 
 EntryStatus = Status | Literal["missing", "damaged"]
 
@@ -226,17 +225,17 @@ class Study:
         """Return the number of tokens in each of the run's validation words."""
         return self.store.tensors(run, WORDS)["tokens"]
 
-    def troubles(self, among: Sequence[Entry] = ()) -> list[str]:
-        """Return one line for each way that runs fell short, which names those runs."""
+    def troubles(self, among: Sequence[Entry] = (), limit: int = 12) -> list[str]:
+        """Return one line for each way that runs fell short, which names up to `limit` of them."""
         by_status = defaultdict(list)
         for entry in among or self.entries:
             if entry.status != "finished":
                 by_status[entry.status].append(self.sweep.label(entry.id))
         lines = []
         for status, names in by_status.items():
-            shown = names[:MOST_NAMED]
-            if len(names) > MOST_NAMED:
-                shown.append(f"and {len(names) - MOST_NAMED:,} more")
+            shown = names[:limit]
+            if len(names) > limit:
+                shown.append(f"and {len(names) - limit:,} more")
             lines.append(f"{status.title()}: {'; '.join(shown)}.")
         return lines
 
