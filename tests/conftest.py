@@ -132,7 +132,7 @@ def report(*options):
     """The page, with every figure built but none turned into pixels, which is most of the time."""
     blank = io.BytesIO()
     Image.new("RGB", (8, 8)).save(blank, "tiff")
-    with patch("lmexp.reporting.html.page.render", lambda *_: blank.getvalue()):
+    with patch("lmexp.reporting.html.exhibit.render", lambda *_: blank.getvalue()):
         cli("report", *options)
     return Path("report.html").read_text("utf-8")
 

@@ -65,8 +65,8 @@ def test_a_new_setting_is_one_field_and_old_runs_stay_usable():
     script = """if True:
         import json, lmexp
         from lmexp.cli import app
-        from lmexp.reporting.html import page
-        page.Exhibit.pictures = []  # the figures are not in question
+        from lmexp.reporting.html import exhibit
+        exhibit.Exhibit.pictures = []  # the figures are not in question
         for command in ("runs", "report", "sample"):
             app([command], standalone_mode=False)
         runs = lmexp.load_runs().query("status == 'finished'")

@@ -10,8 +10,8 @@ from playwright.sync_api import sync_playwright
 
 import lmexp
 from lmexp import figures
-from lmexp.reporting.figures import style, training
-from lmexp.reporting.html import page as gallery
+from lmexp.reporting.figures import histograms, style
+from lmexp.reporting.html import exhibit
 from lmexp.studies.lookup import open_study
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
@@ -106,7 +106,7 @@ def test_sweeps_are_drawn_over_each_other_once_and_clear_of_their_legends(page, 
     train("-m", "model=mlp,gru", "n_hidden=8,16", "steps=20", "name=short")
     train("-m", "n_hidden=8,16", "name=long")
     drawn = []
-    monkeypatch.setattr(gallery, "render", lambda f, form: drawn.append(f) or style.render(f, form))
+    monkeypatch.setattr(exhibit, "render", lambda f, form: drawn.append(f) or style.render(f, form))
     rendered("--sweep=short", "--sweep=long", "--figures=out")
     page.goto((here / "report.html").as_uri())
     assert page.locator("h1").inner_text() == "How do short and long compare?"
@@ -122,7 +122,7 @@ def test_sweeps_are_drawn_over_each_other_once_and_clear_of_their_legends(page, 
 
 def test_a_bad_init_scale_shows_inside_the_network():
     train("-m", "init_scale=0.01,5", "n_layers=2", "n_hidden=30", "evals=2")
-    faint, saturated = training.probes(open_study("runs", "latest")).values()
+    faint, saturated = histograms.probes(open_study("runs", "latest")).values()
     assert abs(faint["start"][1].outputs).max() < abs(faint["end"][1].outputs).max() < 0.2
     assert (abs(saturated["start"][1].outputs) > 0.97).mean() > 0.8
     assert faint["start"][0].gradients.std() < faint["start"][1].gradients.std() / 5
@@ -133,7 +133,7 @@ def test_a_bad_init_scale_shows_inside_the_network():
 
 def test_batch_norm_is_probed_as_it_trains():
     train("init_scale=5", "batchnorm=true", "n_hidden=30", "steps=5")
-    (moments,) = training.probes(open_study("runs", "latest")).values()
+    (moments,) = histograms.probes(open_study("runs", "latest")).values()
     assert (abs(moments["start"][0].outputs) > 0.97).mean() < 0.1
 
 

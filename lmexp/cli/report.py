@@ -30,21 +30,24 @@ def report(
     store: StoreFolder = "runs",
 ) -> None:
     """Write one self-contained HTML page: the answer, figures, runs and samples."""
-    from lmexp import api
-    from lmexp.reporting.html import page
+    from lmexp import api, studies
+    from lmexp.reporting.html.analysis import log_analysis
+    from lmexp.reporting.html.findings import Findings
+    from lmexp.reporting.html.sweeps_page import sweeps_page
+    from lmexp.reporting.html.table_page import table_page
+    from lmexp.stats import Band
     from lmexp.studies.lookup import open_study
 
     table_options = TableOptions(table, metric, keys, where, cost, maximize, unfinished)
     if table_keywords := table_options.keywords():
-        sections = []
+        sweeps = []
         recommendation = api.recommend(eps=eps, **table_keywords)
-        html, exhibits = page.of_table(table_keywords, recommendation, eps)
+        page = table_page(studies.Table(table_keywords), recommendation, Band.of(eps))
     else:
-        studies = [open_study(store, name) for name in sweep or ["latest"]]
-        sections = [page.Section(study, eps, trust_source) for study in studies]
-        html, exhibits = page.of_sweeps(sections)
-    page.write(html, exhibits, out, figures, figure_format)
+        sweeps = [Findings(open_study(store, name), eps) for name in sweep or ["latest"]]
+        page = sweeps_page(sweeps, trust_source)
+    page.write(out, figures, figure_format)
     say(f"Wrote {out}")
     if wandb:
-        for section in sections:
-            section.log(exhibits)
+        for findings in sweeps:
+            log_analysis(findings, page)

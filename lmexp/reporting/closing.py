@@ -51,7 +51,7 @@ def print_closing_lines(study: Study) -> None:
     for line in lines:
         show(line)
     if any(run.range_test for run in study.runs):
-        from lmexp.reporting.figures.training import save_finder
+        from lmexp.reporting.figures.finder import save_finder
 
         show(f"The curve is in {save_finder(study)}")
 

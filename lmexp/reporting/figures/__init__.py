@@ -1,1 +1,1 @@
-"""Figures, all in one style. Each function returns a Matplotlib figure."""
+"""Figures, all in one style. Each drawing function returns a Matplotlib figure."""

@@ -1,4 +1,3 @@
-<script>
 for (const header of document.querySelectorAll(".sortable th")) {
   header.addEventListener("click", () => {
     const body = header.closest("table").tBodies[0];
@@ -14,6 +13,3 @@ for (const header of document.querySelectorAll(".sortable th")) {
     body.append(...rows.sort((a, b) => blank(a) - blank(b) || sign * order(a, b)));
   });
 }
-</script>
-</body>
-</html>

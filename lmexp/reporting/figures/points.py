@@ -1,0 +1,118 @@
+"""The configurations of sweeps or of a table, as the points that several figures draw."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from lmexp.errors import LmexpError
+from lmexp.reporting.figures.style import LOSS
+from lmexp.settings.values import Flat
+from lmexp.stats import Candidate
+from lmexp.stats.metric import Metric
+from lmexp.store import Run, Stage, SweepKind
+from lmexp.studies import Study, Table, answer, trained
+
+_STAGES_AFTER_TRIALS: list[Stage] = ["probe", "longer", "final"]
+_VALIDATION_LOSS = Metric(LOSS)
+
+
+@dataclass
+class Point:
+    """One configuration, with a score for each of its seeds."""
+
+    values: Flat
+    scores: list[float]
+    recommended: bool
+    runs: Sequence[Run] = ()
+    sweep: str = ""  # its sweep's name, if several sweeps share the figure
+
+    @property
+    def mean(self) -> float:
+        return fmean(self.scores)
+
+
+@dataclass
+class Scatter:
+    """The configurations of a table, or of sweeps that share their validation words."""
+
+    points: list[Point]
+    keys: list[str]  # the settings that vary
+    are_trials: bool = False  # A tune's trials differ in many keys at once, so they form no lines.
+    ngram: float | None = None  # the baseline's loss
+    metric: Metric = _VALIDATION_LOSS
+    quantity: str = "Loss"  # what a title calls the metric
+
+
+def has_trials(study: Study) -> bool:
+    return study.sweep.kind == SweepKind.TUNE
+
+
+def of_table(table: Table, choice: Candidate) -> Scatter:
+    metric = Metric(table.metric, higher_is_better=table.sign < 0)
+    points = []
+    for option in table.options:
+        scores = [metric.to_score(float(loss)) for (loss,) in option.losses.values()]
+        points.append(Point(option.values, scores, recommended=option.values == choice.values))
+    return Scatter(points, list(choice.values), metric=metric, quantity=metric.name)
+
+
+def of_sweeps(studies: Sequence[Study], eps: float | None = None) -> Scatter:
+    keys = list(dict.fromkeys(key for study in studies for key in study.questions))
+    points = []
+    for study in studies:
+        _require_one_word_list(study)
+        points += _points_of(study, keys, _name_among(study, studies), eps)
+    varied_keys = [key for key in keys if _varies(key, points)]
+    audits = list(studies[0].audits.values())
+    ngram = audits[0]["baselines"]["ngram"] if audits else None
+    return Scatter(points, varied_keys, has_trials(studies[0]), ngram)
+
+
+def _require_one_word_list(study: Study) -> None:
+    study.best()  # If no run is trained, this raises the error that says so.
+    if len({run.scored_on for run in study.trained}) > 1:
+        raise LmexpError(
+            f"Sweep {study.sweep.id} uses several word lists or splits, which cannot share a "
+            "figure. `lmexp report` draws each of them."
+        )
+
+
+def _name_among(study: Study, studies: Sequence[Study]) -> str:
+    """Return what tells this sweep from the others in the figure, if there are any."""
+    if len(studies) == 1:
+        return ""
+    names = [other.sweep.name for other in studies]
+    if names.count(study.sweep.name) > 1:
+        return study.sweep.id
+    return study.sweep.name
+
+
+def _points_of(study: Study, keys: list[str], sweep_name: str, eps: float | None) -> list[Point]:
+    sweep_answer = answer(study, eps)
+    stages = [study.stage]
+    if has_trials(study) and study.stage == "grid":
+        stages += _STAGES_AFTER_TRIALS
+
+    points = []
+    for stage in stages:
+        # The choice may appear in several stages, and is marked in the one that decided.
+        marks_choice = len(stages) == 1 or stage == sweep_answer.study.stage
+        for values, entries in study.at(stage).configurations:
+            runs = trained(entries)
+            if not runs:
+                continue
+            settings = runs[0].settings | values
+            point = Point(
+                values={key: value for key, value in settings.items() if key in keys},
+                scores=[run.val_nll for run in runs],
+                recommended=marks_choice and values == sweep_answer.ranking.choice.values,
+                runs=runs,
+                sweep=sweep_name,
+            )
+            points.append(point)
+    return points
+
+
+def _varies(key: str, points: list[Point]) -> bool:
+    values = {point.values[key] for point in points if key in point.values}
+    return len(values) > 1
