@@ -18,9 +18,10 @@ from lmexp.inference.evaluation import Scores, scores_of
 from lmexp.inference.model import Model as Model
 from lmexp.models import baselines
 from lmexp.reporting import catalogue, recommendation, table_answers
+from lmexp.reporting.curve import Curve
 from lmexp.reporting.forecast import Forecast
 from lmexp.reporting.forecast import forecast as forecast_of
-from lmexp.reporting.plateau import Curve, curves
+from lmexp.reporting.plateau import curves
 from lmexp.search.settle import lacking
 from lmexp.stats import Band
 from lmexp.store import Challenge, Folder, Store, SweepKind, word_lists
@@ -125,11 +126,11 @@ def forecast(
     if table:
         runs = Table(table, asked=at)
         band = Band.of(eps)
-        answer = forecast_of(trends.of_table(runs, at, band), band.eps)
+        answer = forecast_of(trends.of_table(runs, at, band))
         return replace(answer, notes=answer.notes + runs.notes)
     study = lookup.first_list(lookup.open_study(store, sweep))
     band = Band.of(eps, study.sweep.eps)
-    return forecast_of(trends.of_sweep(study, at, band), band.eps, study)
+    return forecast_of(trends.of_sweep(study, at, band), study)
 
 
 def compare(

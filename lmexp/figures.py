@@ -55,7 +55,7 @@ def forecast(at: Mapping[str, float], sweep: str = "latest", *, store: Folder = 
     extrapolation = trends.of_sweep(study, at, Band(study.sweep.eps))
     if len(at) > 1:
         raise LmexpError("A figure takes one size.")
-    answer = forecast_of(extrapolation, study.sweep.eps, study)
+    answer = forecast_of(extrapolation, study)
     if answer.value is None:
         raise LmexpError("\n".join(answer.lines))
     return draw_forecasts([extrapolation])

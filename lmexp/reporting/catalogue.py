@@ -1,13 +1,14 @@
 """The store's sweeps and runs, as rows and listings."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from lmexp.errors import unknown
-from lmexp.reporting.command_lines import of_run, of_sweep
+from lmexp.reporting import command_lines
 from lmexp.settings.defaults import GROUPS
 from lmexp.settings.values import Flat, flatten
 from lmexp.store import Run, Store, Sweep, removal
@@ -17,119 +18,216 @@ from lmexp.studies.answers import deciding
 from lmexp.studies.table import matching
 from lmexp.wording import label, literal, number
 
-NOTABLE = 0.001  # nats
+NOTABLE_RISE = 0.001  # nats above a run's best, which is the least that its note can show
 
 
-def remark(run: Run) -> str:
-    if run.overfit >= NOTABLE:
+class Listing(NamedTuple):
+    """A table of text, for the terminal or the page."""
+
+    header: list[str]
+    rows: list[list[str]]
+
+
+def runs_table(runs: Sequence[Run]) -> Listing:
+    """List the runs, with a column for each setting in which they differ."""
+    keys = distinguishing_keys(runs)
+    figures = ["parameters", "train NLL", "val NLL", "suggested lr", "seconds"]
+    header = ["id", "status", *keys, "ran on", *figures, "note"]
+    return Listing(header, [_run_cells(run, keys) for run in runs])
+
+
+def _run_cells(run: Run, keys: list[str]) -> list[str]:
+    ran_on = run.engine if run.device == "cpu" else f"{run.engine}, {run.device}"
+    style = ".4f" if run.trained else ".4g"  # the loss of a run that diverged may be huge
+    return [
+        run.id,
+        run.status,
+        *values_of(run, keys),
+        ran_on,
+        f"{run.n_params:,}",
+        number(run.metrics.train_nll, style),
+        number(run.metrics.val_nll, style),
+        str(run.metrics.suggested_lr or ""),
+        f"{run.seconds:.1f}",
+        _note(run),
+    ]
+
+
+def _note(run: Run) -> str:
+    """Return the one thing about a run that its figures do not show."""
+    if run.overfit >= NOTABLE_RISE:
         return f"{run.overfit:.3f} worse than its best, at step {run.metrics.best_step:,}"
     if run.metrics.kept_step:
         return f"weights of step {run.metrics.kept_step:,}"
-    return (run.note or "").partition("\n")[0]
+    first_line, _, _ = (run.note or "").partition("\n")
+    return first_line
 
 
-def varied(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
-    """What sets the runs apart, and each one's values of that. Two versions of a file, or of the
-    words under one path, are never taken for one."""
-    rows = [run.settings | {"source": run.provenance.source, "data_id": run.data} for run in runs]
+def distinguishing_keys(runs: Sequence[Run]) -> list[str]:
+    """Return the keys that set the runs apart.
 
-    def differs(key: str, within: Callable[[str], bool]) -> bool:
-        seen: dict[object, object] = {}
-        groups = (tuple(v for k, v in row.items() if within(k)) for row in rows)
-        pairs = zip(groups, rows, strict=True)
-        return any(seen.setdefault(g, row[key]) != row[key] for g, row in pairs if key in row)
+    Two versions of a file, or of the words at one path, must never be taken for one. So `source`
+    and `data_id` are among the keys when the settings do not explain why they differ.
+    """
+    values_by_key = defaultdict(set)
+    for run in runs:
+        for key, value in run.settings.items():
+            values_by_key[key].add(value)
+    keys = [key for key, values in values_by_key.items() if len(values) > 1]
+    if _differs_within_a_group(runs, "source", group_of=_part_names):
+        keys.append("source")
+    if _differs_within_a_group(runs, "data_id", group_of=_data_settings):
+        keys.append("data_id")
+    return keys
 
-    named = dict.fromkeys(key for run in runs for key in run.settings)
-    keys = [key for key in named if len({row[key] for row in rows if key in row}) > 1]
-    keys += ["source"] * differs("source", within=lambda key: key in GROUPS)
-    keys += ["data_id"] * differs("data_id", within=lambda key: key.startswith("data."))
-    return keys, [[literal(row.get(key, "-")) for key in keys] for row in rows]
+
+def values_of(run: Run, keys: list[str]) -> list[str]:
+    """Show the run's value of each of the `distinguishing_keys`, or "-" where it has none."""
+    values = _settings_and_versions(run)
+    return [literal(values.get(key, "-")) for key in keys]
 
 
-def runs_table(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
-    """A header and rows, with the settings that differ."""
-    keys, values = varied(runs)
-    rows = []
-    for run, own in zip(runs, values, strict=True):
-        form, metrics = ".4f" if run.trained else ".4g", run.metrics
-        place = run.engine if run.device == "cpu" else f"{run.engine}, {run.device}"
-        scores = number(metrics.train_nll, form), number(metrics.val_nll, form)
-        rest = f"{metrics.suggested_lr or ''}", f"{run.seconds:.1f}", remark(run)
-        rows.append([run.id, run.status, *own, place, f"{run.n_params:,}", *scores, *rest])
-    figures = ["parameters", "train NLL", "val NLL", "suggested lr", "seconds"]
-    return ["id", "status", *keys, "ran on", *figures, "note"], rows
+def _settings_and_versions(run: Run) -> Flat:
+    return run.settings | {"source": run.provenance.source, "data_id": run.data}
+
+
+def _differs_within_a_group(runs: Sequence[Run], key: str, group_of: Callable[[Run], Flat]) -> bool:
+    values_by_group = defaultdict(set)
+    for run in runs:
+        group = frozenset(group_of(run).items())
+        values_by_group[group].add(_settings_and_versions(run)[key])
+    return any(len(values) > 1 for values in values_by_group.values())
+
+
+def _part_names(run: Run) -> Flat:
+    """Return the settings that name a model, an optimizer or another part."""
+    return {key: value for key, value in run.settings.items() if key in GROUPS}
+
+
+def _data_settings(run: Run) -> Flat:
+    return {key: value for key, value in run.settings.items() if key.startswith("data.")}
+
+
+def select(runs: list[Run], conditions: list[str], order: str | None) -> list[Run]:
+    """Return the runs that meet the conditions, sorted by KEY or, largest first, by -KEY."""
+    rows = [run.row() for run in runs]
+    selected = matching(rows, conditions)
+    key = (order or "").removeprefix("-")
+    if key:
+        columns = {column for row in rows for column in row}
+        if rows and key not in columns:
+            raise unknown("column", key, columns)
+        selected = _sorted_by(selected, key, descending=key != order)
+    runs_by_id: dict[object, Run] = {run.id: run for run in runs}
+    return [runs_by_id[row["id"]] for row in selected]
+
+
+def _sorted_by(rows: list[Flat], key: str, descending: bool) -> list[Flat]:
+    """Sort the rows. Those that lack the key come last in either direction."""
+
+    def numbers_then_text(row: Flat) -> tuple[bool, Any]:
+        return isinstance(row[key], str), row[key]  # a column such as lr may hold both
+
+    with_key = [row for row in rows if row.get(key) is not None]
+    without_key = [row for row in rows if row.get(key) is None]
+    return sorted(with_key, key=numbers_then_text, reverse=descending) + without_key
 
 
 def runs_frame(runs: Sequence[Run]) -> Any:
+    """Return a DataFrame with a row for each run."""
     import pandas as pd  # which is slow
 
-    frame = pd.DataFrame(map(Run.row, runs), columns=None if runs else ["id", "status", *METRICS])
+    if runs:
+        frame = pd.DataFrame([run.row() for run in runs])
+    else:
+        frame = pd.DataFrame([], columns=["id", "status", *METRICS])
+    # A metric that no run has would otherwise be a column of objects.
     return frame.astype(dict.fromkeys(METRICS, float))
 
 
 def history_frame(store: Store, runs: Sequence[Run]) -> Any:
+    """Return a DataFrame with a row for each step that a run has logged."""
     import pandas as pd  # which is slow
 
     rows = [{"id": run.id} | row for run in runs for row in store.history(run)]
-    frame = pd.DataFrame(rows, columns=None if rows else ["id", "step"])
-    return frame.astype(dict.fromkeys(frame.columns[2:], float))
+    if not rows:
+        return pd.DataFrame([], columns=["id", "step"])
+    frame = pd.DataFrame(rows)
+    figures = frame.columns.drop(["id", "step"])
+    return frame.astype(dict.fromkeys(figures, float))
 
 
 def sweep_row(store: Store, sweep: Sweep) -> Flat:
+    """Return the row that `lmexp sweeps` and `load_sweeps` give for a sweep."""
     study = Study.of(store, sweep)
-    runs = study.every_run
-    sources = {r.settings["data.path"] or r.settings["data.url"] or "bundled": 0 for r in runs}
-    scores = [run.val_nll for run in deciding(study).trained] if len(study.by_data()) == 1 else []
+    started = datetime.fromtimestamp(sweep.started).astimezone()
+    data_names = dict.fromkeys(_data_name(run) for run in study.every_run)
     return {
         "id": sweep.id,
         "name": sweep.name,
-        "date": datetime.fromtimestamp(sweep.started).astimezone().isoformat(timespec="seconds"),
-        "data": ", ".join(re.split(r"[/\\]", str(source))[-1] for source in sources),
+        "date": started.isoformat(timespec="seconds"),
+        "data": ", ".join(map(_last_part, data_names)),
         "runs": len(sweep.runs),
-        "best_val_nll": min(scores, default=None),
-        "bytes": removal.size(store, [run.id for run in runs]),
-        "command": of_sweep(sweep),
+        "best_val_nll": _best_loss(study),
+        "bytes": removal.size(store, [run.id for run in study.every_run]),
+        "command": command_lines.of_sweep(sweep),
     }
 
 
-def select(runs: list[Run], conditions: list[str], order: str | None) -> list[Run]:
-    """A run that lacks the key sorts last."""
-    rows = matching([run.row() for run in runs], conditions)
-    if key := (order or "").removeprefix("-"):
-        if runs and key not in (known := {name for run in runs for name in run.row()}):
-            raise unknown("column", key, known)
-        having = [row for row in rows if row.get(key) is not None]
-        having.sort(key=lambda row: (isinstance(row[key], str), row[key]), reverse=key != order)
-        rows = having + [row for row in rows if row.get(key) is None]
-    named: dict[object, Run] = {run.id: run for run in runs}
-    return [named[row["id"]] for row in rows]
+def _data_name(run: Run) -> str:
+    return str(run.settings["data.path"] or run.settings["data.url"] or "bundled")
+
+
+def _last_part(path: str) -> str:
+    """Return the file's name. A store may come from another system, so either slash counts."""
+    return re.split(r"[/\\]", path)[-1]
+
+
+def _best_loss(study: Study) -> float | None:
+    if len(study.by_data()) != 1:
+        return None  # losses on different words cannot be compared
+    return min((run.val_nll for run in deciding(study).trained), default=None)
 
 
 def details(store: Store, run: Run) -> dict[str, object]:
+    """Return all that is known of a run, for `lmexp show --format json`."""
+    results = {key: value for key, value in run.row().items() if key not in run.settings}
     return {
-        **{key: value for key, value in run.row().items() if key not in run.settings},
+        **results,
         "settings": run.settings,
         "provenance": asdict(run.provenance) | {"engine": run.engine, "device": run.device},
-        "sweeps": [sweep.id for sweep in store.sweeps() if run.id in sweep.runs],
-        "command": of_run(store, run),
+        "sweeps": _sweeps_with(store, run),
+        "command": command_lines.of_run(store, run),
     }
 
 
 def facts(store: Store, run: Run) -> dict[str, str]:
-    scores = {k: round(v, 4) for k, v in asdict(run.metrics).items() if isinstance(v, int | float)}
-    scores.pop("late_gain", None)
-    origin = asdict(run.provenance)
-    found = {
-        "Run": f"{run.id}, {run.status}" + (f" on {run.date[:10]}" if run.date else ""),
+    """Return the same for a reader, as text under headings. Empty headings are left out."""
+    date = f" on {run.date[:10]}" if run.date else ""
+    model_settings = {key: value for key, value in run.settings.items() if "." not in key}
+    data_settings = {key: value for key, value in _data_settings(run).items() if value is not None}
+    provenance = asdict(run.provenance)
+    versions = provenance.pop("versions")
+    texts = {
+        "Run": f"{run.id}, {run.status}{date}",
         "Note": run.note or "",
-        "Scores": label(scores),
+        "Scores": label(_scores(run)),
         "Cost": f"{run.n_params:,} parameters, {run.seconds:.1f} s on {run.engine}, {run.device}",
-        "Sweeps": ", ".join(sweep.id for sweep in store.sweeps() if run.id in sweep.runs),
-        "Settings": label({k: v for k, v in run.settings.items() if "." not in k}),
-        "Data": label(
-            {k: v for k, v in run.settings.items() if k.startswith("data.") and v is not None}
-        ),
-        "Made with": label(origin.pop("versions") | flatten(origin)),
-        "Command": of_run(store, run),
+        "Sweeps": ", ".join(_sweeps_with(store, run)),
+        "Settings": label(model_settings),
+        "Data": label(data_settings),
+        "Made with": label(versions | flatten(provenance)),
+        "Command": command_lines.of_run(store, run),
     }
-    return {name: fact for name, fact in found.items() if fact}
+    return {heading: text for heading, text in texts.items() if text}
+
+
+def _scores(run: Run) -> dict[str, float]:
+    metrics = asdict(run.metrics)
+    del metrics["late_gain"]  # it only guides a tuning
+    numbers = {name: value for name, value in metrics.items() if isinstance(value, int | float)}
+    return {name: round(value, 4) for name, value in numbers.items()}
+
+
+def _sweeps_with(store: Store, run: Run) -> list[str]:
+    return [sweep.id for sweep in store.sweeps() if run.id in sweep.runs]

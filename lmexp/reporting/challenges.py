@@ -3,90 +3,148 @@
 from statistics import fmean
 
 from lmexp.reporting import command_lines
+from lmexp.reporting.catalogue import Listing
 from lmexp.stats import Gain
 from lmexp.store import Challenge, Run, Series, Store
 from lmexp.studies.comparison import since_the_first
 from lmexp.studies.differences import source_diff
 from lmexp.wording import counted, listed, literal, number
 
-DIFF_LINES = 30
-NOTABLY = 1.1  # times the other side's cost
+MOST_DIFF_LINES = 30
+NOTABLE_COST = 1.1  # times the other side's
 
 
-def _changes(found: Challenge) -> str:
-    pairs = found.differences.items()
-    return ", ".join(f"{key} {literal(old)} → {literal(new)}" for key, (old, new) in pairs)
+def verdict(store: Store, series: Series, challenge: Challenge, stopped: str | None) -> list[str]:
+    """Return the lines that a challenge ends with.
+
+    `series` does not hold this challenge yet. `stopped` says why it ended early, if it did.
+    """
+    lines = [_opening(challenge, series.name, stopped)]
+    challenger = store.find(challenge.run)
+    if challenge.run != challenge.champion:
+        scores = _side(store, challenger, challenge.scored, challenge.held)
+        lines.append(f"Challenger {scores}")
+    if not series.champion or not challenge.champion:
+        return lines
+
+    champion = store.find(challenge.champion)
+    scores = _side(store, champion, challenge.champion_scored, series.champion.held)
+    lines.append(f"Champion   {scores}")
+    if challenge.gain is not None and challenge.outcome == "better":
+        lines += _advantages(winner=challenger, loser=champion)
+    if challenge.gain is not None and challenge.outcome == "worse":
+        lines += _advantages(winner=champion, loser=challenger)
+    if challenge.differences:
+        lines.append(f"What differs: {_changes(challenge)}.")
+    return lines + _diff_lines(store, champion, challenger)
 
 
-def _opening(found: Challenge, series: str, stopped: str | None) -> str:
-    if found.outcome == "first":
-        return f"First: this is now the champion of the series '{series}'."
-    if found.gain is None or found.gain_low is None or found.gain_high is None:
-        if found.outcome == "worse":
-            return f"Worse: it diverges at {'the rate given' if found.held else 'every rate'}."
-        return f"Undecided. {stopped or 'Too few seeds finished'}; the same command goes on."
-    if found.run == found.champion:
+def _opening(challenge: Challenge, series_name: str, stopped: str | None) -> str:
+    """Return the sentence that gives the outcome."""
+    if challenge.outcome == "first":
+        return f"First: this is now the champion of the series '{series_name}'."
+    gain = _gain(challenge)
+    if gain is None:
+        return _opening_without_a_gain(challenge, stopped)
+    if challenge.run == challenge.champion:
         return "Same: nothing has changed since the champion."
-    gain = Gain(found.gain, found.gain_low, found.gain_high)
-    way, amount = ("lowers", gain) if gain.value >= 0 else ("raises", gain.reversed)
-    effect = f"{way} the loss by {amount}"
-    why = f"{stopped}; the same command goes on" if stopped else "More seeds would hardly tell"
-    return {
-        "better": f"Better: it {effect}, and is the new champion.",
-        "worse": f"Worse: it {effect}. The champion stays.",
-        "same": f"Same: it {effect}, which is too little to matter. The champion stays.",
-        "undecided": f"Undecided: it {effect}. {why}.",
-    }[found.outcome]
+
+    if gain.value >= 0:
+        effect = f"lowers the loss by {gain}"
+    else:
+        effect = f"raises the loss by {gain.reversed}"
+    match challenge.outcome:
+        case "better":
+            return f"Better: it {effect}, and is the new champion."
+        case "worse":
+            return f"Worse: it {effect}. The champion stays."
+        case "same":
+            return f"Same: it {effect}, which is too little to matter. The champion stays."
+        case "undecided" if stopped:
+            return f"Undecided: it {effect}. {stopped}; the same command goes on."
+        case "undecided":
+            return f"Undecided: it {effect}. More seeds would hardly tell."
 
 
-def _side(name: str, run: Run, scored: list[Run], held: bool) -> str:
-    text = f"at lr={literal(run.settings['lr'])}{' as given' * held}"
-    if scored:
-        nll, seeds = fmean(run.val_nll for run in scored), counted(len(scored), "seed")
-        text = f"loss {nll:.3f} on {seeds} {text}"
+def _gain(challenge: Challenge) -> Gain | None:
+    if challenge.gain is None or challenge.gain_low is None or challenge.gain_high is None:
+        return None
+    return Gain(challenge.gain, challenge.gain_low, challenge.gain_high)
+
+
+def _opening_without_a_gain(challenge: Challenge, stopped: str | None) -> str:
+    if challenge.outcome == "worse":
+        rates = "the rate given" if challenge.held else "every rate"
+        return f"Worse: it diverges at {rates}."
+    reason = stopped or "Too few seeds finished"
+    return f"Undecided. {reason}; the same command goes on."
+
+
+def _side(store: Store, run: Run, scored_ids: list[str], rate_was_given: bool) -> str:
+    """Describe the challenger or the champion: its run, its loss, its rate and its cost."""
+    result = f"at lr={literal(run.settings['lr'])}"
+    if rate_was_given:
+        result += " as given"
+    if scored_ids:
+        loss = fmean(store.find(run_id).val_nll for run_id in scored_ids)
+        result = f"loss {loss:.3f} on {counted(len(scored_ids), 'seed')} {result}"
     cost = f"{run.n_params:,} parameters, {run.number('steps'):,} steps in {run.seconds:.1f} s"
-    return f"{name} {run.id}: {text}; {cost}."
+    return f"{run.id}: {result}; {cost}."
 
 
 def _advantages(winner: Run, loser: Run) -> list[str]:
-    size = winner.n_params / loser.n_params
-    tokens = [run.number("steps") * run.number("batch_size") for run in (winner, loser)]
-    found = [f"has {size:.1f} times the parameters"] if size > NOTABLY else []
-    if tokens[0] > NOTABLY * tokens[1]:
-        found.append(f"trains {tokens[0] / tokens[1]:.1f} times as long")
-    return [f"The winner {listed(found)}, which may be all there is to it."] if found else []
+    """Point out a winner that is larger or trains longer, since that alone may explain it."""
+    advantages = []
+    size_ratio = winner.n_params / loser.n_params
+    if size_ratio > NOTABLE_COST:
+        advantages.append(f"has {size_ratio:.1f} times the parameters")
+    if _examples_seen(winner) > NOTABLE_COST * _examples_seen(loser):
+        length_ratio = _examples_seen(winner) / _examples_seen(loser)
+        advantages.append(f"trains {length_ratio:.1f} times as long")
+    if not advantages:
+        return []
+    return [f"The winner {listed(advantages)}, which may be all there is to it."]
 
 
-def verdict(store: Store, series: Series, found: Challenge, stopped: str | None) -> list[str]:
-    """`series` is as it was before."""
-    ours, lines = store.find(found.run), [_opening(found, series.name, stopped)]
-    if found.run != found.champion:
-        lines.append(_side("Challenger", ours, [*map(store.find, found.scored)], found.held))
-    if series.champion and found.champion:
-        theirs, scored = store.find(found.champion), [*map(store.find, found.champion_scored)]
-        lines.append(_side("Champion  ", theirs, scored, series.champion.held))
-        if found.gain is not None and found.outcome in ("better", "worse"):
-            lines += _advantages(*((ours, theirs) if found.crowned else (theirs, ours)))
-        lines += [f"What differs: {_changes(found)}."] if found.differences else []
-        diff = source_diff(store, theirs, ours).splitlines()
-        whole = command_lines.reading(store, "compare", theirs.id, ours.id)
-        lines += diff[:DIFF_LINES] + [f"`{whole}` has the rest."] * (len(diff) > DIFF_LINES)
-    return lines
+def _examples_seen(run: Run) -> float:
+    return run.number("steps") * run.number("batch_size")
 
 
-def table(series: Series) -> tuple[list[str], list[list[str]]]:
+def _changes(challenge: Challenge) -> str:
+    changes = []
+    for key, (old, new) in challenge.differences.items():
+        changes.append(f"{key} {literal(old)} → {literal(new)}")
+    return ", ".join(changes)
+
+
+def _diff_lines(store: Store, champion: Run, challenger: Run) -> list[str]:
+    """Return the start of what differs in their code."""
+    lines = source_diff(store, champion, challenger).splitlines()
+    if len(lines) <= MOST_DIFF_LINES:
+        return lines
+    command = command_lines.reading(store, "compare", champion.id, challenger.id)
+    return [*lines[:MOST_DIFF_LINES], f"`{command}` has the rest."]
+
+
+def table(series: Series) -> Listing:
+    """List the challenges of a series, the oldest first."""
+    header = ["", "outcome", "run", "val NLL", "gain", "low", "high", "what differs"]
     rows = []
-    for place, found in enumerate(series.challenges, 1):
-        figures = map(number, (found.val_nll, found.gain, found.gain_low, found.gain_high))
-        rows.append([str(place), found.outcome, found.run, *figures, _changes(found)])
-    return ["", "outcome", "run", "val NLL", "gain", "low", "high", "what differs"], rows
+    for place, challenge in enumerate(series.challenges, 1):
+        figures = [challenge.val_nll, challenge.gain, challenge.gain_low, challenge.gain_high]
+        cells = [number(figure) for figure in figures]
+        rows.append([str(place), challenge.outcome, challenge.run, *cells, _changes(challenge)])
+    return Listing(header, rows)
 
 
 def progress(store: Store, series: Series) -> str:
-    crowned = [found.run for found in series.challenges if found.crowned]
-    if len(crowned) < 2:
-        return f"The series '{series.name}' has {'its first' if crowned else 'no'} champion."
-    check = command_lines.reading(store, "compare", crowned[0], crowned[-1], "--split", "test")
+    """Say how far the champion has come since the first."""
+    champions = [challenge.run for challenge in series.challenges if challenge.crowned]
+    if not champions:
+        return f"The series '{series.name}' has no champion."
+    if len(champions) == 1:
+        return f"The series '{series.name}' has its first champion."
+    check = command_lines.reading(store, "compare", champions[0], champions[-1], "--split", "test")
     return (
         f"The champion of '{series.name}' gains {since_the_first(store, series)} over the first. "
         f"The validation words chose it, so for a paper check that with `{check}`."

@@ -1,4 +1,4 @@
-"""The commands that an answer suggests, which repeat a run or a sweep, or read the store."""
+"""The commands that an answer suggests: to repeat a run or a sweep, or to read the store."""
 
 import shlex
 from pathlib import Path
@@ -10,54 +10,94 @@ from lmexp.settings.values import Flat, flatten
 from lmexp.store import Run, Store, Sweep, sources, word_lists
 from lmexp.wording import literal, override
 
-
-def _key(word: str) -> str:
-    return word.lstrip("+").partition("=")[0]
+DEFAULT_STORE = Path("runs")
 
 
-def of_sweep(sweep: Sweep, **replaced: str) -> str:
-    """The sweep's command, for all of its shards, with these overrides in place of its own."""
-    kept = [word for word in sweep.command if _key(word) not in ("shard", "force", *replaced)]
-    added = [f"{key}={value}" for key, value in replaced.items()]
-    kept = ["-m"] * ("-m" not in kept and "," in "".join(added)) + kept
-    return shlex.join(["python", "-m", sweep.kind.module, *kept, *added])
+def of_sweep(sweep: Sweep, **changes: str) -> str:
+    """Return the sweep's command for all of its shards, with `changes` among its overrides."""
+    dropped_keys = {"shard", "force", *changes}
+    arguments = [argument for argument in sweep.command if _key_of(argument) not in dropped_keys]
+    arguments += [f"{key}={value}" for key, value in changes.items()]
+    adds_a_list = any("," in value for value in changes.values())
+    if adds_a_list and "-m" not in arguments:
+        arguments.insert(0, "-m")
+    return shlex.join(["python", "-m", sweep.kind.module, *arguments])
 
 
-def overrides_of(store: Store, run: Run, data: DataSpec) -> Flat:
-    """The fewest that train the run, on words read so. The user's files may be edited, so they
-    are named as the run had them."""
-    needed = shortest(run.settings | flatten({"data": data.model_dump()}), run.defaults)
-    for kind in run.sources:
-        name, kept = str(run.settings[kind]), sources.kept(store, run, kind)
-        own = families.bundled(kind, name)
-        if not own or (kept and kept.version != own.version):
-            needed[kind] = f"{name}@{run.id}"
-    return needed
+def _key_of(argument: str) -> str:
+    """Return the key that an override such as ++lr=0.1 sets."""
+    key, _, _ = argument.partition("=")
+    return key.lstrip("+")
 
 
 def of_run(store: Store, run: Run) -> str:
-    """The shortest command that trains this run, or finds it in the store, whatever is edited."""
-    spec = word_lists.spec_of(run)
-    if own_files := spec.path or spec.val_path or spec.test_path:
-        usual = spec.model_copy(update={"legacy": False})  # if that gives the same words
-        spec, _ = word_lists.locate(store, run.data, usual) or (spec, None)
-    words = [override(key, value) for key, value in overrides_of(store, run, spec).items()]
-    words += [f"data_id={run.data}"] if own_files else []
-    words += [override("store", place) for place in _elsewhere(store)]
-    return shlex.join(["python", "-m", "lmexp.train", *words])
+    """Return the shortest command that trains this run, or finds it in the store.
+
+    The command stays right when the user edits their files, or puts other words at the same path.
+    """
+    data = _data_spec(store, run)
+    overrides = overrides_of(store, run, data)
+    arguments = [override(key, value) for key, value in overrides.items()]
+    if _reads_files(data):
+        arguments.append(f"data_id={run.data}")
+    return shlex.join(["python", "-m", "lmexp.train", *arguments, *_store_override(store)])
 
 
 def of_tuning(store: Store, run: Run) -> str:
-    words = shlex.split(of_run(store, run))[3:]
-    kept = [word for word in words if word.startswith(("data.", "data=", "store="))]
-    return shlex.join(["python", "-m", "lmexp.tune", *kept])
+    """Return the command that tunes a model for this run's words."""
+    overrides = overrides_of(store, run, _data_spec(store, run))
+    arguments = [override(key, value) for key, value in overrides.items() if _is_about_data(key)]
+    return shlex.join(["python", "-m", "lmexp.tune", *arguments, *_store_override(store)])
 
 
-def reading(store: Store, *words: object) -> str:
-    options = [word for place in _elsewhere(store) for word in ("--store", place)]
-    return shlex.join(["lmexp", *map(literal, words), *options])
+def _is_about_data(key: str) -> bool:
+    """Say whether the key is the preset `data` or one of the settings under it."""
+    group, _, _ = key.partition(".")
+    return group == "data"
 
 
-def _elsewhere(store: Store) -> list[str]:
-    """The store's path, unless it is the usual one."""
-    return [] if store.shown == Path("runs") else [str(store.shown)]
+def overrides_of(store: Store, run: Run, data: DataSpec) -> Flat:
+    """Return the fewest overrides that train the run on the words that `data` describes.
+
+    A user's file may have been edited since, so it is named as the run had it: NAME@RUN.
+    """
+    settings = run.settings | flatten({"data": data.model_dump()})
+    overrides = shortest(settings, run.defaults)
+    for kind in run.sources:
+        name = str(run.settings[kind])
+        bundled = families.bundled(kind, name)
+        stored = sources.kept(store, run, kind)
+        if not bundled or (stored and stored.version != bundled.version):
+            overrides[kind] = f"{name}@{run.id}"
+    return overrides
+
+
+def _data_spec(store: Store, run: Run) -> DataSpec:
+    """Describe the run's words by where their files are now, if they can be found."""
+    spec = word_lists.spec_of(run)
+    if not _reads_files(spec):
+        return spec
+    usual = spec.model_copy(update={"legacy": False})  # if that gives the same words
+    located = word_lists.locate(store, run.data, usual)
+    if located is None:
+        return spec
+    located_spec, _ = located
+    return located_spec
+
+
+def _reads_files(data: DataSpec) -> bool:
+    return bool(data.path or data.val_path or data.test_path)
+
+
+def _store_override(store: Store) -> list[str]:
+    if store.shown == DEFAULT_STORE:
+        return []
+    return [override("store", str(store.shown))]
+
+
+def reading(store: Store, *arguments: object) -> str:
+    """Return the `lmexp` command with these arguments, for this store."""
+    command = ["lmexp", *map(literal, arguments)]
+    if store.shown != DEFAULT_STORE:
+        command += ["--store", str(store.shown)]
+    return shlex.join(command)

@@ -1,7 +1,8 @@
-"""A line for each key, on what its other values would change."""
+"""A line for each key of a recommendation, on what its other values would change."""
 
 import math
 
+from lmexp.reporting.amounts import amount, shows_above_zero, with_bounds
 from lmexp.stats import Candidate, Ranking, without
 from lmexp.stats.candidates import same_results
 from lmexp.stats.switches import switch_worth
@@ -11,135 +12,211 @@ from lmexp.studies.effects import importances, linked
 from lmexp.studies.study import names_data
 from lmexp.wording import counted, listed, literal
 
-NAMED = 3  # values or settings in one clause
+MOST_NAMED = 3  # values in one clause
 
 
 def key_lines(study: Study, ranking: Ranking) -> list[str]:
-    found, ours = [], ranking.choice.values
-    for key in (key for key in ours if not names_data(key) and key != "task"):
-        if key == FRACTION:
-            found += _more_words(ranking)
-        elif key == "lr" and len(ours) > 1 and study.sweep.kind == SweepKind.SETTLE:
-            continue  # the other rates were only a means
-        elif clauses := clauses_on(ranking, key):
-            followers = linked(study, key)
-            name = f"{key}, with {listed(followers)} moving too" if followers else key
-            found.append(f"{name}: {'; '.join(clauses)}.")
-    return found
+    """Return a line for each key of the choice on which there is something to say."""
+    keys = [key for key in ranking.choice.values if not names_data(key) and key != "task"]
+    if study.sweep.kind is SweepKind.SETTLE and len(ranking.choice.values) > 1:
+        keys = [key for key in keys if key != "lr"]  # the search tried other rates only as a means
+    lines = []
+    for key in keys:
+        line = _on_more_words(ranking) if key == FRACTION else _key_line(study, ranking, key)
+        if line:
+            lines.append(line)
+    return lines
+
+
+def _key_line(study: Study, ranking: Ranking, key: str) -> str | None:
+    clauses = clauses_on(ranking, key)
+    if not clauses:
+        return None
+    followers = linked(study, key)
+    heading = f"{key}, with {listed(followers)} moving too" if followers else key
+    return f"{heading}: {'; '.join(clauses)}."
 
 
 def clauses_on(ranking: Ranking, key: str) -> list[str]:
-    ours, line = ranking.choice, ranking.line(key)
-    if key == "lr" and len(ours.values) > 1:
-        return _rates(ranking)
-    if line and all(same_results(ours, other) for other in line):
+    """Say how the other values of a key compare with the choice's."""
+    choice = ranking.choice
+    if key == "lr" and len(choice.values) > 1:
+        return _on_rates(choice)
+    others = ranking.line(key)
+    if others and all(same_results(choice, other) for other in others):
         return ["it has no effect, since every value gave the very same results"]
-    if isinstance(ours.values[key], bool) and (worth := switch_worth(ranking, key)):
-        on, cells = sum(lead > 0 for lead in worth.leads), len(worth.leads)
-        value, leading = ("true", on) if worth.gain.value > 0 else ("false", cells - on)
-        gain = worth.gain if worth.gain.value > 0 else worth.gain.reversed
-        where = f" on average, and leads in {leading} of {cells} pairs" if cells > 1 else ""
-        return [f"{value} is worth {gain}{where}", *_divergences(ranking, key)]
-    clauses = _size(ranking, key) if key in ranking.evidence.sizes else _choice(ranking, key)
-    return clauses + _divergences(ranking, key)
+    if isinstance(choice.values[key], bool):
+        clauses = _on_switch(ranking, key) or _on_options(ranking, key)
+    elif key in ranking.evidence.sizes:
+        clauses = _on_size(ranking, key)
+    else:
+        clauses = _on_options(ranking, key)
+    return clauses + _on_divergences(ranking, key)
 
 
-def _rates(ranking: Ranking) -> list[str]:
-    ours = ranking.choice
-    others = {rate: option for rate, option in ours.rates.items() if rate != ours.rate}
-    clauses = [f"{ours.rate} is its best{', at the edge of those tried' * ours.at_edge}"]
-    if lost := [rate for rate, option in others.items() if option.diverged]:
-        clauses.append(f"{listed(lost)} diverged")
+def _on_rates(choice: Candidate) -> list[str]:
+    edge = ", at the edge of those tried" if choice.at_edge else ""
+    clauses = [f"{choice.rate} is its best{edge}"]
+    other_rates = [rate for rate in choice.rates if rate != choice.rate]
+    diverged = [rate for rate in other_rates if choice.rates[rate].diverged]
+    if diverged:
+        clauses.append(f"{listed(diverged)} diverged")
     return clauses
 
 
-def _behind(ranking: Ranking, other: Candidate) -> float:
-    return ranking.mean_loss[other] - ranking.mean_loss[ranking.choice]
+def _on_switch(ranking: Ranking, key: str) -> list[str]:
+    """Say what the better position of a switch is worth, if both have results."""
+    worth = switch_worth(ranking, key)
+    if worth is None:
+        return []
+    pairs = len(worth.leads)
+    pairs_led_by_true = sum(lead > 0 for lead in worth.leads)
+    if worth.gain.value > 0:
+        text = f"true is worth {with_bounds(worth.gain, ranking.band)}"
+        pairs_led = pairs_led_by_true
+    else:
+        text = f"false is worth {with_bounds(worth.gain.reversed, ranking.band)}"
+        pairs_led = pairs - pairs_led_by_true
+    if pairs > 1:
+        text += f" on average, and leads in {pairs_led} of {pairs} pairs"
+    return [text]
 
 
-def _worse(ranking: Ranking, key: str, others: list[Candidate]) -> str:
-    values = listed(other.values[key] for other in others[:NAMED])
-    amounts = listed(f"{_behind(ranking, other):.3f}" for other in others[:NAMED])
-    rest = f", like {counted(len(others) - NAMED, 'other')}" if len(others) > NAMED else ""
-    return f"{values} {'are' if len(others) > 1 else 'is'} worse by {amounts}{rest}"
+def _on_size(ranking: Ranking, key: str) -> list[str]:
+    """Say what the step up to the chosen size gained, and what larger sizes add."""
 
-
-def _size(ranking: Ranking, key: str) -> list[str]:
     def size(candidate: Candidate) -> float:
         return float(candidate.values[key] or 0)
 
-    ours, line = ranking.choice.values[key], sorted(ranking.line(key), key=size)
-    smaller = [other for other in line if size(other) < size(ranking.choice)]
-    larger = line[len(smaller) :]
+    others = sorted(ranking.line(key), key=size)
+    smaller = [other for other in others if size(other) < size(ranking.choice)]
+    larger = [other for other in others if other not in smaller]
+    harmful = [other for other in larger if _behind_choice(ranking, other) > ranking.band.eps]
+    harmless = [other for other in larger if other not in harmful]
     clauses = []
     if smaller:
-        step = _behind(ranking, smaller[-1])
-        effect = f"lowers the loss by {step:.3f} ({1 - math.exp(-step):.0%} in perplexity)"
-        effect = effect if len(ranking.evidence.tokens) > 1 else f"gains {step:.3f}"
-        clauses.append(f"going from {smaller[-1].values[key]} to {ours} {effect}")
+        clauses.append(_step_up(ranking, key, smaller[-1]))
     if key in ranking.gaining:
         clauses.append("larger values may gain more")
-    hurting = [other for other in larger if _behind(ranking, other) > ranking.band.eps]
-    if harmless := [other for other in larger if other not in hurting]:
-        most = -min(_behind(ranking, other) for other in harmless)
-        values = listed(other.values[key] for other in harmless)
-        verb = "add" if len(harmless) > 1 else "adds"
-        clauses.append(f"{values} {verb} {f'only {most:.3f}' if most >= 0.0005 else 'nothing'}")
-    if hurting:
-        clauses.append(f"larger hurts: {_worse(ranking, key, hurting)}")
+    if harmless:
+        clauses.append(_added_by(ranking, key, harmless))
+    if harmful:
+        clauses.append(f"larger hurts: {_worse_by(ranking, key, harmful)}")
     return clauses
 
 
-def _choice(ranking: Ranking, key: str) -> list[str]:
-    line = ranking.line(key)
-    worse = [other for other in line if _behind(ranking, other) > ranking.band.eps]
-    worse = [other for other in worse if ranking.gain(other, ranking.choice).low > 0]
+def _step_up(ranking: Ranking, key: str, smaller: Candidate) -> str:
+    step = f"going from {smaller.values[key]} to {ranking.choice.values[key]}"
+    gain = _behind_choice(ranking, smaller)
+    if not _has_word_losses(ranking):
+        return f"{step} gains {amount(gain, ranking.band)}"
+    in_perplexity = f"{1 - math.exp(-gain):.0%} in perplexity"
+    return f"{step} lowers the loss by {amount(gain, ranking.band)} ({in_perplexity})"
+
+
+def _has_word_losses(ranking: Ranking) -> bool:
+    """Say whether the runs have a loss in nats on each of several words, and not one score."""
+    return len(ranking.evidence.tokens) > 1
+
+
+def _added_by(ranking: Ranking, key: str, larger: list[Candidate]) -> str:
+    values = listed(other.values[key] for other in larger)
+    verb = "add" if len(larger) > 1 else "adds"
+    most = -min(_behind_choice(ranking, other) for other in larger)
+    if shows_above_zero(most, ranking.band):
+        return f"{values} {verb} only {amount(most, ranking.band)}"
+    return f"{values} {verb} nothing"
+
+
+def _on_options(ranking: Ranking, key: str) -> list[str]:
+    """Compare the values of a key that has no order, such as an activation."""
+    others = ranking.line(key)
+    worse = [other for other in others if _is_worse(ranking, other)]
+    close = [other for other in others if other not in worse]
+    clauses = [_behind_or_ahead(ranking, key, other) for other in close[:MOST_NAMED]]
+    if worse:
+        clauses.append(_worse_by(ranking, key, worse))
+    return clauses
+
+
+def _is_worse(ranking: Ranking, other: Candidate) -> bool:
+    """Say whether it is surely behind the choice, and by an estimate that is above ε."""
+    gain = ranking.gain(other, ranking.choice)
+    return gain.value > ranking.band.eps and gain.low > 0
+
+
+def _behind_or_ahead(ranking: Ranking, key: str, other: Candidate) -> str:
+    value = literal(other.values[key])
+    gain = ranking.gain(other, ranking.choice)
+    if gain.value >= 0:
+        return f"{value} is behind by {with_bounds(gain, ranking.band)}"
+    return f"{value} is ahead by {with_bounds(gain.reversed, ranking.band)}"
+
+
+def _worse_by(ranking: Ranking, key: str, worse: list[Candidate]) -> str:
+    named = worse[:MOST_NAMED]
+    values = listed(other.values[key] for other in named)
+    gaps = listed(amount(_behind_choice(ranking, other), ranking.band) for other in named)
+    verb = "are" if len(worse) > 1 else "is"
+    text = f"{values} {verb} worse by {gaps}"
+    if len(worse) > len(named):
+        text += f", like {counted(len(worse) - len(named), 'other')}"
+    return text
+
+
+def _behind_choice(ranking: Ranking, other: Candidate) -> float:
+    return ranking.mean_loss[other] - ranking.mean_loss[ranking.choice]
+
+
+def _on_divergences(ranking: Ranking, key: str) -> list[str]:
+    """Name the values that diverged, where all other keys but the rate are as in the choice."""
+    other_keys = without(ranking.choice.values, key, "lr")
     clauses = []
-    for other in [other for other in line if other not in worse][:NAMED]:
-        gain = ranking.gain(other, ranking.choice)
-        side = f"behind by {gain}" if gain.value >= 0 else f"ahead by {gain.reversed}"
-        clauses.append(f"{literal(other.values[key])} is {side}")
-    return [*clauses, _worse(ranking, key, worse)] if worse else clauses
-
-
-def _divergences(ranking: Ranking, key: str) -> list[str]:
-    """Of the configurations that differ from the choice in this key alone."""
-    found = []
     for other in ranking.evidence.candidates:
-        alike = without(other.values, key, "lr") == without(ranking.choice.values, key, "lr")
-        if other.diverged and alike and other is not ranking.choice:
-            lost, seeds = len(other.diverged), len(other.diverged) + len(other.losses)
-            share = f" on {lost} of {seeds} seeds" if seeds > 1 else ""
-            found.append(f"{literal(other.values[key])} diverged{share}")
-    return found[:NAMED]
+        if other is ranking.choice or not other.diverged:
+            continue
+        if without(other.values, key, "lr") != other_keys:
+            continue
+        seeds = len(other.diverged) + len(other.losses)
+        share = f" on {len(other.diverged)} of {seeds} seeds" if seeds > 1 else ""
+        clauses.append(f"{literal(other.values[key])} diverged{share}")
+    return clauses[:MOST_NAMED]
 
 
-def _more_words(ranking: Ranking) -> list[str]:
-    line = sorted([ranking.choice, *ranking.line(FRACTION)], key=lambda c: c.values[FRACTION] or 0)
-    if len(line) < 2 or len(ranking.evidence.tokens) < 2:
-        return []
-    fewer, most = line[-2:]
-    verdict = {
-        True: "More words would help",
-        False: "More words would add little",
-        None: "It is unclear whether more words would help",
-    }[ranking.band.worthwhile(found := ranking.gain(fewer, most))]
-    return [
-        f"{verdict}: going from {fewer.values[FRACTION]:.0%} to {most.values[FRACTION]:.0%} of "
-        f"them lowers the loss by {found}."
-    ]
+def _on_more_words(ranking: Ranking) -> str | None:
+    """Judge by the two largest shares of the training words whether more would help."""
+    candidates = [ranking.choice, *ranking.line(FRACTION)]
+    if len(candidates) < 2 or not _has_word_losses(ranking):
+        return None
+    candidates.sort(key=lambda candidate: candidate.values[FRACTION] or 0)
+    fewer, most = candidates[-2:]
+    gain = ranking.gain(fewer, most)
+    worthwhile = ranking.band.worthwhile(gain)
+    if worthwhile is None:
+        verdict = "It is unclear whether more words would help"
+    elif worthwhile:
+        verdict = "More words would help"
+    else:
+        verdict = "More words would add little"
+    step = f"going from {fewer.values[FRACTION]:.0%} to {most.values[FRACTION]:.0%} of them"
+    return f"{verdict}: {step} lowers the loss by {with_bounds(gain, ranking.band)}."
 
 
 def what_mattered(study: Study, eps: float) -> list[str]:
-    def amount(value: float) -> str:
-        return f"{value:.3f}" if math.isfinite(value) else "divergence"
-
-    found = importances(study)
-    much = [f"{key} ({amount(value)})" for key, value in found.items() if value >= eps]
-    little = [key for key, value in found.items() if value < eps]
-    parts = []
-    if much:
-        parts.append(f"What mattered, by the loss at the worse end of its range: {listed(much)}.")
-    if little:
-        parts.append(f"Under {eps:g}: {listed(little)}.")
-    return [" ".join(parts)] if parts else []
+    """Return a line on which settings of a tuning change the loss, if it has probed them."""
+    important = []
+    unimportant = []
+    for key, added_loss in importances(study).items():
+        if added_loss < eps:
+            unimportant.append(key)
+        elif math.isfinite(added_loss):
+            important.append(f"{key} ({added_loss:.3f})")
+        else:
+            important.append(f"{key} (divergence)")
+    sentences = []
+    if important:
+        measure = "by the loss at the worse end of its range"
+        sentences.append(f"What mattered, {measure}: {listed(important)}.")
+    if unimportant:
+        sentences.append(f"Under {eps:g}: {listed(unimportant)}.")
+    return [" ".join(sentences)] if sentences else []

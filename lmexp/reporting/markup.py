@@ -1,55 +1,110 @@
-"""Runs as a table for a document, in Markdown or LaTeX."""
+"""Runs as a table for a document, in Markdown or LaTeX, with one row for each configuration.
+
+The cells hold users' text, such as file names, so most of the work is escaping. pandas and
+tabulate cannot do it: they escape nothing in Markdown, and leave |, [ and * alone in LaTeX.
+"""
 
 import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import fmean, stdev
 
-from lmexp.reporting.catalogue import varied
+from lmexp.reporting.catalogue import distinguishing_keys, values_of
 from lmexp.store import Run
 from lmexp.terminal import printable
 
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+FIGURES = ["parameters", "seeds", "validation NLL", "perplexity"]
+
+# An underscore inside a word starts no emphasis, so n_hidden needs no backslash.
+_MARKDOWN_SPECIALS = re.compile(r"[\\`*\[\]<>|&$~]|\b_|_\b")
+
+_LATEX_ESCAPES = str.maketrans(
+    {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "±": r"$\pm$",
+        # At the start of a row, these two would be read as options of the \\ before them.
+        "[": "{[}",
+        "*": "{*}",
+        **{mark: f"\\{mark}" for mark in "_%&#${}"},
+    }
+)
 
 
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
+@dataclass(frozen=True)
+class _Table:
+    """Each row has its values of `keys`, and then its `FIGURES`."""
 
+    keys: list[str]
+    rows: list[list[str]]
 
-_LATEX |= {"[": "{[}", "*": "{*}"} | {mark: f"\\{mark}" for mark in "_%&#${}"}
-
-
-def _folded(runs: Sequence[Run]) -> tuple[int, list[list[str]]]:
-    """The number of settings' columns, and the header and rows."""
-    (keys, table), groups = varied(runs), defaultdict(list)
-    for run, own in zip(runs, table, strict=True):
-        groups[tuple(v for key, v in zip(keys, own, strict=True) if key != "seed")].append(run)
-    keys = [key for key in keys if key != "seed"]
-    rows = [[*keys, "parameters", "seeds", "validation NLL", "perplexity"]]
-    for values, some in groups.items():
-        scores = [run.val_nll for run in some if run.trained]
-        seeds = str(len(some)) if len(scores) == len(some) else f"{len(scores)} of {len(some)}"
-        figures = ["-", "-"]
-        if scores:
-            spread = f" ± {stdev(scores):.3f}" if len(scores) > 1 else ""
-            figures = [f"{fmean(scores):.3f}{spread}", f"{math.exp(fmean(scores)):.2f}"]
-        rows.append([*map(printable, values), f"{some[0].n_params:,}", seeds, *figures])
-    return len(keys), rows
+    @property
+    def header(self) -> list[str]:
+        return [*self.keys, *FIGURES]
 
 
 def markdown(runs: Sequence[Run]) -> str:
-    keys, rows = _folded(runs)
-    special = re.compile(r"[\\`*\[\]<>|&$~]|\b_|_\b")
-    lines = [[special.sub(r"\\\g<0>", cell) for cell in row] for row in rows]
-    lines.insert(1, ["---"] * keys + ["---:"] * 4)
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    """Return the runs as a Markdown table."""
+    table = _fold_seeds(runs)
+    alignments = ["---"] * len(table.keys) + ["---:"] * len(FIGURES)
+    lines = [_markdown_row(table.header), _markdown_row(alignments)]
+    lines += [_markdown_row(row) for row in table.rows]
+    return "\n".join(lines)
+
+
+def _markdown_row(cells: list[str]) -> str:
+    escaped = [_MARKDOWN_SPECIALS.sub(r"\\\g<0>", cell) for cell in cells]
+    return f"| {' | '.join(escaped)} |"
 
 
 def latex(runs: Sequence[Run]) -> str:
-    """It needs the booktabs package."""
-    keys, rows = _folded(runs)
-    escaped = (" & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) for row in rows)
-    header, *body = (rf"{line} \\" for line in escaped)
-    opening = rf"\begin{{tabular}}{{{'l' * keys}rrrr}}"
-    closing = [r"\bottomrule", r"\end{tabular}"]
-    return "\n".join([opening, r"\toprule", header, r"\midrule", *body, *closing])
+    """Return the runs as a LaTeX table, which needs the booktabs package."""
+    table = _fold_seeds(runs)
+    alignments = "l" * len(table.keys) + "r" * len(FIGURES)
+    lines = [
+        r"\begin{tabular}{" + alignments + "}",
+        r"\toprule",
+        _latex_row(table.header),
+        r"\midrule",
+        *map(_latex_row, table.rows),
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines)
+
+
+def _latex_row(cells: list[str]) -> str:
+    escaped = [cell.translate(_LATEX_ESCAPES) for cell in cells]
+    return " & ".join(escaped) + r" \\"
+
+
+def _fold_seeds(runs: Sequence[Run]) -> _Table:
+    """Make one row of the runs that differ only in their seed."""
+    keys = [key for key in distinguishing_keys(runs) if key != "seed"]
+    configurations = defaultdict(list)
+    for run in runs:
+        configurations[tuple(values_of(run, keys))].append(run)
+    rows = []
+    for values, repeats in configurations.items():
+        rows.append([*map(printable, values), *_figures(repeats)])
+    return _Table(keys, rows)
+
+
+def _figures(repeats: list[Run]) -> list[str]:
+    """Return the cells under `FIGURES` for the seeds of one configuration."""
+    parameters = f"{repeats[0].n_params:,}"
+    losses = [run.val_nll for run in repeats if run.trained]
+    seeds = str(len(repeats))
+    if len(losses) < len(repeats):
+        seeds = f"{len(losses)} of {len(repeats)}"
+    if not losses:
+        return [parameters, seeds, "-", "-"]
+    mean = fmean(losses)
+    spread = f" ± {stdev(losses):.3f}" if len(losses) > 1 else ""
+    return [parameters, seeds, f"{mean:.3f}{spread}", f"{math.exp(mean):.2f}"]

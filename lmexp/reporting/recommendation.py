@@ -1,24 +1,28 @@
-"""A sweep's answer in plain words."""
+"""A sweep's answer in plain words: what to use, and whether that is settled."""
 
-import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from lmexp.answer import Record
-from lmexp.reporting import command_lines, units
+from lmexp.reporting import command_lines, outlook, units
+from lmexp.reporting.amounts import amount, shows_above_zero
 from lmexp.reporting.certainty import certainty_of, doubt_of, name_of
 from lmexp.reporting.forecast import forecast, foreseeable
 from lmexp.reporting.key_effects import key_lines, what_mattered
 from lmexp.settings.values import Flat
 from lmexp.stats import Candidate, Ranking
 from lmexp.store import SweepKind
-from lmexp.studies import FRACTION, Answer, Study, answer
-from lmexp.studies.answers import holds_longer
+from lmexp.studies import FRACTION, Answer, Study, answers
 from lmexp.wording import counted, label
+
+FORECAST_TIMES = 4  # a size that still gains is forecast at this multiple of its largest value
 
 
 @dataclass
 class Recommendation(Record):
-    run: str  # its first seed
+    """What `lmexp recommend` gives. docs/method.md explains the fields."""
+
+    run: str  # the id of the recommended configuration's first seed
     settings: Flat
     command: str
     val_nll: float  # the mean over its seeds
@@ -35,162 +39,222 @@ class Recommendation(Record):
 
     @property
     def lines(self) -> list[str]:
-        lines = [self.summary, *[f"  {self.command}"] * bool(self.command), *self.keys, self.reason]
-        return lines + [f"  {self.next_command}"] * bool(self.next_command) + self.outlook
+        lines = [self.summary]
+        if self.command:
+            lines.append(f"  {self.command}")
+        lines += [*self.keys, self.reason]
+        if self.next_command:
+            lines.append(f"  {self.next_command}")
+        return lines + self.outlook
 
     @property
     def outlook(self) -> list[str]:
-        further = [self.further, f"  {self.further_command}"] if self.further else []
-        return [self.baseline, *further] if self.baseline else further
+        """The last lines, which are all there is to say of a single configuration."""
+        lines = []
+        if self.baseline:
+            lines.append(self.baseline)
+        if self.further:
+            lines += [self.further, f"  {self.further_command}"]
+        return lines
+
+
+class Standing(NamedTuple):
+    """Why an answer is settled or not, and the command that would help to settle it."""
+
+    reason: str
+    next_command: str | None = None
 
 
 def recommend(study: Study, eps: float | None = None) -> Recommendation:
-    """For a study of one word list."""
-    found = answer(study, eps)
-    ranking, tuned = found.ranking, study.sweep.kind == SweepKind.TUNE
-    reason, next_command = _standing(found)
-    lines = what_mattered(study, ranking.band.eps) if tuned else key_lines(found.study, ranking)
-    for scale in foreseeable(study, [*ranking.gaining, FRACTION], ranking.band.eps, times=4):
-        lines.append(forecast(scale, ranking.band.eps).summary)
-    further, further_command = _further(found) or (None, None)
+    """Recommend a configuration from a study of one word list."""
+    return in_words(study, answers.answer(study, eps))
+
+
+def in_words(study: Study, answer: Answer) -> Recommendation:
+    """Put the study's answer into words."""
+    if study.sweep.kind is SweepKind.TUNE:
+        return _of_tuning(study, answer)
+    return _of_grid(study, answer)
+
+
+def _of_grid(study: Study, answer: Answer) -> Recommendation:
+    """Word the answer of a grid, with or without settle=true."""
+    ranking = answer.ranking
+    keys = key_lines(answer.study, ranking) + _forecast_lines(study, ranking)
+    standing = _standing_of_runs(answer) or _doubt_of_grid(answer)
+    prospect = outlook.largest_prospect(answer)
+    return _assemble(answer, _summary_of_grid(answer), keys, standing, prospect)
+
+
+def _of_tuning(study: Study, answer: Answer) -> Recommendation:
+    """Word the answer of a tuning, which has too many keys for a line each and no next step."""
+    keys = what_mattered(study, answer.ranking.band.eps)
+    standing = _standing_of_runs(answer) or _doubt_of_tuning()
+    return _assemble(answer, _summary_of_tuning(answer), keys, standing, prospect=None)
+
+
+def _assemble(
+    answer: Answer,
+    summary: str,
+    keys: list[str],
+    standing: Standing,
+    prospect: outlook.Prospect | None,
+) -> Recommendation:
+    ranking = answer.ranking
     return Recommendation(
-        run=found.run.id,
-        settings=found.run.settings,
-        command=command_lines.of_run(study.store, found.run),
+        run=answer.run.id,
+        settings=answer.run.settings,
+        command=command_lines.of_run(answer.study.store, answer.run),
         val_nll=ranking.mean_loss[ranking.choice],
-        settled=found.settled,
-        reason=reason,
-        summary=_tuned(found) if tuned else _summary(found),
+        settled=answer.settled,
+        reason=standing.reason,
+        summary=summary,
         loss=ranking.gives_up[ranking.choice],
         loss_high=ranking.gives_up_at_most(ranking.choice),
-        keys=lines,
-        next_command=next_command,
-        baseline=_against_counting(found),
-        further=further,
-        further_command=further_command,
+        keys=keys,
+        next_command=standing.next_command,
+        baseline=outlook.against_counting(answer),
+        further=prospect.sentence if prospect else None,
+        further_command=prospect.command if prospect else None,
     )
 
 
-def _score(found: Answer) -> str:
-    folds = found.runs[0].settings["data.folds"]
-    over = f" over {folds} folds" if folds != 1 else ""
-    nll, settings = found.ranking.mean_loss[found.ranking.choice], found.run.settings
-    if unit := units.customary_unit(settings):
-        over = f" ({unit} {units.in_customary_unit(nll, settings)}){over}"
-    return f"validation loss {nll:.3f}{over}"
-
-
-def _summary(found: Answer) -> str:
-    ranking = found.ranking
-    choice, best = ranking.choice, ranking.best
-    rated = choice.rate and name_of(choice) != label({"lr": choice.rate})
-    text = f"Use {name_of(choice)}{f' at lr={choice.rate:g}' if rated else ''}: {_score(found)}"
+def _summary_of_grid(answer: Answer) -> str:
+    ranking = answer.ranking
+    choice = ranking.choice
+    if not choice.values:
+        return f"This model reaches {_score(answer)}."
+    use = f"Use {_name_with_rate(choice)}: {_score(answer)}"
     if len(ranking.contenders) == 1:
-        return f"{text}." if choice.values else f"This model reaches {_score(found)}."
-    if choice is best:
-        text += ", the best tried."
+        return f"{use}."
+    if choice is ranking.best:
+        sentences = [f"{use}, the best tried."]
     else:
-        gap = ranking.mean_loss[choice] - ranking.mean_loss[best]
-        how = f"gives up {gap:.3f} to" if gap >= 0.0005 else "is as good as"
-        text += f". It {how} {name_of(best, choice)}, {_extra_cost(choice, best)}."
-    if other := ranking.close_call:
-        text += (
-            f" It is a close call between {name_of(choice, other)} and {name_of(other, choice)}."
-        )
-    return text
+        sentences = [f"{use}.", against_the_best(ranking)]
+    if ranking.close_call:
+        choice_name = name_of(choice, ranking.close_call)
+        other_name = name_of(ranking.close_call, choice)
+        sentences.append(f"It is a close call between {choice_name} and {other_name}.")
+    return " ".join(sentences)
+
+
+def _name_with_rate(candidate: Candidate) -> str:
+    name = name_of(candidate)
+    is_named_by_rate = name == label({"lr": candidate.rate})
+    if candidate.rate is None or is_named_by_rate:
+        return name
+    return f"{name} at lr={candidate.rate:g}"
+
+
+def against_the_best(ranking: Ranking) -> str:
+    """Say what a choice that is not the best gives up, and what it saves."""
+    choice = ranking.choice
+    best = ranking.best
+    gap = ranking.mean_loss[choice] - ranking.mean_loss[best]
+    if shows_above_zero(gap, ranking.band):
+        relation = f"gives up {amount(gap, ranking.band)} to"
+    else:
+        relation = "is as good as"
+    return f"It {relation} {name_of(best, choice)}, which needs {_extra_cost(choice, best)}."
 
 
 def _extra_cost(choice: Candidate, best: Candidate) -> str:
-    what = 0 if best.cost[0] > choice.cost[0] else 1
-    times = best.cost[what] / choice.cost[what]
-    amount = f"{times:.1f} times the" if times >= 1.5 else f"{times - 1:.0%} more"
-    return f"which needs {amount} {('parameters', 'training')[what]}"
+    choice_parameters, choice_compute = choice.cost
+    best_parameters, best_compute = best.cost
+    if best_parameters > choice_parameters:
+        return _more_of("parameters", best_parameters / choice_parameters)
+    return _more_of("training", best_compute / choice_compute)
 
 
-def _tuned(found: Answer) -> str:
-    size = counted(found.run.n_params, "parameter")
-    text = f"Use run {found.run.id}, with {size}: {_score(found)}."
-    audit = found.study.audits.get(found.run.scored_on)
-    if audit and found.run.settings["data.folds"] != 1:
-        part = f"{audit['split_words']['train']:,} of the {audit['words']:,}"
-        text += f" That run keeps one fold's model, which was trained on only {part} words."
+def _more_of(resource: str, ratio: float) -> str:
+    if ratio >= 1.5:
+        return f"{ratio:.1f} times the {resource}"
+    return f"{ratio - 1:.0%} more {resource}"
+
+
+def _summary_of_tuning(answer: Answer) -> str:
+    run = answer.run
+    text = f"Use run {run.id}, with {counted(run.n_params, 'parameter')}: {_score(answer)}."
+    audit = answer.study.audits.get(run.scored_on)
+    if audit and run.settings["data.folds"] != 1:
+        share = f"{audit['split_words']['train']:,} of the {audit['words']:,}"
+        text += f" That run keeps one fold's model, which was trained on only {share} words."
     return text
 
 
-def _counting(found: Answer) -> tuple[str, float] | None:
-    """The better of the count models, and its score."""
-    audit = found.study.audits.get(found.runs[0].scored_on)
-    scores = audit and {
-        "n-gram": audit["baselines"]["ngram"],
-        "bigram": audit["baselines"]["bigram"],
-    }
-    return min(scores.items(), key=lambda item: item[1]) if scores else None
+def _score(answer: Answer) -> str:
+    """Show the choice's loss, as in "validation loss 4.700 (perplexity 109.9) over 5 folds"."""
+    loss = answer.ranking.mean_loss[answer.ranking.choice]
+    text = f"validation loss {amount(loss, answer.ranking.band)}"
+    unit = units.customary_unit(answer.run.settings)
+    if unit:
+        text += f" ({unit} {units.in_customary_unit(loss, answer.run.settings)})"
+    folds = answer.runs[0].settings["data.folds"]
+    if folds != 1:
+        text += f" over {folds} folds"
+    return text
 
 
-def _against_counting(found: Answer) -> str:
-    if not (counting := _counting(found)):
-        return ""
-    (name, score), nll = counting, found.ranking.mean_loss[found.ranking.choice]
-    text = f"It {'beats' if nll <= score else 'trails'} the {name} by {abs(score - nll):.3f}."
-    uniform = math.log(len(found.run.alphabet) + 1)
-    return f"{text} Even uniform guessing does better, at {uniform:.3f}." if nll > uniform else text
+def _forecast_lines(study: Study, ranking: Ranking) -> list[str]:
+    """Say what more words, and more of each size that still gains, would reach."""
+    keys = [*ranking.gaining, FRACTION]
+    extrapolations = foreseeable(study, keys, ranking.band.eps, times=FORECAST_TIMES)
+    return [forecast(extrapolation).summary for extrapolation in extrapolations]
 
 
-def _further(found: Answer) -> tuple[str, str] | None:
-    """The largest gain that the runs or the counts show to be there, and the way to it."""
-    store, ranking, ways = found.study.store, found.ranking, []
-    nll, (longer, _) = ranking.mean_loss[ranking.choice], holds_longer(found)
-    if longer and found.longer and found.study.stage == "grid":
-        run = found.study.at("check").runs[0]
-        gain = nll - found.longer.mean_loss[longer]
-        ways.append(
-            (gain, f"to train longer, which gains {gain:.3f}", command_lines.of_run(store, run))
-        )
-    if (counting := _counting(found)) and found.study.sweep.kind != SweepKind.TUNE:
-        gain, tuning = nll - counting[1], command_lines.of_tuning(store, found.run)
-        ways.append((gain, "to close that gap, by tuning all the settings", tuning))
-    if not ways or max(ways)[0] < ranking.band.eps:
-        return None
-    _, what, command = max(ways)
-    return f"The largest gain in sight is {what}:", command
-
-
-def _standing(found: Answer) -> tuple[str, str | None]:
-    """Why the answer is settled or not, and the command that would help."""
-    ranking, sweep = found.ranking, found.study.sweep
-    if found.settled:
-        check = f" {_check(found, found.longer)}" if found.longer else ""
-        return certainty_of(ranking) + check, None
+def _standing_of_runs(answer: Answer) -> Standing | None:
+    """Return the standing of any kind of sweep, unless all that it lacks is a clear ranking."""
+    sweep = answer.study.sweep
+    if answer.settled:
+        reason = certainty_of(answer.ranking)
+        if answer.longer:
+            reason += f" {_when_trained_longer(answer, answer.longer)}"
+        return Standing(reason)
     if sweep.stopped:
-        return f"Not settled. {sweep.stopped}; the same command goes on from here.", None
-    if not found.complete:
-        return "Not settled: some configurations have no result.", command_lines.of_sweep(sweep)
-    if found.overfitting:
-        helped = command_lines.of_sweep(sweep, early_stop="true")
-        return "Not settled: it rests on runs that overfit.", helped
-    if ranking.choice.diverged:
-        return "Not settled: every configuration diverges on some seeds. Try a lower lr.", None
-    if sweep.kind == SweepKind.TUNE:
-        return "The finalists are too close to rank, so this is the cheapest of the leaders.", None
-    one_grid = "-m" in sweep.command and len(sweep.stages["grid"]) == len(found.study.entries)
-    more = (
-        command_lines.of_sweep(sweep, settle="true")
-        if sweep.kind == SweepKind.GRID and one_grid
-        else None
-    )
-    doubt = doubt_of(ranking, limit=sweep.kind == SweepKind.SETTLE)
-    return f"Not settled: {doubt}." + (" To settle it:" if more else ""), more
+        return Standing(f"Not settled. {sweep.stopped}; the same command goes on from here.")
+    if not answer.complete:
+        same_command = command_lines.of_sweep(sweep)
+        return Standing("Not settled: some configurations have no result.", same_command)
+    if answer.overfitting:
+        stopping_early = command_lines.of_sweep(sweep, early_stop="true")
+        return Standing("Not settled: it rests on runs that overfit.", stopping_early)
+    if answer.ranking.choice.diverged:
+        return Standing("Not settled: every configuration diverges on some seeds. Try a lower lr.")
+    return None
 
 
-def _check(found: Answer, longer: Ranking) -> str:
-    runs, (ours, instead) = found.study.at("check").runs, holds_longer(found)
-    at = f"at {runs[0].number('steps'):,} steps"
-    if ours is None:
-        return f"It does not hold {at}: there it diverges."
-    if instead:
-        gap = longer.mean_loss[ours] - longer.mean_loss[instead]
-        how = f"better by {gap:.3f}" if gap > longer.band.eps else "as good"
-        return f"It does not hold {at}: there {name_of(instead, ours)} is {how}."
-    if any(run.overfit > longer.band.eps for run in runs):
-        return f"It holds {at}, though runs that long overfit."
-    return f"It holds {at} too, where its loss is {longer.mean_loss[ours]:.3f}."
+def _doubt_of_tuning() -> Standing:
+    return Standing("The finalists are too close to rank, so this is the cheapest of the leaders.")
+
+
+def _doubt_of_grid(answer: Answer) -> Standing:
+    sweep = answer.study.sweep
+    doubt = doubt_of(answer.ranking, limit=sweep.kind is SweepKind.SETTLE)
+    if not _can_be_settled(answer.study):
+        return Standing(f"Not settled: {doubt}.")
+    settling = command_lines.of_sweep(sweep, settle="true")
+    return Standing(f"Not settled: {doubt}. To settle it:", settling)
+
+
+def _can_be_settled(study: Study) -> bool:
+    """Say whether settle=true can take up the sweep: a plain grid, all on this word list."""
+    sweep = study.sweep
+    on_one_list = len(sweep.stages["grid"]) == len(study.entries)
+    return not sweep.kind.is_search and "-m" in sweep.command and on_one_list
+
+
+def _when_trained_longer(answer: Answer, longer: Ranking) -> str:
+    """Say whether the answer holds in the longer check that ends a settling."""
+    band = longer.band
+    runs = answer.study.at("check").runs
+    at_length = f"at {runs[0].number('steps'):,} steps"
+    choice, replacement = answers.holds_longer(answer)
+    if choice is None:
+        return f"It does not hold {at_length}: there it diverges."
+    if replacement:
+        gap = longer.mean_loss[choice] - longer.mean_loss[replacement]
+        relation = f"better by {amount(gap, band)}" if gap > band.eps else "as good"
+        return f"It does not hold {at_length}: there {name_of(replacement, choice)} is {relation}."
+    if any(run.overfit > band.eps for run in runs):
+        return f"It holds {at_length}, though runs that long overfit."
+    return f"It holds {at_length} too, where its loss is {amount(longer.mean_loss[choice], band)}."

@@ -6,8 +6,8 @@ from typing import Any
 
 from lmexp.errors import LmexpError
 from lmexp.reporting.certainty import certainty_of, doubt_of
+from lmexp.reporting.curve import Curve, judged
 from lmexp.reporting.key_effects import clauses_on
-from lmexp.reporting.plateau import Curve, judged
 from lmexp.reporting.recommendation import Recommendation
 from lmexp.settings.values import Flat
 from lmexp.stats import Band, Candidate, Ranking, without

@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from lmexp.data.dataset import Array
+from lmexp.reporting.curve import Curve
 from lmexp.reporting.figures import style
 from lmexp.reporting.figures.style import COLOURS, INK, NLL, colour, legible, styled
-from lmexp.reporting.plateau import Curve
 from lmexp.settings.values import Value
 from lmexp.studies import Study
 from lmexp.wording import label, literal

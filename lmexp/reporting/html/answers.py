@@ -15,7 +15,6 @@ from lmexp.wording import listed
 
 MAX_NAMED_SWEEPS = 3  # in the question, and as rivals in the verdict
 FINDER_LINES_IN_VERDICT = 4
-_KEEP_THE_BEST = "To keep the best weights:"
 
 
 @dataclass
@@ -44,7 +43,7 @@ def headline(sweeps: Sequence[Findings], overviews: Sequence[Overview]) -> list[
     """Return what must fit on the first screen: the verdict, and whether the sweep overfits."""
     lines = [blocks.verdict(_verdict(sweeps, overviews))]
     if overfitting := sweeps[0].overfitting:
-        lines.append(blocks.warning(overfitting[0].removesuffix(f" {_KEEP_THE_BEST}")))
+        lines.append(blocks.warning(overfitting.finding))
     return lines
 
 
@@ -89,8 +88,8 @@ def written_answers(
         if len(sweeps) > 1:
             answer.blocks.append(blocks.heading(study.sweep.id))
         if sweep.overfitting:
-            text = _KEEP_THE_BEST if is_in_headline else sweep.overfitting[0]
-            answer.blocks.append(blocks.warning(text, sweep.overfitting[1].strip()))
+            text = sweep.overfitting.advice if is_in_headline else sweep.overfitting.lines[0]
+            answer.blocks.append(blocks.warning(text, sweep.overfitting.command))
 
         if sweep.challenge and study.series:
             answer.blocks.append(blocks.preformatted("\n".join(sweep.challenge.lines[1:])))

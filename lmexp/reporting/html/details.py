@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from lmexp.errors import LmexpError
 from lmexp.reporting import catalogue, command_lines
+from lmexp.reporting.curve import Curve
 from lmexp.reporting.figures import diagnostics, embeddings, heatmaps, histograms, plateau, points
 from lmexp.reporting.html import blocks
 from lmexp.reporting.html.blocks import Block, Grid
 from lmexp.reporting.html.exhibit import Exhibit, Gallery, Place, Topic, galleries
 from lmexp.reporting.html.findings import Findings
 from lmexp.reporting.html.views import view_of
-from lmexp.reporting.plateau import Curve
 from lmexp.reporting.printing import audit_facts
 from lmexp.settings.defaults import GROUPS
 from lmexp.store import sources
@@ -80,7 +80,7 @@ def _warnings(sweep: Findings) -> list[Block]:
     texts = []
     for curve in sweep.curves:
         for text in curve.warnings:
-            if text not in texts and text not in troubles and "overfits" not in text:
+            if text not in texts and text not in troubles and text != curve.overfit_warning:
                 texts.append(text)
     return [blocks.warning(text) for text in texts]
 

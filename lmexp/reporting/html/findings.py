@@ -1,6 +1,7 @@
 """All that one sweep found, worked out once for every part of the page that tells of it."""
 
-from lmexp.reporting.plateau import Curve, every_curve
+from lmexp.reporting.curve import Curve
+from lmexp.reporting.plateau import every_curve
 from lmexp.reporting.recommendation import recommend
 from lmexp.reporting.remarks import finder_lines, overfit_warning
 from lmexp.store import Challenge

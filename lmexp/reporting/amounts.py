@@ -1,0 +1,28 @@
+"""Scores and gains as a sentence shows them, with enough digits to see ε."""
+
+from lmexp.stats import Band, Gain
+from lmexp.stats.metric import VALIDATION_LOSS
+
+LOSS_DECIMALS = 3  # what the tables of lmexp's own runs show
+
+
+def decimals(band: Band) -> int:
+    """Return the number of decimals for a figure that is judged by this band."""
+    if band.metric == VALIDATION_LOSS:
+        return max(band.decimals, LOSS_DECIMALS)
+    return band.decimals
+
+
+def amount(value: float, band: Band) -> str:
+    """Show a score or a gain, as in "0.012"."""
+    return f"{value:z.{decimals(band)}f}"
+
+
+def with_bounds(gain: Gain, band: Band) -> str:
+    """Show a gain and its interval, as in "0.012 (0.004 to 0.020)"."""
+    return gain.text(decimals(band))
+
+
+def shows_above_zero(value: float, band: Band) -> bool:
+    """Say whether the value is still above zero once it is rounded for a sentence."""
+    return round(value, decimals(band)) > 0

@@ -1,0 +1,189 @@
+"""The verdict on one key in plain words, for a sweep or a table."""
+
+from dataclasses import asdict, dataclass
+
+from lmexp.answer import Record
+from lmexp.reporting.amounts import amount, decimals
+from lmexp.reporting.catalogue import Listing
+from lmexp.settings.values import Flat, Value
+from lmexp.stats import Band
+from lmexp.stats.plateau import Judgement, Point, Verdict
+from lmexp.wording import counted, label, listed, literal, number
+
+MOST_LEADS = 4  # the other values that the sentence on a winner names
+
+
+@dataclass
+class Curve(Record):
+    """The verdict on one key, with every other varied key held at the values in `fixed`."""
+
+    key: str
+    fixed: Flat
+    ordered: bool
+    eps: float
+    plateau: Value  # the answer for a key that is ordered
+    winner: Value  # the answer for one that is not
+    provisional: bool
+    values: list[Point]
+    summary: str
+    warnings: list[str]
+    settle: str | None = None  # the command that should decide what is undecided
+    data_id: str = ""
+    metric: str = "val NLL"
+    # The rest is only for showing it, and is no part of the JSON.
+    decimals: int = 3
+    overfit_warning: str | None = None  # one of `warnings`, which the page gives elsewhere
+
+    def as_dict(self) -> dict[str, object]:
+        fields = asdict(self)
+        del fields["decimals"], fields["overfit_warning"]
+        return fields
+
+    @property
+    def sentence(self) -> str:
+        return f"With {label(self.fixed)}: {self.summary}" if self.fixed else self.summary
+
+    @property
+    def lines(self) -> list[str]:
+        lines = [self.sentence]
+        if self.settle:
+            lines.append(f"To settle it: {self.settle}")
+        return lines + [f"Warning: {warning}" for warning in self.warnings]
+
+    @property
+    def rows(self) -> list[dict[str, object]]:
+        """A flat row for each value, for CSV."""
+        about = {"key": self.key, "fixed": label(self.fixed), "eps": self.eps}
+        return [about | asdict(point) | {"tuned": _tuned_label(point)} for point in self.values]
+
+    @property
+    def table(self) -> Listing:
+        rival = "a larger value" if self.ordered else "the best"
+        header = [self.key, self.metric, f"gain of {rival}", "low", "high", "verdict", "at"]
+        rows = []
+        for point in self.values:
+            figures = [point.val_nll, point.gain, point.gain_low, point.gain_high]
+            cells = [number(figure, f".{self.decimals}f") for figure in figures]
+            verdict = "diverged" if point.diverged else point.verdict
+            rows.append([literal(point.value), *cells, verdict, _tuned_label(point)])
+        return Listing(header, rows)
+
+
+def _tuned_label(point: Point) -> str:
+    return " / ".join(map(label, point.tuned))
+
+
+def judged(key: str, fixed: Flat, judgement: Judgement) -> Curve:
+    """Put the judgement on one key into words."""
+    band = judgement.ranking.band
+    points = judgement.points
+    on_one_seed = [point.value for point in points if point.seeds == 1]
+    provisional = bool(on_one_seed) and not judgement.settled
+
+    sentences = []
+    if provisional:
+        everywhere = all(point.seeds < 2 for point in points)
+        where = "" if everywhere else f" for {listed(on_one_seed)}"
+        sentences.append(f"Provisional{where}, on one seed.")
+    if judgement.ordered:
+        sentences += [_on_plateau(key, judgement), *_on_last_gain(key, judgement)]
+    else:
+        sentences.append(_on_winner(key, judgement))
+    sentences += _on_harm(points, band) + _on_divergences(key, points)
+
+    answer = judgement.answer.value if judgement.answer else None
+    return Curve(
+        key=key,
+        fixed=fixed,
+        ordered=judgement.ordered,
+        eps=band.eps,
+        plateau=answer if judgement.ordered else None,
+        winner=None if judgement.ordered else answer,
+        provisional=provisional,
+        values=points,
+        summary=" ".join(sentences),
+        warnings=[],
+        decimals=decimals(band),
+    )
+
+
+def _on_plateau(key: str, judgement: Judgement) -> str:
+    """Say where returns diminish, or what keeps the runs from showing it."""
+    band = judgement.ranking.band
+    points = judgement.points
+    if judgement.answer:
+        return _returns_diminish(key, judgement.answer, band)
+    first_unclear = next(point for point in points if point.verdict != Verdict.GAINING)
+    name = f"{key}={first_unclear.value}"
+    if first_unclear is points[-1]:
+        return f"Still gaining at {name}, the largest tested (ε = {band.eps:g})."
+    if first_unclear.verdict == Verdict.ENOUGH:
+        # It gives up too much together with the other keys.
+        return f"{name} would do alone, but the sweep needs the largest."
+    from_there = [point for point in points if point.value >= first_unclear.value]
+    without_result = [point.value for point in from_there if not point.seeds]
+    if without_result:
+        return f"Undecided from {name}: no runs finish at {listed(without_result)}."
+    return f"Undecided from {name}: {_gain_over(key, first_unclear, band)}; ε is {band.eps:g}."
+
+
+def _returns_diminish(key: str, plateau: Point, band: Band) -> str:
+    at_most = plateau.gain_high or 0
+    limit = f"more than {amount(at_most, band)}" if at_most > 0 else "anything"
+    evidence = f"no larger value gains {limit} (ε = {band.eps:g})"
+    return f"Returns diminish at {key}={plateau.value}: {evidence}."
+
+
+def _on_last_gain(key: str, judgement: Judgement) -> list[str]:
+    gaining = [point for point in judgement.points if point.verdict == Verdict.GAINING]
+    if not gaining:
+        return []
+    return [f"Last worthwhile gain: {_gain_over(key, gaining[-1], judgement.ranking.band)}."]
+
+
+def _gain_over(key: str, point: Point, band: Band) -> str:
+    """Show the most that a larger value gains over this one."""
+    gain, low, high = _gain_figures(point, band)
+    return f"{key} {point.value} → {point.gain_at} gains {gain} (interval {low} to {high})"
+
+
+def _gain_figures(point: Point, band: Band) -> list[str]:
+    figures = [point.gain, point.gain_low, point.gain_high]
+    return [number(figure, f".{decimals(band)}f") for figure in figures]
+
+
+def _on_winner(key: str, judgement: Judgement) -> str:
+    """Say which value of a key without an order wins, or which only leads."""
+    behind = [point for point in judgement.points if point.gain is not None]
+    if not behind and judgement.answer:
+        return f"{label({key: judgement.answer.value})} wins: it alone never diverged."
+    if not behind:
+        return f"No comparison: only one value of {key} has finished runs."
+    behind.sort(key=lambda point: point.gain or 0)
+    leader = literal(behind[0].gain_at)
+    leads = "; ".join(_lead_over(point, judgement.ranking.band) for point in behind[:MOST_LEADS])
+    if judgement.answer is None:
+        return f"No clear winner for {key}: {leader} leads {leads}."
+    return f"{key}={leader} wins: it beats {leads}."
+
+
+def _lead_over(point: Point, band: Band) -> str:
+    gain, low, high = _gain_figures(point, band)
+    return f"{literal(point.value)} by {gain} ({low} to {high})"
+
+
+def _on_harm(points: list[Point], band: Band) -> list[str]:
+    harms = {point.value: amount(point.harm, band) for point in points if point.harm}
+    if not harms:
+        return []
+    verb = "are" if len(harms) > 1 else "is"
+    by_how_much = listed(harms.values())
+    return [f"Larger hurts: {listed(harms)} {verb} worse than a smaller one, by {by_how_much}."]
+
+
+def _on_divergences(key: str, points: list[Point]) -> list[str]:
+    return [
+        f"{label({key: point.value})} diverged on {counted(point.diverged, 'seed')}."
+        for point in points
+        if point.diverged
+    ]
