@@ -8,6 +8,7 @@ from benchmarks.harness import NO_WANDB, Bench, section
 from benchmarks.processes import Usage
 from benchmarks.timing import standard_second
 from lmexp.data import files
+from lmexp.data.readers.brown import read_brown
 
 
 @section
@@ -45,7 +46,7 @@ def _train_on_copies(
 def long_text(bench: Bench) -> None:
     """100 steps by word, baselines included, on copies of Brown with shuffled sentences."""
     brown = files.locate(bench.spec("data=brown", *bench.copy_for("brown")).data)
-    sentences = [sentence.split() for sentence in files.read_brown(brown).split(" . ")]
+    sentences = [sentence.split() for sentence in read_brown(brown).split(" . ")]
     rng = random.Random(0)
     bench.warm_up()
     one = _train_on_copies(bench, sentences, 1, rng)

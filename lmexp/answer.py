@@ -5,10 +5,11 @@ from typing import Any
 
 
 class Record:
-    """An answer, as a dataclass with `lines` in plain words."""
+    """The base of an answer: a dataclass whose field `lines` says it in plain words."""
 
     def as_dict(self: Any) -> dict[str, object]:
         return asdict(self)
 
     def _repr_mimebundle_(self: Any, **_: object) -> dict[str, str]:
+        """A notebook shows the words instead of the fields."""
         return {"text/plain": "\n".join(self.lines)}

@@ -16,9 +16,20 @@ HERE = Path(__file__).parent
 VERSION_1 = HERE / "store_v1"
 
 
-@pytest.mark.parametrize("program", ["program_v1.py", "program_v2.py"])
+# What CHANGELOG.md tells the author of each program to change.
+UPGRADES = {
+    "program_v1.py": {},
+    "program_v2.py": {'"loss=odd"': '"model_loss=odd"'},
+    "program_v3.py": {},
+}
+
+
+@pytest.mark.parametrize("program", UPGRADES)
 def test_a_program_written_for_a_release_still_runs(program):
-    assert run([sys.executable, HERE / program]).stdout.endswith("all as released\n")
+    shutil.copy(HERE / program, program)
+    for old, new in UPGRADES[program].items():
+        edit(program, old, new)
+    assert run([sys.executable, program]).stdout.endswith("all as released\n")
 
 
 def test_a_version_1_store_opens_whole():
@@ -58,7 +69,7 @@ def test_an_old_store_takes_new_runs_and_keeps_its_own():
 def test_a_new_setting_is_one_field_and_old_runs_stay_usable():
     editable_copy()
     field = '    sharpness: Float = setting("Scales the logits", before=1.0)\n'
-    edit("lmexp/models/mlp/family.py", "    direct:", f"{field}    direct:")
+    edit("lmexp/settings/mlp.py", "    direct:", f"{field}    direct:")
     edit("lmexp/models/mlp/definition.py", 'h @ p["W_out"]', 'spec.sharpness * h @ p["W_out"]')
     edit("conf/model/mlp.yaml", "direct:", "sharpness: 2.0\ndirect:")
     shutil.copytree(VERSION_1, "runs")

@@ -6,14 +6,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import NAMES, cli, follow, loaded, run, train
+from conftest import NAMES, cli, loaded, run, train
 
-import lmexp
 from lmexp import LmexpError, machine
 from lmexp.data.splits import load
 from lmexp.launch.app import compose_spec
 
-HINDI = "मेरी बिल्ली दूध पीती है ।\nकिसान खेत में है ।\n" * 20
 TEXT = "data.kind=text", "data.train_size=1.0", "data.val_path=val.txt"
 
 
@@ -99,27 +97,6 @@ def test_a_column_can_be_a_text_of_any_length_and_a_lone_one_needs_no_name():
     data = read("p.csv", None, *TEXT, "data.column=poem", "data.val_path=val.csv")
     assert "".join(data.words("train")) == f"{poem}\nshort\n"
     assert read("w.csv", "\n".join(f'"{name}"' for name in NAMES[:30])).known == {*NAMES[:30]}
-
-
-@pytest.mark.parametrize(
-    ("content", "unit", "phrase"),
-    [(HINDI, "word", "बिल्ली दूध"), (book("ode\n" * 40), "char", "Tode")],
-)
-def test_a_run_from_before_these_rules_scores_and_trains_as_it_did(content, unit, phrase):
-    Path("t.txt").write_text(content, "utf-8")
-    settings = "data.path=t.txt", "data.kind=text", f"data.unit={unit}", "steps=20"
-    train(*settings, "data.legacy=true")
-    before, (file,) = loaded("score", phrase), Path("runs/results").glob("*/run.json")
-    file.write_text(file.read_text().replace(', "data.legacy": true', ""))
-    (place,) = Path("runs/data").iterdir()
-    place.write_text(place.read_text().replace(', "legacy": true', ""))
-    assert "legacy" not in file.read_text() + place.read_text()
-    stored = lmexp.show()
-    assert loaded("score", phrase) == before and len(before[0]["tokens"]) > 2
-    assert loaded("eval")["nll"] == pytest.approx(stored["val_nll"], abs=1e-5)
-    assert "1 already in the store" in follow(stored["command"]).stderr
-    train(*settings)
-    assert lmexp.show()["data_id"] != stored["data_id"]
 
 
 @pytest.mark.parametrize(

@@ -143,7 +143,7 @@ def test_the_id_is_that_of_the_code_in_memory():
             file.write_text(file.read_text().replace(old, new))
         first = sweep()
         edit("models/mlp/family.py", "deviation=0.01", "deviation=0.5")
-        edit("data/corpus.py", "SAMPLE = 2000", "SAMPLE = 2001")
+        edit("data/clutter.py", "SAMPLE = 2000", "SAMPLE = 2001")
         edit("training/loop.py", "# the Keeper's", "# kept")
         assert sweep() == first
         import importlib

@@ -21,4 +21,3 @@ split: random
 split_seed: 42
 folds: 1
 fraction: 1.0
-legacy: false

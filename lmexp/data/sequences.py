@@ -1,46 +1,56 @@
-"""Examples as rows of tokens, for a model that scores every position."""
+"""Examples as rows of tokens, for a model that scores every position of a row.
+
+A training batch depends on the seed and the step alone, so resuming a run needs no state from here.
+"""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lmexp.data.dataset import Array, Dataset, Split
 
+IGNORED = -100  # the target of a position that is not scored, as torch's losses expect
+MAX_PADDING = 0.1  # the share of a band's positions that lie past the ends of its words
+TEXT_CONTEXT = 64  # the most tokens of a text that a model with no block_size reads
+GOLDEN = 0.618034  # the fractions of its multiples spread evenly between 0 and 1
+
 
 def coprime(stride: int, size: int) -> int:
-    """The first stride from this one on that visits each of `size` places."""
+    """Return the first stride, from this one on, that visits each of `size` places."""
     while math.gcd(stride, size) != 1:
         stride += 1
     return stride
 
 
 def shuffled(seed: int, first: int, count: int, size: int) -> tuple[Array, Array]:
-    """For `count` draws from number `first` on: the pass, and the item among `size`. A pass visits
-    every item once, by a stride of its own, so no order has to be stored."""
+    """Draw from `size` items in passes, and return the pass and the item of each draw.
+
+    The `count` draws are those from number `first` on. A pass visits every item once, by a stride
+    of its own, so no order has to be stored.
+    """
     passes, places = np.divmod(np.arange(first, first + count), size)
     items = np.empty(count, np.int64)
     for number in np.unique(passes).tolist():
         rng = np.random.default_rng([seed, 3, number])
-        start, stride = rng.integers(size), coprime(int(rng.uniform(0.2, 0.8) * size), size)
-        own = slice(*passes.searchsorted([number, number + 1]))
-        items[own] = (start + stride * places[own]) % size
+        start = rng.integers(size)
+        stride = coprime(int(rng.uniform(0.2, 0.8) * size), size)
+        in_pass = slice(*passes.searchsorted([number, number + 1]))
+        items[in_pass] = (start + stride * places[in_pass]) % size
     return passes, items
 
 
-IGNORED = -100  # the target of a position that is not scored, as torch's losses expect
-MAX_PADDING = 0.1  # the share of a band's positions that lie past the ends of its words
-TEXT_CONTEXT = 64  # the most tokens of a text that a model with no block_size reads
-GOLDEN = 0.618034  # its multiples' fractions spread evenly
-
-
 def first_seen(position: Any, reach: int) -> Any:
-    """Where the row starts that scores this position of a text. Sampling reads from there too."""
+    """Return where the row starts that scores this position of a text. Sampling reads from there.
+
+    Rows are `reach` long and overlap by half.
+    """
     stride = max(1, reach // 2)
-    return np.maximum((position - reach) // stride + 1, 0) * stride
+    row = np.maximum((position - reach) // stride + 1, 0)
+    return row * stride
 
 
 @dataclass(frozen=True)
@@ -50,95 +60,171 @@ class Batch:
     examples: Array  # [B, L] each position's number in the split
 
 
-@lru_cache(maxsize=8)  # a stack's runs share one
+class Draw(NamedTuple):
+    """A training batch. Its summed loss over `mean_tokens` weighs all the split's tokens alike."""
+
+    batch: Batch
+    mean_tokens: float  # how many tokens such a batch predicts on average
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A split cut into rows, so that each of its examples is scored in exactly one."""
+
+    inputs: Array  # [examples] the token before each
+    targets: Array  # [examples]
+    start: Array  # [rows] the row's first example
+    width: Array  # [rows] its number of examples
+    scored: Array  # [rows] how many of those, at its end, are scored; the others are context
+    bands: list[Array]  # groups of rows of like width, each in ascending order of width
+
+    def batch(self, rows: Array) -> Batch:
+        """Put these rows into one batch, padded to the widest."""
+        width = self.width[rows, None]  # [B, 1]
+        first_scored = width - self.scored[rows, None]  # [B, 1]
+        columns = np.arange(width.max())  # [L]
+        examples = self.start[rows, None] + np.minimum(columns, width - 1)  # [B, L]
+        is_scored = (columns >= first_scored) & (columns < width)
+        targets = np.where(is_scored, self.targets[examples].astype(np.int64), IGNORED)
+        return Batch(self.inputs[examples].astype(np.int64), targets, examples)
+
+
+def _rows_of_text(data: Dataset, split: Split, reach: int) -> Rows:
+    """Cut a text into rows that overlap by half. Each scores what the one before has not."""
+    span = data.spans[split]
+    size = data.size(split)
+    start = np.unique(first_seen(np.arange(size), reach))
+    width = np.minimum(reach, size - start)
+    scored = np.diff(start + width, prepend=0)
+    bands = [np.argsort(width, kind="stable")]
+    return Rows(data.back(1, span), data.tokens[span], start, width, scored, bands)
+
+
+def _rows_of_words(data: Dataset, split: Split, limit: int) -> Rows:
+    """Give each word a row. Its tokens beyond `limit` each get another, which scores them alone."""
+    span = data.spans[split]
+    targets = data.tokens[span]
+    length = data.position[span].astype(np.int32) + 1  # of the word, up to and with this token
+    last = np.flatnonzero((targets == 0) | (length >= limit))  # [rows] the row's last example
+    width = np.minimum(length[last], limit)
+    start = last + 1 - width
+    scored = np.where(length[last] > limit, 1, width)
+    return Rows(data.back(1, span), targets, start, width, scored, _bands(width))
+
+
+def _bands(width: Array) -> list[Array]:
+    """Group the rows, each group as wide a range of widths as MAX_PADDING allows."""
+    order = np.argsort(width, kind="stable")
+    widths = width[order]
+    bands = []
+    band_start = 0
+    starts_of_widths = np.flatnonzero(np.diff(widths)) + 1
+    for start in starts_of_widths.tolist():
+        next_width = widths[start]
+        stop = widths.searchsorted(next_width, "right")
+        would_pad_too_much = widths[band_start:stop].mean() < (1 - MAX_PADDING) * next_width
+        if would_pad_too_much:
+            bands.append(order[band_start:start])
+            band_start = start
+    bands.append(order[band_start:])
+    return bands
+
+
+class _TextSampler:
+    """Draws stretches of a text, with every position scored. Each pass cuts it in other places."""
+
+    def __init__(self, rows: Rows, reach: int) -> None:
+        self.rows = rows
+        self.reach = reach
+
+    def draw(self, seed: int, step: int, tokens: int) -> Draw:
+        size = len(self.rows.targets)
+        count = math.ceil(tokens / min(self.reach, size))  # of stretches in a batch
+        length = min(math.ceil(tokens / count), size)
+        room_to_shift = min(size - length, length - 1)
+        stretches_a_pass = (size - room_to_shift) // length
+        left_over = size - stretches_a_pass * length
+
+        passes, stretch = shuffled(seed, step * count, count, stretches_a_pass)
+        shift = (passes * GOLDEN % 1 * (left_over + 1)).astype(int)
+        start = stretch * length + shift  # [B]
+        examples = start[:, None] + np.arange(length)  # [B, L]
+        inputs = self.rows.inputs[examples].astype(np.int64)
+        targets = self.rows.targets[examples].astype(np.int64)
+        return Draw(Batch(inputs, targets, examples), examples.size)
+
+
+class _WordSampler:
+    """Draws words of one band at a time, so that a batch needs little padding.
+
+    A pass lays the shuffled bands end to end on a line, on which each is as long as its weighted
+    tokens. Each step of the pass reads from another place on that line.
+    """
+
+    def __init__(self, rows: Rows, weights: Array | None) -> None:
+        self.rows = rows
+        row_weight = np.ones(len(rows.start))
+        if weights is not None:
+            row_weight = weights[rows.start]
+        weighted_tokens = row_weight * rows.scored
+        band_tokens = np.array([weighted_tokens[band].sum() for band in rows.bands])
+        self.edges = np.append(0, band_tokens.cumsum())  # [bands + 1] on the line
+        self.running_weights = [row_weight[band].cumsum() for band in rows.bands]
+
+    def _place(self, seed: int, step: int, tokens: int) -> tuple[int, float]:
+        """Return the number of a step's pass, and its place on the line."""
+        total = self.edges[-1]
+        steps_a_pass = max(1, round(total / tokens))
+        pass_number = step // steps_a_pass
+        stride = coprime(round(GOLDEN * steps_a_pass), steps_a_pass)  # so that lengths take turns
+        slot = step * stride % steps_a_pass
+        offset = (pass_number + seed) * GOLDEN % 1
+        return pass_number, (slot + offset) / steps_a_pass * total
+
+    def draw(self, seed: int, step: int, tokens: int) -> Draw:
+        pass_number, place = self._place(seed, step, tokens)
+        band_number = self.edges.searchsorted(place, "right") - 1
+        band = self.rows.bands[band_number]
+        running_weight = self.running_weights[band_number]
+        band_weight = running_weight[-1]
+        low, high = self.edges[band_number : band_number + 2]
+
+        tokens_a_row = (high - low) / band_weight
+        mean_rows = max(1.0, tokens / tokens_a_row)
+        rng = np.random.default_rng([seed, 2, step])
+        row_count = int(mean_rows + rng.random())  # rounded at random, so that the mean holds
+
+        # The band's weight is cut into equal shares, which are its rows if it has no weights.
+        progress = (place - low) / (high - low)
+        first_share = int((pass_number + progress) * len(band))
+        _, shares = shuffled(seed, first_share, row_count, len(band))
+        points = (shares + rng.random(row_count)) * band_weight / len(band)
+        chosen = band[running_weight.searchsorted(points, "right")]
+        return Draw(self.rows.batch(chosen), mean_rows * tokens_a_row)
+
+
+@lru_cache(maxsize=8)  # so that the runs of a stack share one
 class Sequences:
-    """A row is a whole word. If a model reads at most `limit` tokens, a word's later tokens
-    each get a row of their own, which scores that token alone. A text's rows overlap by half."""
+    """The batches of one split, for a model that reads at most `limit` tokens."""
 
     def __init__(self, data: Dataset, split: Split, limit: int | None = None) -> None:
-        span = data.spans[split]
-        self.previous, self.tokens = data.back(1, span), data.tokens[span]
-        self.reach = (limit or TEXT_CONTEXT) if data.is_text else 0
-        if self.reach:
-            self.start = np.unique(first_seen(np.arange(len(self.tokens)), self.reach))
-            self.width = np.minimum(self.reach, len(self.tokens) - self.start)
-            self.scored = np.diff(self.start + self.width, prepend=0)
-            self.bands = [np.argsort(self.width, kind="stable")]
-            return
-        limit = limit or np.iinfo(np.int32).max
-        count = data.position[span].astype(np.int32) + 1  # of the word's tokens, up to this one
-        last = np.flatnonzero((self.tokens == 0) | (count >= limit))
-        self.width = np.minimum(count[last], limit)
-        self.start = last + 1 - self.width
-        self.scored = np.where(count[last] > limit, 1, self.width)
-        self.bands = list(self._bands())
-        weights = data.weights(split)
-        each = np.ones(len(last)) if weights is None else weights[last]
-        tokens = np.array([(each * self.scored)[band].sum() for band in self.bands])
-        self._edges = np.append(0, tokens.cumsum())
-        self._running = [each[band].cumsum() for band in self.bands]
+        self._sampler: _TextSampler | _WordSampler
+        if data.is_text:
+            reach = limit or TEXT_CONTEXT
+            self._rows = _rows_of_text(data, split, reach)
+            self._sampler = _TextSampler(self._rows, reach)
+        else:
+            self._rows = _rows_of_words(data, split, limit or np.iinfo(np.int32).max)
+            self._sampler = _WordSampler(self._rows, data.weights(split))
 
-    def _bands(self) -> Iterator[Array]:
-        """The rows in groups, each as wide a range of lengths as MAX_PADDING allows."""
-        order = np.argsort(self.width, kind="stable")
-        widths, first = self.width[order], 0
-        for start in (np.flatnonzero(np.diff(widths)) + 1).tolist():
-            stop = widths.searchsorted(widths[start], "right")
-            if widths[first:stop].mean() < (1 - MAX_PADDING) * widths[start]:
-                yield order[first:start]
-                first = start
-        yield order[first:]
-
-    def _batch(self, rows: Array) -> Batch:
-        width, scored = self.width[rows, None], self.scored[rows, None]
-        columns = np.arange(width.max())
-        examples = self.start[rows, None] + np.minimum(columns, width - 1)
-        counted = (columns < width) & (columns >= width - scored)
-        targets = np.where(counted, self.tokens[examples].astype(np.int64), IGNORED)
-        return Batch(self.previous[examples].astype(np.int64), targets, examples)
-
-    def _stretches(self, seed: int, step: int, tokens: int) -> Batch:
-        """Of a text, with every position scored. Each pass cuts it in other places."""
-        size = len(self.tokens)
-        count = -(-tokens // min(self.reach, size))
-        length = min(-(-tokens // count), size)
-        spare = min(size - length, length - 1)
-        rows = (size - spare) // length
-        passes, row = shuffled(seed, step * count, count, rows)
-        shift = (passes * GOLDEN % 1 * (size - rows * length + 1)).astype(int)
-        examples = (row * length + shift)[:, None] + np.arange(length)
-        inputs, targets = (t[examples].astype(np.int64) for t in (self.previous, self.tokens))
-        return Batch(inputs, targets, examples)
-
-    def _words(self, seed: int, step: int, tokens: int) -> tuple[Batch, float]:
-        """A pass lays the shuffled bands end to end, and each step reads from another place."""
-        steps = max(1, round(self._edges[-1] / tokens))
-        stride = coprime(round(GOLDEN * steps), steps)  # so that lengths take turns
-        passes = step // steps
-        place = (step * stride % steps + (passes + seed) * GOLDEN % 1) / steps * self._edges[-1]
-        number = self._edges.searchsorted(place, "right") - 1
-        band, running = self.bands[number], self._running[number]
-        low, high = self._edges[number : number + 2]
-        row_tokens = (high - low) / running[-1]
-        expected = max(1.0, tokens / row_tokens)
-        rng = np.random.default_rng([seed, 2, step])
-        first = int((passes + (place - low) / (high - low)) * len(band))
-        _, shares = shuffled(seed, first, int(expected + rng.random()), len(band))
-        # Equal shares of the band's weight, which are its rows if it has no weights.
-        drawn = (shares + rng.random(len(shares))) * running[-1] / len(band)
-        return self._batch(band[running.searchsorted(drawn, "right")]), expected * row_tokens
-
-    def draw(self, seed: int, step: int, tokens: int) -> tuple[Batch, float]:
-        """A batch that predicts `tokens` on average, or one longer word, and that average.
-        A summed loss divided by it gives every token of the split the same weight."""
-        if self.reach:
-            batch = self._stretches(seed, step, tokens)
-            return batch, batch.examples.size
-        return self._words(seed, step, tokens)
+    def draw(self, seed: int, step: int, tokens: int) -> Draw:
+        """Return a step's batch, which predicts `tokens` on average, or one longer word."""
+        return self._sampler.draw(seed, step, tokens)
 
     def batches(self, positions: int) -> Iterator[Batch]:
-        """Every row once, about `positions` at a time."""
-        for band in self.bands:
-            size = max(1, positions // int(self.width[band[-1]]))
+        """Yield every row once, about `positions` at a time."""
+        for band in self._rows.bands:
+            widest = int(self._rows.width[band[-1]])
+            size = max(1, positions // widest)
             for start in range(0, len(band), size):
-                yield self._batch(band[start : start + size])
+                yield self._rows.batch(band[start : start + size])

@@ -2,41 +2,71 @@
 
 import hashlib
 import random
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from lmexp.data import corpus, dataset, files
-from lmexp.data.dataset import SPLITS, Array, Dataset, encode, stream
-from lmexp.data.vocabulary import UNKNOWN, Vocabulary, boundary_of, words_of
+from lmexp.data import corpus, files
+from lmexp.data.dataset import SPLITS, Array, Dataset, encode, stream, token_counts
+from lmexp.data.numbering import alphabet_of, number_texts
 from lmexp.errors import LmexpError
 from lmexp.settings.spec import DataSpec
-from lmexp.settings.values import flatten
 
-MAX_CHARACTERS, MAX_WORDS = 20_000, 65_000  # in a vocabulary
-Fold = list[Array]  # indices of the training, validation and test items
+
+class Fold(NamedTuple):
+    """The indices of the items in each split. An item is a list's word, or a text's token."""
+
+    train: Array
+    val: Array
+    test: Array
+
+
+class Supplied(NamedTuple):
+    """How many items came from data.val_path and data.test_path. They follow the main file's."""
+
+    val: int = 0
+    test: int = 0
+
+
+NONE_SUPPLIED = Supplied()
 
 
 @lru_cache(maxsize=16)
 def load(spec: DataSpec) -> Dataset:
-    own = [Path(path).expanduser() if path else None for path in (spec.val_path, spec.test_path)]
+    """Read and split the words that these settings name."""
     path = files.locate(spec)
-    parts = [corpus.read(one, spec) for one in (path, *own)]
+    main = corpus.read(path, spec)
+    val = _read_if_given(spec.val_path, spec)
+    test = _read_if_given(spec.test_path, spec)
+
     if spec.kind == "text":
-        data = _text(path, ["\n".join(part.words) for part in parts], spec)
+        texts = ["\n".join(part.words) for part in (main, val, test)]
+        data = _from_texts(texts, path, spec)
     else:
-        words = [word for part in parts for word in part.words]
+        words = main.words + val.words + test.words
         files.check_memory(path, len(words) + sum(map(len, words)))
-        weights = None if spec.weight is None else [w for part in parts for w in part.weights]
-        how = spec.split_seed, spec.split == "grouped", spec.folds, spec.fraction
-        data = from_words(words, *how, weights, given=[len(part.words) for part in parts[1:]])
-    return replace(data, warnings=tuple(w for part in parts for w in part.warnings))
+        data = from_words(
+            words,
+            spec.split_seed,
+            grouped=spec.split == "grouped",
+            folds=spec.folds,
+            fraction=spec.fraction,
+            weights=None if spec.weight is None else main.weights + val.weights + test.weights,
+            supplied=Supplied(len(val.words), len(test.words)),
+        )
+    return replace(data, warnings=(*main.warnings, *val.warnings, *test.warnings))
+
+
+def _read_if_given(path: str | None, spec: DataSpec) -> corpus.Corpus:
+    if not path:
+        return corpus.Corpus()
+    return corpus.read(Path(path).expanduser(), spec)
 
 
 def from_words(
@@ -46,129 +76,164 @@ def from_words(
     folds: int = 1,
     fraction: float = 1.0,
     weights: Sequence[float] | None = None,
-    given: Sequence[int] = (0, 0),
+    supplied: Supplied = NONE_SUPPLIED,
 ) -> Dataset:
-    """The first fold, which holds the others. The `given` validation and test words come last."""
-    alphabet = _within_limit("".join(sorted(set("".join(words)))))
-    own = len(words) - sum(given)
-    copies: dict[str, list[int]] = defaultdict(list)
-    for i, word in enumerate(words[:own] if grouped else ()):
-        copies[word].append(i)
-    order = list(range(len(copies) or own))
-    random.Random(seed).shuffle(order)  # as makemore does, so that published figures apply
-    units = [*copies.values(), *([i] for i in range(own, len(words)))] if grouped else None
-    cuts = int(0.8 * len(order)), int(0.9 * len(order))
-    splits = _folds(np.array(order), cuts, given, folds)
-    if not all(len(part) for fold in splits for part in fold[: 2 if any(given) else 3]):
-        count = f"{len(order)} distinct" if grouped else len(order)
-        raise LmexpError(
-            f"Too few words for train, validation and test splits: the list has {count}. "
-            f"Give it at least {max(10, 2 * folds)}, and thousands for figures to trust."
-        )
-    if units:
-        splits = [
-            [np.array([i for u in part for i in units[u]], int) for part in f] for f in splits
-        ]
-
-    def build(fold: Fold) -> Dataset:
-        parts = [[words[i] for i in part.tolist()] for part in fold]
-        data = encode(dict(zip(SPLITS, parts, strict=True)), alphabet)
-        if weights is None:
-            return data
-        lengths = [len(word) + 1 for part in parts for word in part]
-        return replace(data, weight=np.repeat(np.take(weights, np.concatenate(fold)), lengths))
-
-    texts = ["".join(f"{words[i]}\0" for i in part.tolist()) for fold in splits for part in fold]
-    if weights is not None:
-        texts.append(np.take(weights, np.concatenate(splits[0])).astype(float).tobytes().hex())
-    return _named(map(build, _shortened(splits, fraction)), _hash(texts), fraction)
-
-
-def _text(path: Path, texts: list[str], spec: DataSpec) -> Dataset:
-    boundary = boundary_of(flatten({"data": spec.model_dump()}))
-    if spec.unit == "char":
-        alphabet = _within_limit("".join(sorted(set().union(*texts) - {boundary})))
-        vocabulary = Vocabulary(alphabet, boundary)
-        table = np.zeros(0x110000, np.uint16)
-        table[dataset.code_points(alphabet)] = np.arange(1, len(alphabet) + 1)
-        parts = [table[dataset.code_points(text)] for text in texts]
+    """Shuffle and split a list. Return its first fold, which holds the others."""
+    alphabet = alphabet_of(set("".join(words)))
+    main_count = len(words) - sum(supplied)
+    if grouped:
+        groups = _copies_of_each(words[:main_count])
+        folds_of_groups = _shuffled_folds(len(groups), seed, supplied, folds, are_groups=True)
+        groups += [[index] for index in range(main_count, len(words))]
+        every_fold = [_ungrouped(fold, groups) for fold in folds_of_groups]
     else:
-        parts, vocabulary = _numbered_words(texts, boundary, spec)
-    tokens, own, given = np.concatenate(parts), len(parts[0]), [*map(len, parts[1:])]
+        every_fold = _shuffled_folds(main_count, seed, supplied, folds, are_groups=False)
+
+    scored_on = _hash_of_words(words, weights, every_fold)
+    datasets = []
+    for fold in every_fold:
+        datasets.append(_encode_fold(words, weights, _shortened(fold, fraction), alphabet))
+    return _joined(datasets, scored_on, fraction)
+
+
+def _copies_of_each(words: list[str]) -> list[list[int]]:
+    """Return the indices at which each distinct word stands."""
+    indices = defaultdict(list)
+    for index, word in enumerate(words):
+        indices[word].append(index)
+    return list(indices.values())
+
+
+def _ungrouped(fold: Fold, groups: list[list[int]]) -> Fold:
+    """Turn a fold of groups into one of the words in them."""
+    parts = []
+    for group_numbers in fold:
+        indices = [index for number in group_numbers for index in groups[number]]
+        parts.append(np.array(indices, int))
+    return Fold(*parts)
+
+
+def _shuffled_folds(
+    count: int, seed: int, supplied: Supplied, folds: int, are_groups: bool
+) -> list[Fold]:
+    """Shuffle `count` items and cut them 80/10/10, as makemore does, so that its figures apply."""
+    order = list(range(count))
+    random.Random(seed).shuffle(order)
+    every_fold = _cut(np.array(order), int(0.8 * count), int(0.9 * count), supplied, folds)
+
+    for fold in every_fold:
+        lacks_test = len(fold.test) == 0 and not any(supplied)
+        if len(fold.train) == 0 or len(fold.val) == 0 or lacks_test:
+            size = f"{count} distinct" if are_groups else str(count)
+            raise LmexpError(
+                f"Too few words for train, validation and test splits: the list has {size}. "
+                f"Give it at least {max(10, 2 * folds)}, and thousands for figures to trust."
+            )
+    return every_fold
+
+
+def _encode_fold(
+    words: list[str], weights: Sequence[float] | None, fold: Fold, alphabet: str
+) -> Dataset:
+    parts = {}
+    for split, indices in zip(SPLITS, fold, strict=True):
+        parts[split] = [words[index] for index in indices.tolist()]
+    data = encode(parts, alphabet)
+    if weights is None:
+        return data
+    word_weights = np.take(weights, np.concatenate(fold))
+    lengths = [length for part in parts.values() for length in token_counts(part)]
+    return replace(data, weight=np.repeat(word_weights, lengths))
+
+
+def _hash_of_words(words: list[str], weights: Sequence[float] | None, folds: list[Fold]) -> str:
+    content = []
+    for fold in folds:
+        for indices in fold:
+            content.append("".join(f"{words[index]}\0" for index in indices.tolist()))
+    if weights is not None:
+        ordered_weights = np.take(weights, np.concatenate(folds[0])).astype(float)
+        content.append(ordered_weights.tobytes().hex())
+    return _hash(content)
+
+
+def _from_texts(texts: list[str], path: Path, spec: DataSpec) -> Dataset:
+    """Split a text in order. `texts` are the main one and those of val_path and test_path."""
+    vocabulary, (main, val, test) = number_texts(texts, spec)
+    tokens = np.concatenate([main, val, test])
     files.check_memory(path, len(tokens))
-    train, val = (size * own if size <= 1 else size for size in (spec.train_size, spec.val_size))
-    cuts = int(train), int(train + val + 1e-6)
-    splits = _folds(np.arange(own, dtype=np.int32), cuts, given, spec.folds)
-    if (cuts[1] > own and not given[0]) or min(len(p) for fold in splits for p in fold[:2]) < 2:
+    every_fold = _ordered_folds(len(main), Supplied(len(val), len(test)), path, spec)
+
+    content = [*vocabulary.tokens, spec.unit]
+    datasets = []
+    for fold in every_fold:
+        content += [hashlib.sha256(tokens[indices].data).hexdigest() for indices in fold]
+        kept = _shortened(fold, spec.fraction)
+        parts = {split: tokens[indices] for split, indices in zip(SPLITS, kept, strict=True)}
+        datasets.append(stream(parts, vocabulary))
+    return _joined(datasets, _hash(content), spec.fraction)
+
+
+def _ordered_folds(count: int, supplied: Supplied, path: Path, spec: DataSpec) -> list[Fold]:
+    """Cut `count` tokens where data.train_size and data.val_size say."""
+    train_size = _in_tokens(spec.train_size, count)
+    val_size = _in_tokens(spec.val_size, count)
+    test_start = int(train_size + val_size + 1e-6)  # shares that add up to 1 must reach the end
+    order = np.arange(count, dtype=np.int32)
+    every_fold = _cut(order, int(train_size), test_start, supplied, spec.folds)
+
+    overruns = test_start > count and not supplied.val
+    if overruns or any(len(fold.train) < 2 or len(fold.val) < 2 for fold in every_fold):
         raise LmexpError(
-            f"{path} has {own:,} tokens, too few for data.train_size={spec.train_size:g} and "
+            f"{path} has {count:,} tokens, too few for data.train_size={spec.train_size:g} and "
             f"data.val_size={spec.val_size:g}. Give a longer text, or lower those."
         )
-    content = [*vocabulary.tokens, spec.unit]
-    content += [hashlib.sha256(tokens[part].data).hexdigest() for fold in splits for part in fold]
-    folds = (
-        stream(dict(zip(SPLITS, (tokens[part] for part in fold), strict=True)), vocabulary)
-        for fold in _shortened(splits, spec.fraction)
-    )
-    return _named(folds, _hash(content), spec.fraction)
+    return every_fold
 
 
-def _numbered_words(
-    texts: list[str], boundary: str, spec: DataSpec
-) -> tuple[list[Array], Vocabulary]:
-    """A million characters at a time, since a list of all the words would be large."""
-    met, parts = defaultdict[str, int](), []
-    met.default_factory = met.__len__
-    for text in texts:
-        pieces = (m[0] for m in re.finditer(r"(?s).{1,1000000}\S*", text))
-        unit = "token" if spec.format == "brown" else spec.unit
-        cut = (words_of(piece, unit, spec.legacy) for piece in pieces)
-        numbered = [np.array([met[word] for word in words], np.int32) for words in cut]
-        parts.append(np.concatenate([np.zeros(0, np.int32), *numbered]))
-    counts = np.bincount(np.concatenate(parts)).tolist()
-    common = {word for word, count in zip(met, counts, strict=True) if count >= spec.min_count}
-    vocabulary = Vocabulary(sorted((common | {UNKNOWN}) - {boundary}), boundary, unit=spec.unit)
-    if len(vocabulary.alphabet) > MAX_WORDS:
-        raise LmexpError(
-            f"The text has {len(common):,} different words, and the limit is {MAX_WORDS:,}. "
-            f"Raise data.min_count above {spec.min_count}."
-        )
-    numbers = vocabulary.numbers
-    table = np.array([numbers.get(word, numbers[UNKNOWN]) for word in met], np.uint16)
-    return [table[part] for part in parts], vocabulary
+def _in_tokens(size: float, total: int) -> float:
+    """A size up to 1 is a share of the total, and a larger one is a number of tokens."""
+    return size * total if size <= 1 else size
 
 
-def _within_limit(alphabet: str) -> str:
-    if len(alphabet) > MAX_CHARACTERS:
-        raise LmexpError(
-            f"The data has {len(alphabet):,} different characters, and the limit is "
-            f"{MAX_CHARACTERS:,}. Remove the words with the rarest ones, or check data.encoding."
-        )
-    return alphabet
+def _cut(
+    order: Array, val_start: int, test_start: int, supplied: Supplied, folds: int
+) -> list[Fold]:
+    """Cut the main file's items, in this order, into splits. Supplied items replace their split.
+
+    With several folds, the items before the test split take turns to validate, from the last.
+    """
+    main_count = len(order)
+    if supplied.val:  # all of the main file trains, and without a test file there is no test split
+        val_start = main_count
+        test_start = main_count + supplied.val
+    elif supplied.test:  # the validation split moves to the end of the main file
+        val_start = main_count - (test_start - val_start)
+        test_start = main_count
+    supplied_items = np.arange(main_count, main_count + sum(supplied), dtype=order.dtype)
+    order = np.concatenate([order, supplied_items])
+
+    if folds == 1:
+        edges = [val_start, test_start]
+    else:
+        edges = [test_start * number // folds for number in range(folds + 1)]
+    every_fold = []
+    for start, stop in reversed(list(pairwise(edges))):
+        train = np.concatenate([order[:start], order[stop:test_start]])
+        every_fold.append(Fold(train, val=order[start:stop], test=order[test_start:]))
+    return every_fold
 
 
-def _folds(order: Array, cuts: tuple[int, int], given: Sequence[int], folds: int) -> list[Fold]:
-    """The items after `order`'s are the user's own validation and test, if there are any."""
-    own, (val, test) = len(order), cuts
-    if given[0]:  # and without a test file there is no test split
-        val, test = own, own + given[0]
-    elif given[1]:
-        val, test = own - (test - val), own
-    order = np.concatenate([order, np.arange(own, own + sum(given), dtype=order.dtype)])
-    edges = [val, test] if folds == 1 else [test * i // folds for i in range(folds + 1)]
-    return [
-        [np.concatenate([order[:start], order[stop:test]]), order[start:stop], order[test:]]
-        for start, stop in reversed(list(pairwise(edges)))
-    ]
+def _shortened(fold: Fold, fraction: float) -> Fold:
+    """Keep that share of the training items."""
+    kept = max(2, round(fraction * len(fold.train)))
+    return fold._replace(train=fold.train[:kept])
 
 
-def _shortened(splits: list[Fold], fraction: float) -> list[Fold]:
-    return [[train[: max(2, round(fraction * len(train)))], *rest] for train, *rest in splits]
-
-
-def _named(folds: Iterable[Dataset], scored_on: str, fraction: float) -> Dataset:
-    name = scored_on if fraction == 1 else _hash([scored_on, str(fraction)])
-    first, *later = (replace(fold, id=name, scored_on=scored_on) for fold in folds)
+def _joined(folds: list[Dataset], scored_on: str, fraction: float) -> Dataset:
+    """Give the folds their ids, and return the first with the others inside it."""
+    data_id = scored_on if fraction == 1 else _hash([scored_on, str(fraction)])
+    first, *later = [replace(fold, id=data_id, scored_on=scored_on) for fold in folds]
     return replace(first, later_folds=tuple(later))
 
 

@@ -19,6 +19,7 @@ MODULE_CODE = (
         "data/sequences.py",
         "data/vocabulary.py",
         "data/dataset.py",
+        "data/numbering.py",
         "data/splits.py",
         "execution/computing.py",
     ),

@@ -66,7 +66,7 @@ class Model:
                 f"Run {run.id} {what}, so it has no usable model. Pick another from `lmexp runs`."
             )
         self.id, self.settings, self.alphabet = run.id, run.settings, run.alphabet
-        self._vocabulary = Vocabulary.of(run.alphabet, run.settings)
+        self._vocabulary = word_lists.vocabulary_of(run)
         self._is_text = bool(self._vocabulary.boundary)
         self.weights = store.tensors(run, WEIGHTS)
         self._store, self._run, self._moved, self._trust = store, run, moved, trust_source
@@ -264,7 +264,7 @@ def _agrees(network: "Network", store: Store, run: Run, words: list[str]) -> boo
         network.next_log_probs(np.zeros((1, 0), int))  # only that the tensors fit can be checked
         return True
     stored = store.tensors(run, WORDS)
-    vocabulary = Vocabulary.of(run.alphabet, run.settings)
+    vocabulary = word_lists.vocabulary_of(run)
     found = np.array(_nll(network, vocabulary, [words] if vocabulary.boundary else words))
     if vocabulary.boundary:
         return bool(np.allclose(found, stored["opening"], TOLERANCE, TOLERANCE))

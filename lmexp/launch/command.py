@@ -48,7 +48,8 @@ def _on_its_words(spec: RunSpec, wanted: str | None, store: Store) -> RunSpec:
         if not wanted or load(spec.data).id == wanted:
             return spec
     if found := word_lists.locate(store, str(wanted), spec.data):
-        return spec.but(data=found[0])
+        return spec.but(data=found.spec)
+    word_lists.refuse_misread(store, str(wanted))
     raise LmexpError(
         f"These settings no longer give the words and split of data_id={wanted}. Set data.path "
         "to where they are now, or remove data_id to train on other words."

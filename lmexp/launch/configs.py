@@ -34,7 +34,6 @@ from lmexp.parts.kinds import KINDS
 from lmexp.parts.part import TAKEN, Part
 from lmexp.settings.defaults import conf_file, defaults
 from lmexp.settings.defaults import presets as all_presets
-from lmexp.settings.spec import NEWER_NAMES
 from lmexp.settings.values import Config, Flat, flatten
 from lmexp.store import Store
 from lmexp.terminal import say_once
@@ -210,15 +209,10 @@ def _register(
 
 
 def _other_names(own: Part, given: dict[str, str]) -> dict[str, str]:
-    """KIND_NAME always means a part's argument. So does a name that lmexp has taken from a model
-    since a release, unless its value is one of lmexp's."""
+    """KIND_NAME always means a part's argument."""
     found = {f"{own.kind}_{name}": own.key(name) for name in own.arguments}
     for name in own.arguments.keys() & given.keys() & own.taken:
-        ours = [*finding.built_in(name), *finding.files(name)] if name in KINDS else []
-        if own.kind == "model" and name in NEWER_NAMES and given[name] not in ours:
-            found[name] = own.key(name)
-        else:
-            say_once(f"{name} is not the one in {own.source.path}, which is {own.key(name)}.")
+        say_once(f"{name} is not the one in {own.source.path}, which is {own.key(name)}.")
     return found
 
 

@@ -12,7 +12,7 @@ from lmexp.parts.part import Part
 from lmexp.parts.source import Source
 from lmexp.settings.mlp import MlpSpec
 from lmexp.settings.options import Options
-from lmexp.settings.spec import RunSpec
+from lmexp.settings.spec import REMOVED, RunSpec
 from lmexp.settings.validation import described, validated
 from lmexp.settings.values import Config, Flat, flatten, nest
 
@@ -60,6 +60,8 @@ def unknown_setting(key: str, own: Iterable[str]) -> LmexpError:
             f"{key} is a setting of the MLP, and no model of this command has it. Remove it, or "
             f"the preset that sets it. Their settings are: {', '.join(own) or 'none'}."
         )
+    if key in REMOVED:
+        return LmexpError(f"{key} is no longer a setting: {REMOVED[key]}.")
     if key in _SYNONYMS:
         return LmexpError(f"Unknown setting '{key}'. Did you mean {_SYNONYMS[key]}?")
     return unknown("setting", key, {*SHARED, *own, "experiment", "+sweep"})

@@ -38,7 +38,7 @@ def of_run(store: Store, run: Run) -> str:
     data = _data_spec(store, run)
     overrides = overrides_of(store, run, data)
     arguments = [override(key, value) for key, value in overrides.items()]
-    if _reads_files(data):
+    if _reads_files(data) or word_lists.misreadings_of(run):
         arguments.append(f"data_id={run.data}")
     return shlex.join(["python", "-m", "lmexp.train", *arguments, *_store_override(store)])
 
@@ -77,12 +77,8 @@ def _data_spec(store: Store, run: Run) -> DataSpec:
     spec = word_lists.spec_of(run)
     if not _reads_files(spec):
         return spec
-    usual = spec.model_copy(update={"legacy": False})  # if that gives the same words
-    located = word_lists.locate(store, run.data, usual)
-    if located is None:
-        return spec
-    located_spec, _ = located
-    return located_spec
+    located = word_lists.locate(store, run.data, spec)
+    return located.spec if located else spec
 
 
 def _reads_files(data: DataSpec) -> bool:

@@ -9,6 +9,8 @@ from lmexp.settings.validation import Float, Int, Positive, setting
 
 
 class MlpSpec(RunSpec):
+    """A run of the MLP, whose shape these settings decide."""
+
     block_size: Int = setting("Characters of context", ge=1, le=256)
     emb_dim: Int = setting("Size of a character's embedding", ge=1)
     n_hidden: Int = setting("Units in each hidden layer", ge=1)
@@ -23,7 +25,7 @@ class MlpSpec(RunSpec):
     )
 
     @model_validator(mode="after")
-    def _normalisable(self) -> Self:
+    def _check_batch_size(self) -> Self:
         if self.batchnorm and self.batch_size < 2:
             raise ValueError("batchnorm=true needs a batch_size of 2 or more")
         return self

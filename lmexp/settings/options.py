@@ -9,6 +9,8 @@ from lmexp.settings.validation import Int, Positive, Settings, setting
 
 
 class WandbOptions(Settings):
+    """Whether runs are mirrored to wandb, and where."""
+
     mode: Literal["auto", "online", "offline", "disabled"] = setting(
         "online, offline, disabled, or auto: as wandb is set up, and offline if not logged in"
     )
@@ -20,15 +22,21 @@ class WandbOptions(Settings):
 
     @property
     def wanted(self) -> bool:
-        return (os.getenv("WANDB_MODE") if self.mode == "auto" else self.mode) != "disabled"
+        """Whether runs are logged at all, online or offline."""
+        mode = os.getenv("WANDB_MODE") if self.mode == "auto" else self.mode
+        return mode != "disabled"
 
     @property
     def place(self) -> tuple[str | None, str | None]:
         """The project and the entity. A run keeps them for a later `lmexp sync`."""
-        return self.project or os.getenv("WANDB_PROJECT"), self.entity or os.getenv("WANDB_ENTITY")
+        project = self.project or os.getenv("WANDB_PROJECT")
+        entity = self.entity or os.getenv("WANDB_ENTITY")
+        return project, entity
 
 
 class Options(Settings):
+    """How a sweep is run and kept. None of these is part of a run's id."""
+
     name: str | None = setting("A name for the sweep, or for a series of challenges", max_length=80)
     settle: bool = setting("Go on training until the sweep's answer is settled")
     budget: Positive = setting("Seconds that settle=true, lmexp.tune or lmexp.challenge may take")
@@ -45,13 +53,14 @@ class Options(Settings):
     wandb: WandbOptions
 
     @model_validator(mode="after")
-    def _in_range(self) -> Self:
+    def _check_shard(self) -> Self:
         index, count = self.slice
-        if index > count or not count:
+        if index > count or count == 0:
             raise ValueError(f"shard={self.shard} does not exist: i/n needs 0 <= i <= n and n >= 1")
         return self
 
     @property
     def slice(self) -> tuple[int, int]:
+        """The i and the n of shard=i/n."""
         index, count = (self.shard or "0/1").split("/")
         return int(index), int(count)

@@ -1,5 +1,4 @@
-"""What one run computes, the options of a sweep, which change no result, and their defaults in
-conf/."""
+"""The settings of one run, which decide what it computes."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -8,17 +7,27 @@ from pydantic import Field, model_validator
 from lmexp.settings.validation import Float, Int, Positive, Settings, setting
 from lmexp.settings.values import Flat, flatten
 
-NEWER_NAMES = {"loss", "data_id", "trust_source", "parts"}  # a released model may have them too
+DataFormat = Literal["auto", "plain", "json", "jsonl", "xlsx", "fasta", "brown"]
+
+# Why a setting that older commands may hold is gone, and what to do instead.
+REMOVED = {
+    "data.legacy": (
+        "it had lmexp misread files as its first releases did. Remove it. A run whose file was "
+        "misread cannot be repeated, though its model still samples and scores"
+    )
+}
 
 
 class DataSpec(Settings):
+    """Where the words are, how they are read, and how they are split."""
+
     path: str | None = setting("Your file or folder: a word on each line, a table, JSON or text")
     kind: Literal["list", "text"] = setting("list, or text for running text", before="list")
     unit: Literal["char", "word", "token"] = setting(
         "A text's tokens: char, word, or token to split at white space only", before="char"
     )
     min_count: Int = setting("A text's words that are rarer become <unk>", before=2, ge=1)
-    format: Literal["auto", "plain", "json", "jsonl", "xlsx", "fasta", "brown"] = setting(
+    format: DataFormat = setting(
         "plain, json, jsonl, xlsx, fasta or brown; auto goes by the file's name", before="auto"
     )
     url: str | None = setting("Where to fetch the list when there is no path")
@@ -48,10 +57,9 @@ class DataSpec(Settings):
         "Cross-validate over this many folds, test left out", before=1, ge=1, le=20
     )
     fraction: Float = setting("Share of the training words to train on", before=1.0, gt=0, le=1)
-    legacy: bool = setting("Misread files as older runs did, to repeat one of those", before=True)
 
     @model_validator(mode="after")
-    def _fits_its_kind(self) -> Self:
+    def _check_combinations(self) -> Self:
         if self.kind == "list" and (self.unit != "char" or self.format == "brown"):
             raise ValueError("data.unit=word or token, and data.format=brown, need data.kind=text")
         if self.kind == "text" and self.weight is not None:
@@ -62,19 +70,23 @@ class DataSpec(Settings):
 
 
 class FinderSpec(Settings):
+    """The range test that suggests a learning rate."""
+
     start: Positive = setting("First learning rate of the range test")
     stop: Positive = setting("Last learning rate of the range test")
     steps: Int = setting("Steps from the first rate to the last", ge=1, le=10**6)
     repeats: Int = setting("Range tests to combine, each with its own seed", ge=1, le=1000)
 
     @model_validator(mode="after")
-    def _rises(self) -> Self:
+    def _check_range(self) -> Self:
         if self.start >= self.stop:
             raise ValueError("finder.start must be below finder.stop")
         return self
 
 
 class RunSpec(Settings):
+    """The settings that every model has. The MLP adds its own in a subclass."""
+
     task: Literal["train", "lr_find"] = setting("train, or lr_find for the range test")
     model: str = setting("mlp, lstm, or the name of a file in ./models", before="mlp")
     optimizer: str = setting("sgd, adamw, muon, or a file in ./optimizers; each brings its own lr")
@@ -105,15 +117,25 @@ class RunSpec(Settings):
     parts: tuple[Any, ...] = ()  # each a parts.part.Part, for what is not built in
 
     def but(self, **changes: object) -> Self:
+        """Return a copy with these changes, which are not validated."""
         return self.model_copy(update=changes)
 
     def model_arguments(self) -> Flat:
-        """The arguments of its model."""
-        given = [dict(part.values) for part in self.parts if part.kind == "model"]
-        return given[0] if given else self.model_dump(exclude=set(RunSpec.model_fields))
+        """Return the keyword arguments that build the run's model."""
+        for part in self.parts:
+            if part.kind == "model":
+                return dict(part.values)
+        return self._subclass_settings()
 
     def flat(self) -> Flat:
-        shared = flatten(self.model_dump(include=set(RunSpec.model_fields) - {"parts"}))
-        own = self.model_dump(exclude=set(RunSpec.model_fields))
-        own |= {key: value for part in self.parts for key, value in part.settings().items()}
-        return {"task": self.task, "model": self.model} | own | shared
+        """Return every setting under its key on the command line, the model's own first."""
+        settings: Flat = {"task": self.task, "model": self.model}
+        settings |= self._subclass_settings()
+        for part in self.parts:
+            settings |= part.settings()
+        shared_names = set(RunSpec.model_fields) - {"parts"}
+        settings |= flatten(self.model_dump(include=shared_names))
+        return settings
+
+    def _subclass_settings(self) -> Flat:
+        return self.model_dump(exclude=set(RunSpec.model_fields))

@@ -9,6 +9,7 @@ Config = Mapping[str, Any]  # settings as Hydra composes them: nested, and not y
 
 
 def flatten(nested: Config, prefix: str = "") -> Flat:
+    """Turn {"data": {"path": p}} into {"data.path": p}."""
     flat: Flat = {}
     for key, value in nested.items():
         if isinstance(value, dict):
@@ -19,9 +20,12 @@ def flatten(nested: Config, prefix: str = "") -> Flat:
 
 
 def nest(flat: Mapping[str, Value]) -> Config:
+    """Turn {"data.path": p} into {"data": {"path": p}}."""
     nested: dict[str, Any] = {}
     for key, value in flat.items():
         group, _, name = key.rpartition(".")
-        parent = nested.setdefault(group, {}) if group else nested
-        parent[name] = value
+        if group:
+            nested.setdefault(group, {})[name] = value
+        else:
+            nested[name] = value
     return nested

@@ -11,87 +11,125 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from io import FileIO
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
+from numpy.typing import NDArray
 from pydantic import TypeAdapter
 from safetensors import numpy as safetensors
 
-from lmexp.data.dataset import Array
 from lmexp.errors import LmexpError
 from lmexp.package import digest, near
-from lmexp.store import upgrades
-from lmexp.store.disk import _rename, _sync, replace_file
+from lmexp.store import disk, upgrades
 from lmexp.store.formats import FORMAT, Json, encode
 from lmexp.store.records import Row, Run, Series, Sweep
 from lmexp.terminal import say
 from lmexp.wording import listed
 
 Folder = str | os.PathLike[str]
-HISTORY, WEIGHTS, WORDS = "history.json", "weights.safetensors", "words.safetensors"
+Tensors = dict[str, NDArray[Any]]
+
+# The files in a run's folder
+RECORD = "run.json"
+HISTORY = "history.json"
+WEIGHTS = "weights.safetensors"
+WORDS = "words.safetensors"
+
 SYNC_WORTH_SECONDS = 0.1  # syncing would add over a tenth to a shorter run
-_UNREADABLE = (OSError, ValueError, TypeError, KeyError, AttributeError)
+_UNREADABLE = (OSError, ValueError, TypeError, KeyError, AttributeError)  # what damage may raise
 
 
 class Damaged(LmexpError):
     """A file that was written whole no longer is."""
 
 
-def pack(tensors: dict[str, Array]) -> bytes:
+def pack(tensors: Tensors) -> bytes:
+    """Return the bytes of a file of tensors, marked with the format's version."""
     return safetensors.save(tensors, {"format": str(FORMAT)})
 
 
-def _read(folder: Path, name: str) -> bytes:
+def _read_bytes(folder: Path, name: str) -> bytes:
     # Joining and opening with pathlib costs more than reading such small files does.
     with FileIO(f"{folder}/{name}") as file:
         return file.readall()
 
 
+@contextmanager
+def _reading() -> Iterator[None]:
+    """Stop at a file that may not be read, which would otherwise pass for absent or damaged."""
+    try:
+        yield
+    except PermissionError as error:
+        raise LmexpError(
+            f"Cannot read {error.filename}: permission denied. Ask the store's owner for "
+            "access, or use another store."
+        ) from error
+
+
 class Store:
+    """Reads and writes the runs, sweeps and series in one folder, which need not exist yet."""
+
     def __init__(self, path: Folder) -> None:
         self.root = Path(path).expanduser().absolute()
-        self.read("store.json")
+        self.read("store.json")  # which refuses a newer format
 
     @property
     def shown(self) -> Path:
+        """The folder as messages and commands name it."""
         return near(self.root)
 
-    def _decode(self, raw: bytes) -> Json:
-        content = json.loads(raw)
-        if (version := content["format"]) > FORMAT:
-            raise LmexpError(
-                f"The store {self.root} has format version {version}, and this lmexp reads up "
-                f"to version {FORMAT}. Upgrade lmexp, or use another store."
-            )
-        return content
+    # Any file
 
     def read(self, name: str) -> Json | None:
-        """A JSON file, or None if it is absent or damaged."""
+        """Return a JSON file's content, or None if it is absent or damaged."""
         try:
-            with self._reading():
-                return self._decode((self.root / name).read_bytes())
+            with _reading():
+                return self._decode(_read_bytes(self.root, name))
         except _UNREADABLE:
             return None
 
+    def _decode(self, raw: bytes) -> Json:
+        content = json.loads(raw)
+        if content["format"] > FORMAT:
+            raise LmexpError(
+                f"The store {self.root} has format version {content['format']}, and this lmexp "
+                f"reads up to version {FORMAT}. Upgrade lmexp, or use another store."
+            )
+        return content
+
+    def _names_in(self, folder: str) -> list[str]:
+        """Return the names in one of the store's folders, without the hidden drafts."""
+        try:
+            with _reading():
+                # Path.glob would pass over a folder that may not be read.
+                names = os.listdir(self.root / folder)  # noqa: PTH208
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return [name for name in names if not name.startswith(".")]
+
+    def write(self, name: str, content: bytes) -> None:
+        """Write one file, whole or not at all."""
+        # wandb's ledger is written for every run, and losing it only has a run sent again.
+        is_ledger = name.startswith("online/")
+        with self.writing():
+            disk.replace_file(self.root / name, content, lasting=not is_ledger)
+
     @contextmanager
-    def _reading(self) -> Iterator[None]:
-        """What may not be read is neither absent nor damaged."""
+    def writing(self) -> Iterator[None]:
+        """Turn a failure to write into an error that says what to do."""
         try:
             yield
-        except PermissionError as error:
+        except OSError as error:
+            denied = isinstance(error, PermissionError) or error.errno == errno.EROFS
+            fix = "Mend its permissions or close what holds it" if denied else "Free some space"
             raise LmexpError(
-                f"Cannot read {error.filename}: permission denied. Ask the store's owner for "
-                "access, or use another store."
+                f"Cannot write to the store {self.root}: {error.strerror}. Finished runs are "
+                f"safe. {fix}, or choose another with store=DIR."
             ) from error
-
-    def _names(self, folder: str) -> list[str]:
-        """Path.glob would pass over a folder that may not be read."""
-        with self._reading(), suppress(FileNotFoundError, NotADirectoryError):
-            return [name for name in os.listdir(self.root / folder) if name[0] != "."]  # noqa: PTH208
-        return []
 
     @contextmanager
     def locked(self, name: str, wait: bool = False) -> Iterator[bool]:
-        """Whether this process has the lock. It leaves no file behind."""
+        """Try to take a lock, and yield whether this process has it. No file is left behind."""
         path = self.root / "work" / f"{name}.lock"
         lock = FileLock(path)
         with self.writing(), suppress(Timeout):
@@ -104,96 +142,98 @@ class Store:
                     path.unlink()
                 lock.release()
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            denied = isinstance(error, PermissionError) or error.errno == errno.EROFS
-            fix = "Mend its permissions or close what holds it" if denied else "Free some space"
-            raise LmexpError(
-                f"Cannot write to the store {self.root}: {error.strerror}. Finished runs are "
-                f"safe. {fix}, or choose another with store=DIR."
-            ) from error
-
-    def write(self, name: str, content: bytes) -> None:
-        with self.writing():
-            replace_file(self.root / name, content, lasting=not name.startswith("online/"))
+    # Sweeps
 
     def save_sweep(self, sweep: Sweep) -> None:
         self.write("store.json", encode({}))
         self.write(f"sweeps/{sweep.id}.json", encode(sweep))
 
     def sweeps(self) -> list[Sweep]:
-        """Oldest first."""
-        found = []
-        for path in self.root.glob("sweeps/[!.]*.json") if self._names("sweeps") else ():
+        """Return every sweep, the oldest first. A damaged one is named and skipped."""
+        folder = self.root / "sweeps"
+        sweeps = []
+        for name in self._names_in("sweeps"):
+            if not name.endswith(".json"):
+                continue
             try:
-                with self._reading():
-                    found.append(upgrades.sweep_from(self._decode(path.read_bytes())))
+                with _reading():
+                    content = self._decode(_read_bytes(folder, name))
+                sweeps.append(upgrades.sweep_from(content))
             except _UNREADABLE:
-                say(f"Skipping the damaged sweep {path}. Its command will write it again.")
-        return sorted(found, key=lambda sweep: sweep.started)
+                say(f"Skipping the damaged sweep {folder / name}. Its command will write it again.")
+        return sorted(sweeps, key=lambda sweep: sweep.started)
 
     def sweep(self, name: str | None = None) -> Sweep:
-        """The latest sweep with this name or id prefix."""
+        """Return the latest sweep with this name or id prefix, or the latest of all."""
         sweeps = self.sweeps()
         if not sweeps:
             raise LmexpError(
                 f"No sweeps in {self.root}. Run `python -m lmexp.train`, or pass --store DIR."
             )
-        if name in (None, "latest"):
+        if name is None or name == "latest":
             return sweeps[-1]
-        matches = [sweep for sweep in sweeps if sweep.name == name]
-        if matches := matches or [sweep for sweep in sweeps if sweep.id.startswith(str(name))]:
-            return matches[-1]
-        latest = ", ".join(sweep.id for sweep in sweeps[:-11:-1])
-        raise LmexpError(f"No sweep '{name}' in {self.root}. The latest are: {latest}.")
+        by_name = [sweep for sweep in sweeps if sweep.name == name]
+        by_id = [sweep for sweep in sweeps if sweep.id.startswith(str(name))]
+        matches = by_name or by_id
+        if not matches:
+            latest = ", ".join(sweep.id for sweep in reversed(sweeps[-10:]))
+            raise LmexpError(f"No sweep '{name}' in {self.root}. The latest are: {latest}.")
+        return matches[-1]
 
-    def all_series(self) -> list[Series]:
-        """The latest last. To pass over a damaged one would be to forget its champion."""
-        found = []
-        for name in self._names("series"):
-            try:
-                found.append(TypeAdapter(Series).validate_python(self.read(f"series/{name}")))
-            except _UNREADABLE as error:
-                path = self.shown / "series" / name
-                raise LmexpError(f"{path} is damaged. Restore it, or delete it.") from error
-        return sorted(found, key=lambda series: series.updated)
-
-    def series(self, name: str | None = None) -> Series:
-        """By default the latest."""
-        every = self.all_series()
-        if not (found := [series for series in every if name in (None, series.name)]):
-            known = f" There are: {listed(series.name for series in every)}." if every else ""
-            raise LmexpError(
-                f"No series{f' named {name}' if name else ''} in {self.root}.{known} "
-                "`python -m lmexp.challenge` starts one."
-            )
-        return found[-1]
+    # Series of challenges
 
     def save_series(self, series: Series) -> None:
         content = asdict(series) | {"updated": time.time()}
         self.write(f"series/{digest(series.name)}.json", encode(content))
 
+    def all_series(self) -> list[Series]:
+        """Return every series, the latest last.
+
+        A damaged one is an error, since to pass over it would be to forget its champion.
+        """
+        every = []
+        for name in self._names_in("series"):
+            content = self.read(f"series/{name}")
+            try:
+                every.append(TypeAdapter(Series).validate_python(content))
+            except _UNREADABLE as error:
+                path = self.shown / "series" / name
+                raise LmexpError(f"{path} is damaged. Restore it, or delete it.") from error
+        return sorted(every, key=lambda series: series.updated)
+
+    def series(self, name: str | None = None) -> Series:
+        """Return the series of this name, or by default the latest."""
+        every = self.all_series()
+        matches = [series for series in every if name is None or series.name == name]
+        if not matches:
+            wanted = f"series named {name}" if name else "series"
+            known = f" There are: {listed(series.name for series in every)}." if every else ""
+            raise LmexpError(
+                f"No {wanted} in {self.root}.{known} `python -m lmexp.challenge` starts one."
+            )
+        return matches[-1]
+
+    # Runs
+
     def run_ids(self) -> list[str]:
-        return sorted({name.removesuffix(".old") for name in self._names("results")})
+        return sorted({name.removesuffix(".old") for name in self._names_in("results")})
 
     def folder(self, run_id: str) -> Path:
-        # A result that is being replaced steps aside for an instant.
+        """Return a run's folder. A result that is being replaced steps aside for an instant."""
         folder = self.root / f"results/{run_id}"
-        with self._reading():
+        with _reading():
             return folder if folder.exists() else folder.with_suffix(".old")
 
     def run(self, run_id: str) -> Run | None:
-        """The run, after checking each of its files; None if it is not in the store."""
-        folder, name = self.folder(run_id), "run.json"
+        """Return the run after checking each of its files, or None if it is not in the store."""
+        folder = self.folder(run_id)
+        name = RECORD  # of the file that is being read, for the message
         try:
-            with self._reading():
-                run = upgrades.run_from(self._decode(_read(folder, name)))
+            with _reading():
+                run = upgrades.run_from(self._decode(_read_bytes(folder, name)))
                 for name, checksum in run.files.items():
-                    if zlib.crc32(_read(folder, name)) != checksum:
-                        raise ValueError
+                    if zlib.crc32(_read_bytes(folder, name)) != checksum:
+                        raise ValueError("wrong checksum")
         except _UNREADABLE as error:
             if not folder.exists():
                 return None
@@ -203,19 +243,17 @@ class Store:
         return run
 
     def intact(self, run_id: str) -> Run | None:
-        """As `run`, but a damaged one is named and counts as absent."""
+        """Do as `run` does, but name a damaged run and count it as absent."""
         try:
             return self.run(run_id)
         except Damaged as error:
             say(str(error))
             return None
 
-    def resolve(self, prefix: str) -> str:
-        """An id prefix, `champion`, or `champion:SERIES`."""
-        if prefix.partition(":")[0] == "champion":
-            if not (champion := self.series(prefix.partition(":")[2] or None).champion):
-                raise LmexpError("That series has no champion yet. Run its challenge again.")
-            prefix = champion.run
+    def resolve(self, name: str) -> str:
+        """Return the id that an id prefix, `champion` or `champion:SERIES` stands for."""
+        first_word, _, series_name = name.partition(":")
+        prefix = self._champion_id(series_name or None) if first_word == "champion" else name
         matches = [run_id for run_id in self.run_ids() if run_id.startswith(prefix)]
         if len(matches) > 1:
             raise LmexpError(
@@ -225,38 +263,55 @@ class Store:
             raise LmexpError(f"No run '{prefix}' in {self.root}. `lmexp runs --all` lists the ids.")
         return matches[0]
 
-    def find(self, prefix: str) -> Run:
-        if not (run := self.run(self.resolve(prefix))):
-            raise LmexpError(f"Run {prefix} has just been removed. Name another.")
+    def _champion_id(self, series_name: str | None) -> str:
+        champion = self.series(series_name).champion
+        if champion is None:
+            raise LmexpError("That series has no champion yet. Run its challenge again.")
+        return champion.run
+
+    def find(self, name: str) -> Run:
+        """Return the run that a user has named, in any way that `resolve` knows."""
+        run = self.run(self.resolve(name))
+        if run is None:
+            raise LmexpError(f"Run {name} has just been removed. Name another.")
         return run
 
     def history(self, run: Run) -> list[Row]:
         if HISTORY not in run.files:
             return []
-        return self._decode(_read(self.folder(run.id), HISTORY))["rows"]
+        content = self._decode(_read_bytes(self.folder(run.id), HISTORY))
+        return content["rows"]
 
-    def tensors(self, run: Run, name: str) -> dict[str, Array]:
-        return safetensors.load(_read(self.folder(run.id), name))
+    def tensors(self, run: Run, name: str) -> Tensors:
+        return safetensors.load(_read_bytes(self.folder(run.id), name))
 
     def publish(self, run: Run, files: dict[str, bytes]) -> None:
         """Write the run aside and rename it into place. The caller holds the run's lock."""
         run.files = {name: zlib.crc32(content) for name, content in files.items()}
-        draft, final = self.root / "work" / f"{run.id}.new", self.root / "results" / run.id
-        old = final.with_suffix(".old")
+        contents = files | {RECORD: encode(run)}
+        draft = self.root / "work" / f"{run.id}.new"
+        final = self.root / "results" / run.id
+        lasting = run.seconds >= SYNC_WORTH_SECONDS
         with self.writing():
             try:
                 draft.mkdir(parents=True, exist_ok=True)
-                final.parent.mkdir(exist_ok=True)
-                for name, content in (files | {"run.json": encode(run)}).items():
+                for name, content in contents.items():
                     (draft / name).write_bytes(content)
-                if lasting := run.seconds >= SYNC_WORTH_SECONDS:
-                    _sync(*draft.iterdir(), draft)
-                if final.exists():
-                    shutil.rmtree(old, ignore_errors=True)
-                    _rename(final, old)
-                _rename(draft, final)
-                if lasting:
-                    _sync(final.parent)
-                shutil.rmtree(old, ignore_errors=True)
+                _move_into_place(draft, final, lasting)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
+
+
+def _move_into_place(draft: Path, final: Path, lasting: bool) -> None:
+    """Rename a run's folder. An earlier result stays readable as ID.old until that is done."""
+    earlier = final.with_suffix(".old")
+    final.parent.mkdir(exist_ok=True)
+    if lasting:
+        disk.sync(*draft.iterdir(), draft)
+    if final.exists():
+        shutil.rmtree(earlier, ignore_errors=True)
+        disk.rename(final, earlier)
+    disk.rename(draft, final)
+    if lasting:
+        disk.sync(final.parent)
+    shutil.rmtree(earlier, ignore_errors=True)

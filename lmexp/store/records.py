@@ -1,5 +1,4 @@
-"""What the store says of a run and a sweep, and the one place where older formats are brought up
-to date. docs/store.md describes the files."""
+"""What the store says of a run, a sweep and a series. docs/store.md describes the files."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -10,7 +9,8 @@ from lmexp.settings.values import Flat, Value
 from lmexp.wording import label
 
 METRICS = ("train_nll", "val_nll", "best_val_nll", "best_step", "suggested_lr")
-SHORT_HASH = 8
+SHORT_HASH = 8  # the digits of a hash of code that are shown
+READER = 3  # the version of lmexp's readers of files; misreadings.py says how older ones erred
 Status = Literal["finished", "diverged", "failed"]
 # Why a search ran a run: "grid" is the sweep proper. docs/store.md explains the others.
 Stage = Literal["grid", "folds", "check", "probe", "longer", "final", "model", "champion"]
@@ -20,6 +20,8 @@ Row = dict[str, float | None]  # docs/store.md lists the columns
 
 @dataclass
 class Metrics:
+    """What a run measured. A value is None if the run's task or its end did not give it."""
+
     train_nll: float | None = None
     val_nll: float | None = None
     best_step: int | None = None
@@ -32,16 +34,20 @@ class Metrics:
 
 @dataclass
 class Tracking:
+    """A run's place in wandb."""
+
     id: str
     name: str
     group: str
     project: str | None  # None leaves it to wandb's settings
     entity: str | None
-    weights: bool
+    weights: bool  # whether they are logged as an artifact
 
 
 @dataclass
 class Provenance:
+    """The software and the machine that a run was made with."""
+
     versions: dict[str, str]
     python: str
     machine: str
@@ -49,22 +55,30 @@ class Provenance:
     source: str  # the short hash of all the code that the result depends on
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Run:
+    """One run's record. A run without a word list or a model leaves those fields as they are."""
+
     id: str
     status: Status
     settings: Flat
     engine: str  # the one that ran
     device: str
-    data: str  # the id of the words and their split
-    scored_on: str  # runs that share it can be compared
-    alphabet: str | list[str]  # a list if the tokens are words
-    sources: dict[str, dict[str, str]]  # each part's files and their hashes, its own first
-    defaults: Flat  # of the settings that those files declare
-    embedding: str | None  # the tensor that has a row for each token
-    witnesses: list[str]  # the first validation words, which show that a model scores as it did
-    n_params: int
-    flops: int
+
+    # Its word list
+    data: str = ""  # the id of the words and their split
+    scored_on: str = ""  # runs that share it can be compared
+    alphabet: str | list[str] = ""  # a list if the tokens are words
+    reader: int = READER  # the version of the readers that turned its files into words
+
+    # Its model and other parts. `sources` has each part's files and their hashes, its own first.
+    sources: dict[str, dict[str, str]] = field(default_factory=dict)
+    defaults: Flat = field(default_factory=dict)  # of the settings that those files declare
+    embedding: str | None = None  # the tensor that has a row for each token
+    witnesses: list[str] = field(default_factory=list)  # words that show that it scores as it did
+    n_params: int = 0
+    flops: int = 0
+
     seconds: float
     metrics: Metrics
     tracking: Tracking
@@ -75,22 +89,25 @@ class Run:
 
     @property
     def trained(self) -> bool:
-        return self.status == "finished" and self.settings["task"] == "train"
+        """Whether it trained to its end, and so has a score."""
+        return self.status == "finished" and not self.range_test
 
     @property
     def range_test(self) -> bool:
-        return self.status == "finished" and self.settings["task"] == "lr_find"
+        """Whether it is a finished run of the learning-rate finder."""
+        return self.status == "finished" and self.settings.get("task") == "lr_find"
 
     @property
     def val_nll(self) -> float:
-        """Infinite for a run that gave no model, so that it sorts last."""
-        nll = self.metrics.val_nll
-        return nll if self.trained and nll is not None else float("inf")
+        """Its validation NLL. That is infinite if it gave no model, so that it sorts last."""
+        if not self.trained or self.metrics.val_nll is None:
+            return float("inf")
+        return self.metrics.val_nll
 
     @property
     def overfit(self) -> float:
         """How far above its best validation NLL it ended, if it was not stopped early."""
-        if not self.trained or self.settings["early_stop"] or self.metrics.best_val_nll is None:
+        if not self.trained or self.settings.get("early_stop") or self.metrics.best_val_nll is None:
             return 0.0
         return self.val_nll - self.metrics.best_val_nll
 
@@ -100,12 +117,13 @@ class Run:
         return self.error or self.metrics.note
 
     def number(self, key: str) -> float:
+        """Return a setting that is known to be a number."""
         value = self.settings[key]
         assert isinstance(value, int | float)
         return value
 
     def row(self) -> Flat:
-        """The flat form that `lmexp runs` and `load_runs` give."""
+        """Return the flat form that `lmexp runs` and `load_runs` give."""
         return {
             "id": self.id,
             "status": self.status,
@@ -147,6 +165,8 @@ class SweepKind(StrEnum):
 
 @dataclass
 class Sweep:
+    """One command, and the runs that it asked for."""
+
     id: str
     name: str
     kind: SweepKind
@@ -159,12 +179,13 @@ class Sweep:
     stopped: str | None = None  # why a search has not reached its end
 
     def label(self, run_id: str) -> str:
+        """Name a run by its values of the keys that vary."""
         return label(self.runs[run_id]) or f"run {run_id}"
 
 
 @dataclass
 class Challenge(Record):
-    """`gain` is the champion's NLL minus the challenger's."""
+    """The verdict on one challenger. `gain` is the champion's NLL minus the challenger's."""
 
     outcome: Outcome
     gain: float | None
@@ -184,15 +205,20 @@ class Challenge(Record):
 
     @property
     def crowned(self) -> bool:
+        """Whether the challenger became the champion."""
         return self.outcome in ("first", "better")
 
 
 @dataclass
 class Series:
+    """The challenges that share a name, in the order in which they were made."""
+
     name: str
     challenges: list[Challenge]
     updated: float = 0.0
 
     @property
     def champion(self) -> Challenge | None:
-        return next((found for found in reversed(self.challenges) if found.crowned), None)
+        """The latest challenge that crowned its challenger."""
+        crowned = [challenge for challenge in self.challenges if challenge.crowned]
+        return crowned[-1] if crowned else None

@@ -3,6 +3,7 @@
 import shutil
 from collections import Counter
 from contextlib import ExitStack
+from pathlib import Path
 
 from lmexp.errors import LmexpError
 from lmexp.store.folder import Store
@@ -10,50 +11,88 @@ from lmexp.store.records import Sweep
 
 
 def size(store: Store, run_ids: list[str]) -> int:
-    """The bytes of their results."""
-    return sum(f.stat().st_size for i in run_ids for f in store.folder(i).glob("*"))
+    """Return the bytes that these runs' results take."""
+    total = 0
+    for run_id in run_ids:
+        total += sum(file.stat().st_size for file in store.folder(run_id).glob("*"))
+    return total
 
 
 def unneeded(store: Store, run_ids: list[str]) -> list[str]:
-    """Those that are no champion's, and that no second sweep uses."""
-    crowned = [c for series in store.all_series() for c in series.challenges if c.crowned]
-    champions = {run_id for challenge in crowned for run_id in (challenge.run, *challenge.scored)}
-    users = Counter(run_id for other in store.sweeps() for run_id in other.runs)
-    return [i for i in dict.fromkeys(run_ids) if users[i] < 2 and i not in champions]
+    """Return those of the runs that are no champion's, and that no second sweep uses."""
+    champions = _runs_of_champions(store)
+    sweeps_using = Counter[str]()
+    for sweep in store.sweeps():
+        sweeps_using.update(sweep.runs.keys())
+    distinct = dict.fromkeys(run_ids)
+    return [run_id for run_id in distinct if sweeps_using[run_id] < 2 and run_id not in champions]
+
+
+def _runs_of_champions(store: Store) -> set[str]:
+    run_ids = set()
+    for series in store.all_series():
+        for challenge in series.challenges:
+            if challenge.crowned:
+                run_ids |= {challenge.run, *challenge.scored}
+    return run_ids
 
 
 def heirs(store: Store, run_ids: list[str]) -> list[str]:
-    staying = (store.intact(i) for i in store.run_ids() if i not in run_ids)
-    return [run.id for run in staying if run and run.settings["init_from"] in run_ids]
+    """Return the other runs that started from the weights of one of these."""
+    others = (store.intact(run_id) for run_id in store.run_ids() if run_id not in run_ids)
+    return [run.id for run in others if run and run.settings.get("init_from") in run_ids]
 
 
 def remove(store: Store, run_ids: list[str], whole: Sweep | None) -> list[str]:
-    """Returns the runs that went: a sweep may have taken up some while the user was asked."""
+    """Remove these runs, and the sweep that they are the `whole` of, if one was named.
+
+    Return the runs that went: a sweep may have taken up some of them while the user was asked.
+    """
     going = unneeded(store, run_ids)
     owners = [sweep for sweep in store.sweeps() if sweep.runs.keys() & going or sweep == whole]
     with ExitStack() as locks, store.writing():
         for sweep in owners:
-            if not locks.enter_context(store.locked(f"sweep-{sweep.id}")):
+            is_idle = locks.enter_context(store.locked(f"sweep-{sweep.id}"))
+            if not is_idle:
                 raise LmexpError(f"Sweep {sweep.id} is running. Stop it, or wait for its end.")
-        going = [run_id for run_id in going if _remove(store, run_id)]
+
+        removed = []
+        for run_id in going:
+            with store.locked(run_id) as is_idle:
+                if is_idle:
+                    _delete_run(store, run_id)
+                    removed.append(run_id)
+
         for sweep in owners:
-            sweep.runs = {i: values for i, values in sweep.runs.items() if i not in going}
-            sweep.stages = {s: [i for i in v if i in sweep.runs] for s, v in sweep.stages.items()}
+            _forget_runs(sweep, set(removed))
             if sweep.runs and not whole:
                 store.save_sweep(sweep)
             else:
-                (store.root / f"sweeps/{sweep.id}.json").unlink()
-                (store.root / f"figures/{sweep.id}.png").unlink(missing_ok=True)
-    return going
+                _delete_sweep(store, sweep)
+    return removed
 
 
-def _remove(store: Store, run_id: str) -> bool:
-    """All that the store has of a run, but for wandb's ledger."""
-    patterns = f"results/{run_id}*", f"work/{run_id}.checkpoint", f"wandb/*run-*-{run_id}-*"
-    with store.locked(run_id) as ours:
-        for path in [path for pattern in patterns if ours for path in store.root.glob(pattern)]:
-            if path.is_dir():  # first out of sight, so that no reader finds half of it
-                shutil.rmtree(path.replace(store.root / "work" / f"{path.name}.gone"))
-            else:
-                path.unlink()
-        return ours
+def _delete_run(store: Store, run_id: str) -> None:
+    """Delete all that the store has of a run, but for the ledger of its places in wandb."""
+    paths: list[Path] = []
+    for pattern in (f"results/{run_id}*", f"work/{run_id}.checkpoint", f"wandb/*run-*-{run_id}-*"):
+        paths += store.root.glob(pattern)
+    for path in paths:
+        if path.is_dir():
+            # It goes out of sight first, so that no reader finds half of it.
+            hidden = path.replace(store.root / "work" / f"{path.name}.gone")
+            shutil.rmtree(hidden)
+        else:
+            path.unlink()
+
+
+def _forget_runs(sweep: Sweep, removed: set[str]) -> None:
+    for run_id in removed:
+        sweep.runs.pop(run_id, None)
+    for stage, run_ids in sweep.stages.items():
+        sweep.stages[stage] = [run_id for run_id in run_ids if run_id in sweep.runs]
+
+
+def _delete_sweep(store: Store, sweep: Sweep) -> None:
+    (store.root / f"sweeps/{sweep.id}.json").unlink()
+    (store.root / f"figures/{sweep.id}.png").unlink(missing_ok=True)

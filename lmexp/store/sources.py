@@ -1,6 +1,4 @@
-"""The store's copies of the files that runs were trained from."""
-
-from contextlib import suppress
+"""The store's copies of the files that runs were trained from. Each is named for its hash."""
 
 from lmexp.package import digest
 from lmexp.parts.source import Source
@@ -8,24 +6,40 @@ from lmexp.store.folder import Store
 from lmexp.store.records import Run
 
 
-def _text(store: Store, name: str) -> str | None:
-    """None if it is absent, or is not the text that its name is the hash of."""
-    with suppress(OSError, ValueError):
-        text = (store.root / f"sources/{name}.py").read_bytes().decode()
-        return text if digest(text) == name else None
-    return None
+def _stored_text(store: Store, text_hash: str) -> str | None:
+    """Return the text that has this hash, or None if its copy is absent or was altered."""
+    try:
+        text = (store.root / f"sources/{text_hash}.py").read_bytes().decode()
+    except (OSError, ValueError):
+        return None
+    return text if digest(text) == text_hash else None
 
 
-def keep(store: Store, every: dict[str, Source]) -> dict[str, dict[str, str]]:
-    """Returns what each part's files are called in the store."""
-    for text in (text for source in every.values() for text in source.files.values()):
-        if _text(store, digest(text)) is None:
-            store.write(f"sources/{digest(text)}.py", text.encode())
-    return {kind: {f: digest(text) for f, text in s.files.items()} for kind, s in every.items()}
+def keep(store: Store, sources: dict[str, Source]) -> dict[str, dict[str, str]]:
+    """Copy each kind of part's files into the store, and return their hashes for `Run.sources`."""
+    hashes: dict[str, dict[str, str]] = {}
+    for kind, source in sources.items():
+        hashes[kind] = {}
+        for path, text in source.files.items():
+            text_hash = digest(text)
+            if _stored_text(store, text_hash) is None:
+                store.write(f"sources/{text_hash}.py", text.encode())
+            hashes[kind][path] = text_hash
+    return hashes
 
 
 def kept(store: Store, run: Run, kind: str = "model") -> Source | None:
-    """To read, and not to execute."""
-    listed = run.sources.get(kind, {})
-    files = [(f, text) for f, name in listed.items() if (text := _text(store, name)) is not None]
-    return Source(*files[0], tuple(files[1:])) if files and len(files) == len(listed) else None
+    """Return the files of one of a run's parts, or None unless the store has all of them.
+
+    They are for reading. Whether they may be executed is decided in models/trust.py.
+    """
+    files = []
+    for path, text_hash in run.sources.get(kind, {}).items():
+        text = _stored_text(store, text_hash)
+        if text is None:
+            return None
+        files.append((path, text))
+    if not files:
+        return None
+    (main_path, main_text), *imported = files
+    return Source(main_path, main_text, tuple(imported))

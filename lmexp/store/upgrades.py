@@ -1,4 +1,7 @@
-"""Records from a file's content, brought up to date if an older lmexp wrote it."""
+"""Records from a file's content, brought up to date if an older lmexp wrote it.
+
+This is the one place that knows the older formats. The files themselves are never changed.
+"""
 
 import re
 from collections.abc import Sequence
@@ -6,63 +9,104 @@ from functools import cache
 from typing import Any
 
 from lmexp.settings.mlp import MlpSpec
-from lmexp.settings.spec import NEWER_NAMES, RunSpec
+from lmexp.settings.spec import RunSpec
 from lmexp.settings.values import Flat
-from lmexp.store.formats import _RUN, _SWEEP, Json
+from lmexp.store.formats import RUN_SCHEMA, SWEEP_SCHEMA, Json
 from lmexp.store.records import Run, Sweep
 
-_NAME = re.compile(r"[\w.+-]+-\w+|[0-9a-f]{12}")
-
-
-@cache
-def former_settings(name: str) -> Flat:
-    """For each setting that was added later, the value that runs had before it existed."""
-    return (MlpSpec if name == "mlp" else RunSpec).former_values()
+_SWEEP_OR_RUN_ID = re.compile(r"[\w.+-]+-\w+|[0-9a-f]{12}")
+# Before format 3 these were free for a model's arguments, which are now called model_NAME.
+_NAMES_TAKEN_IN_FORMAT_3 = ("loss", "data_id", "trust_source", "parts")
 
 
 def run_from(content: Json) -> Run:
-    if content["format"] < 2:  # it knew only the MLP, and kept no source
-        content |= {"source": None, "embedding": "C", "witnesses": [], "scored_on": content["data"]}
+    """Build a run from its run.json."""
+    if content["format"] < 2:
+        _upgrade_run_to_format_2(content)
+    if content["format"] < 3:
+        _upgrade_run_to_format_3(content)
     settings = content["settings"]
-    if content["format"] < 3:  # it kept one file, and not where that was
-        path, kept = f"models/{settings.get('model')}.py", content["source"]
-        content |= {"sources": {"model": {path: kept}} if kept else {}, "defaults": {}}
-        for name in settings.keys() & NEWER_NAMES:
+    if "data.legacy" in settings:  # a setting of the first release of format 3, to choose a reader
+        content["reader"] = 1 if settings.pop("data.legacy") else 2
+    if "data.path" in settings:  # without a word list, a run has none of lmexp's own settings
+        for key, value in former_settings(settings.get("model", "mlp")).items():
+            settings.setdefault(key, value)
+    return RUN_SCHEMA.validate_python(content)
+
+
+def _upgrade_run_to_format_2(content: Json) -> None:
+    """Format 1 knew only the MLP, and kept no source and no witnesses."""
+    content["source"] = None
+    content["embedding"] = "C"
+    content["scored_on"] = content["data"]
+
+
+def _upgrade_run_to_format_3(content: Json) -> None:
+    """Format 2 kept one file of source, and did not say where that file was."""
+    settings = content["settings"]
+    if content["source"]:
+        path = f"models/{settings['model']}.py"
+        content["sources"] = {"model": {path: content["source"]}}
+    for name in _NAMES_TAKEN_IN_FORMAT_3:
+        if name in settings:
             settings[f"model_{name}"] = settings.pop(name)
-    settings.setdefault("data.legacy", bool(settings["data.path"] or settings["data.url"]))
-    former = former_settings(settings.get("model", "mlp"))
-    for key, value in former.items():  # settings that are newer than the run
-        settings.setdefault(key, value)
-    return _RUN.validate_python(content)
+    content["reader"] = 1
+
+
+@cache
+def former_settings(model: str) -> Flat:
+    """Return, for each setting that was added later, the value that runs had before it existed."""
+    spec = MlpSpec if model == "mlp" else RunSpec
+    return spec.former_values()
 
 
 def sweep_from(content: Json) -> Sweep:
-    if content["format"] < 2:  # every sweep was a fixed grid, with each run's values in a list
-        keys, runs = content["keys"], content["runs"]
-        content |= {"kind": "grid", "eps": 0.01, "stages": {"grid": list(runs)}}
-        content["runs"] = {i: dict(zip(keys, values, strict=True)) for i, values in runs.items()}
-    sweep = _SWEEP.validate_python(content)
-    if not all(_NAME.fullmatch(name) for name in (sweep.id, *sweep.runs)):
-        raise ValueError("ids become file names")
+    """Build a sweep from its file in sweeps/."""
+    if content["format"] < 2:
+        _upgrade_sweep_to_format_2(content)
+    sweep = SWEEP_SCHEMA.validate_python(content)
+    for identifier in (sweep.id, *sweep.runs):
+        if not _SWEEP_OR_RUN_ID.fullmatch(identifier):  # it will become part of a path
+            raise ValueError(f"{identifier} is no id")
     return sweep
 
 
+def _upgrade_sweep_to_format_2(content: Json) -> None:
+    """In format 1 every sweep was a fixed grid, with each run's values in a list."""
+    runs = {}
+    for run_id, values in content["runs"].items():
+        runs[run_id] = dict(zip(content["keys"], values, strict=True))
+    content["runs"] = runs
+    content["kind"] = "grid"
+    content["eps"] = 0.01
+    content["stages"] = {"grid": list(runs)}
+
+
 def places_from(content: Json | None, assumed: Sequence[str]) -> list[Any]:
-    """From a file in online/: rows of host, entity, project and state."""
+    """Return the rows of host, entity, project and state in a file of online/.
+
+    Format 1 did not say where a run went, so it gets the `assumed` host, entity and project.
+    """
     if content is None:
         return []
-    if content["format"] < 2:  # it did not say where the run went
-        return [[*assumed, "delivered" if content["delivered"] else "started"]]
+    if content["format"] < 2:
+        state = "delivered" if content["delivered"] else "started"
+        return [[*assumed, state]]
     return content["places"]
 
 
-def audit_from(content: Json | None) -> Any:
-    """From a file in data/. Format 1 knew only lists."""
-    return content and {"kind": "list", "unit": "char"} | content["audit"]
+def audit_from(content: Json | None) -> Json | None:
+    """Return the audit in a file of data/. Format 1 knew only lists of characters."""
+    if content is None:
+        return None
+    return {"kind": "list", "unit": "char"} | content["audit"]
 
 
 def places_of_words(content: Json | None) -> list[Json]:
-    """From a file in data/. Before format 3 it knew only the last."""
+    """Return the data settings in a file of data/. Before format 3 it held only the latest."""
     if content is None:
         return []
-    return [content["spec"]] if content["format"] < 3 else content["places"]
+    places = [content["spec"]] if content["format"] < 3 else content["places"]
+    for place in places:
+        place.pop("legacy", None)
+    return places

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lmexp.errors import LmexpError
 from lmexp.settings.values import Value
-from lmexp.store import Run, Store, sources
+from lmexp.store import Run, Store, sources, word_lists
 from lmexp.studies.study import names_data
 from lmexp.wording import listed, literal
 
@@ -39,6 +39,12 @@ def refuse_other_data(a: Run, scored_on: str, changed: Differences) -> None:
     for key, (in_a, in_b) in changed.items():
         if names_data(key) and in_a != in_b:
             causes.append(f"{key} is {literal(in_a)} in one and {literal(in_b)} in the other")
+    misreadings = word_lists.misreadings_of(a)
+    if misreadings and not causes:
+        causes.append(
+            f"either the word list changed, or it was misread by the older lmexp that trained "
+            f"{a.id}, which {listed(misreadings)}"
+        )
     raise LmexpError(
         f"Run {a.id} and its rival are scored on different data: "
         f"{listed(causes or ['the word list changed between them'])}. "

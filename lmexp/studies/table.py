@@ -18,6 +18,7 @@ import numpy as np
 import yaml
 
 from lmexp.data import files
+from lmexp.data.readers.delimited import csv_rows
 from lmexp.errors import LmexpError, unknown
 from lmexp.settings.values import Flat, Value, flatten
 from lmexp.stats import Candidate, Evidence
@@ -76,7 +77,7 @@ def read(source: Any) -> list[Flat]:
         text = source.to_csv(index=any(source.index.names), lineterminator="\n")
     lines, path = text.strip("\n").split("\n"), Path(source if is_file else "The table")
     mark = max(",\t;", key=lines[0].count)
-    (_, header), *body = files.from_csv(lines, mark, path, 0)
+    (_, header), *body = csv_rows(lines, mark, path, 0)
     if any(name.endswith("__MIN") for name in header):
         raise LmexpError(
             f"{path} is the export of a wandb chart, with a row for each step. Export the table "
