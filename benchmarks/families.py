@@ -13,7 +13,7 @@ from benchmarks.harness import NO_WANDB, Bench, section
 from benchmarks.timing import one_core, standard_second, timed
 from lmexp.data import files
 from lmexp.data.splits import load
-from lmexp.training.dispatch import Setup
+from lmexp.training.setup import Setup
 
 ADAMW = "optimizer=adamw schedule=linear evals=1"
 SOONEST = "model=lstm emb_dim=48 n_hidden=160 batch_size=512 lr=0.025 weight_decay=0.1 steps=1550"

@@ -13,8 +13,8 @@ from lmexp.models.mlp.family import step_flops
 from lmexp.package import SWEEPS
 from lmexp.settings.spec import RunSpec
 from lmexp.settings.values import Flat
-from lmexp.training.dispatch import Setup
 from lmexp.training.loop import Training, advance
+from lmexp.training.setup import Setup
 from lmexp.wording import label
 
 LARGE_SHAPES = [

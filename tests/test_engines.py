@@ -20,12 +20,13 @@ from lmexp.launch.app import compose_spec
 from lmexp.package import PACKAGE
 from lmexp.store.folder import Store
 from lmexp.training import dispatch
-from lmexp.training.dispatch import Setup
-from lmexp.training.engine import SCHEDULES, draws
+from lmexp.training.engine import draws
 from lmexp.training.engines.mlp import parity
 from lmexp.training.engines.mlp.fused import compiler
 from lmexp.training.engines.mlp.fused.engine import Fused
 from lmexp.training.loop import Training, advance
+from lmexp.training.schedules import SCHEDULES
+from lmexp.training.setup import Setup
 from lmexp.wording import label
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

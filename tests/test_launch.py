@@ -15,7 +15,7 @@ from conftest import LSTM, cli, edit, launch, run, train, training
 import lmexp
 from lmexp.execution import runner
 from lmexp.launch.driver import Driver
-from lmexp.models import families
+from lmexp.models import parsing
 
 
 def weights(store):
@@ -139,7 +139,7 @@ def test_the_finder_draws_its_curve_and_auto_trains_at_the_rate_that_it_reports(
 
 
 def test_help_explains_every_setting():
-    text, settings = launch(["--help"]).stdout, families.SHARED | families.MLP_HELPS
+    text, settings = launch(["--help"]).stdout, parsing.SHARED | parsing.MLP_HELPS
     assert all(f"{key}=" in text and line in text for key, line in settings.items())
     assert "conf/tune.yaml" in launch(["--help"], kind="tune").stdout
 

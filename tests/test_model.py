@@ -19,10 +19,11 @@ from lmexp.launch.app import compose_spec
 from lmexp.models import ngram
 from lmexp.models.mlp.definition import BATCHNORM_MOMENTUM
 from lmexp.models.mlp.family import MLP, init
-from lmexp.training import loop
-from lmexp.training.dispatch import Setup
-from lmexp.training.engine import draws, lr_share
+from lmexp.training import finder
+from lmexp.training.engine import draws
 from lmexp.training.engines.mlp import reference
+from lmexp.training.schedules import lr_share
+from lmexp.training.setup import Setup
 
 
 def test_parameter_counts():
@@ -137,7 +138,7 @@ def outcome(work):
 def find(data, **changes):
     spec = spec_with(n_hidden=50)
     spec = spec.but(finder=spec.finder.model_copy(update=changes))
-    return outcome(loop.find(Setup("fused", spec, data)))[0]
+    return outcome(finder.find(Setup("fused", spec, data)))[0]
 
 
 def test_the_finder_stops_at_divergence_and_shows_its_spread(data):
@@ -163,7 +164,7 @@ def test_a_curve_that_cannot_be_read_gets_an_explanation(data, changes, reason):
 
 
 def test_one_wild_repeat_does_not_decide(data, monkeypatch):
-    calm, real = find(data).metrics.suggested_lr, loop._trace
+    calm, real = find(data).metrics.suggested_lr, finder._trace
 
     def wild(setup, *rest):
         trace = real(setup, *rest)
@@ -171,7 +172,7 @@ def test_one_wild_repeat_does_not_decide(data, monkeypatch):
             trace[5], trace[6:] = -100, np.inf
         return trace
 
-    monkeypatch.setattr(loop, "_trace", wild)
+    monkeypatch.setattr(finder, "_trace", wild)
     assert find(data).metrics.suggested_lr == pytest.approx(calm, rel=0.5)
 
 
@@ -179,7 +180,7 @@ def test_short_trainings_move_a_poor_rate_for_two_runs_compute_and_see_no_valida
     blind = replace(data, tokens=data.tokens.copy())
     blind.tokens[data.spans["val"].start :] = 1
     spec = spec_with(n_hidden=50, steps=1000)
-    rate, steps = outcome(loop.refine(Setup("fused", spec, data), 0.02))
+    rate, steps = outcome(finder.refine(Setup("fused", spec, data), 0.02))
     assert rate >= 0.08 and steps <= 2 * spec.steps
-    assert outcome(loop.refine(Setup("fused", spec, blind), 0.02))[0] == rate
-    assert outcome(loop.refine(Setup("fused", spec, data), 2.0))[0] <= 1
+    assert outcome(finder.refine(Setup("fused", spec, blind), 0.02))[0] == rate
+    assert outcome(finder.refine(Setup("fused", spec, data), 2.0))[0] <= 1

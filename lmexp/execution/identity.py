@@ -22,6 +22,7 @@ MODULE_CODE = (
         "data/numbering.py",
         "data/splits.py",
         "execution/computing.py",
+        "execution/checkpoints.py",
     ),
     *("parts/isolation.py", "parts/loading.py", "parts/part.py", "models/network.py"),
     *("training/*.py", "training/engines/*.py"),

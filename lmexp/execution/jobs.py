@@ -15,7 +15,7 @@ from lmexp.settings.values import Flat
 from lmexp.store import Run, Tracking
 from lmexp.store.records import Row
 from lmexp.terminal import say_once
-from lmexp.training import dispatch
+from lmexp.training import cost, dispatch
 
 # engine=auto stacks a run whose step is small, if it repays the recording of each shape of batch.
 STACKED_FLOPS, STACKED_STEPS = 4e7, 200
@@ -76,9 +76,9 @@ def _tasks(jobs: list[Job], workers: int, lanes: int, search: bool) -> Iterator[
         edges = [len(stacked) * i // count for i in range(count + 1)]
         batches += [(stacked[start:stop], "stacked") for start, stop in pairwise(edges)]
     for some, engine in batches:
-        step = dispatch.step_seconds(spec, data.vocab, engine, len(some))
+        step = cost.step_seconds(spec, data.vocab, engine, len(some))
         room = len(some) * profile.bytes if device == "cpu" else 0
-        yield Task(some, engine, device, step * dispatch.total_steps(spec), room)
+        yield Task(some, engine, device, step * cost.total_steps(spec), room)
 
 
 def _open_files() -> int:

@@ -29,7 +29,8 @@ from lmexp import machine
 from lmexp.data.splits import load
 from lmexp.errors import LmexpError
 from lmexp.execution import jobs as planning
-from lmexp.execution.computing import Computation, Stopped, checkpoint_of
+from lmexp.execution.checkpoints import checkpoint_of
+from lmexp.execution.computing import Computation, Stopped
 from lmexp.execution.identity import fingerprint
 from lmexp.execution.jobs import GIVE_WAY, STOP, Done, Emit, Event, Job, Orders, Started, Task
 from lmexp.models import families
@@ -51,8 +52,8 @@ from lmexp.store import (
 from lmexp.store.folder import pack
 from lmexp.store.formats import encode
 from lmexp.store.records import SHORT_HASH, Metrics, Provenance, Status
-from lmexp.training import dispatch
-from lmexp.training.engine import Result
+from lmexp.training import cost
+from lmexp.training.result import Result
 
 _version = cache(version)
 
@@ -159,7 +160,7 @@ class Work:
             embedding=profile.embedding,
             witnesses=data.witnesses,
             n_params=profile.n_params,
-            flops=profile.step_flops * dispatch.total_steps(job.spec),
+            flops=profile.step_flops * cost.total_steps(job.spec),
             seconds=seconds,
             metrics=metrics,
             tracking=tracking,

@@ -29,8 +29,8 @@ from lmexp.errors import LmexpError, unknown
 from lmexp.launch import configs
 from lmexp.launch.command import Abort, Command
 from lmexp.launch.configs import resolved
-from lmexp.models import families
-from lmexp.models.families import Parser, Parts
+from lmexp.models import parsing
+from lmexp.models.parsing import Parser, Parts
 from lmexp.package import CONF, digest, refresh
 from lmexp.parts.cells import part_of
 from lmexp.parts.finding import built_in
@@ -74,8 +74,8 @@ def _explain(error: Exception, parts: Parts) -> LmexpError:
     text = str(error)
     if match := re.search(r"Could not override '((?!hydra)[^']+)'", text):
         own = [key for part in parts.values() for key in part.helps()]
-        own += () if any(kind == "model" for kind, _ in parts) else families.MLP_HELPS
-        return families.unknown_setting(match[1], own)
+        own += () if any(kind == "model" for kind, _ in parts) else parsing.MLP_HELPS
+        return parsing.unknown_setting(match[1], own)
     if match := re.search(r"Could not (?:find|load) '([\w/]+)/([^']*)'", text):
         if (CONF / match[1]).is_dir() and not match[1].startswith("hydra"):
             return unknown(match[1], match[2], built_in(match[1]))

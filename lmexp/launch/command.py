@@ -21,7 +21,7 @@ from lmexp.execution.runner import Runner
 from lmexp.launch.configs import resolved, typed
 from lmexp.launch.plan import Crew, Plan, Request, asking, begin, by_key, finish, saved, train
 from lmexp.models import baselines
-from lmexp.models.families import Parser, Parts
+from lmexp.models.parsing import Parser, Parts
 from lmexp.package import outdated
 from lmexp.reporting.closing import print_closing_lines
 from lmexp.settings.options import Options

@@ -25,8 +25,8 @@ from yaml import YAMLError
 
 from lmexp.errors import LmexpError, unknown
 from lmexp.launch.plugins import PLUGIN
-from lmexp.models import families
-from lmexp.models.families import Parts
+from lmexp.models import families, parsing
+from lmexp.models.parsing import Parts
 from lmexp.models.trust import runnable
 from lmexp.package import CONF, SWEEPS
 from lmexp.parts import finding
@@ -166,13 +166,13 @@ def register(arguments: list[str], found: Parts) -> list[str]:
         )
         for name in names:
             own = _register(kind, name, known, given, found)
-            taken |= set(own.helps() if own else families.MLP_HELPS if kind == "model" else ())
+            taken |= set(own.helps() if own else parsing.MLP_HELPS if kind == "model" else ())
             renamed |= _other_names(own, given) if own else {}
             if kind == "model":
                 node = per_model.get(name.partition("@")[0], {})
                 configs.store(name, node, group="per_model", package="_global_")
     keys = [key for own in found.values() for key in own.helps()]
-    keys += families.MLP_HELPS if taken >= families.MLP_HELPS.keys() else ()
+    keys += parsing.MLP_HELPS if taken >= parsing.MLP_HELPS.keys() else ()
     configs.store("part_keys", dict.fromkeys(keys))  # each job accepts all, and keeps its own
     split = (argument.partition("=") for argument in arguments)
     return [renamed.get(key, key) + sign + value for key, sign, value in split]
@@ -250,7 +250,7 @@ def help_text(kind: str, chosen: Parts, _root_: DictConfig) -> str:
     lines = [conf_file("help")[kind]]
     values = flatten(cast(Config, OmegaConf.to_container(_root_)))
     if values["model"] == "mlp":
-        lines += _settings("Settings of model=mlp", families.MLP_HELPS, values)
+        lines += _settings("Settings of model=mlp", parsing.MLP_HELPS, values)
     for (kind, name), own in chosen.items():
         lines += _settings(f"Settings of {kind}={name}", own.helps(), own.defaults() | values)
     for kind in KINDS:
@@ -261,7 +261,7 @@ def help_text(kind: str, chosen: Parts, _root_: DictConfig) -> str:
                     lines += _settings(f"Settings of {kind}={name}", own.helps(), own.defaults())
             except LmexpError as error:
                 lines += [f"{kind}={name} cannot be used: {error}", ""]
-    lines += _settings("Settings of every model", families.SHARED, values)
+    lines += _settings("Settings of every model", parsing.SHARED, values)
     groups: dict[str, list[str]] = {}
     for file in sorted(CONF.glob("*/**/*.yaml")):
         groups.setdefault(file.parent.relative_to(CONF).as_posix(), []).append(file.stem)

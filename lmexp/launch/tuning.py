@@ -10,7 +10,7 @@ from lmexp.errors import LmexpError
 from lmexp.execution.runner import workers
 from lmexp.launch import configs
 from lmexp.launch.driver import Driver
-from lmexp.models import families
+from lmexp.models import parsing
 from lmexp.parts import part
 from lmexp.search.settle import can_fold
 from lmexp.search.tune import Space, Tuning, ends
@@ -18,7 +18,7 @@ from lmexp.settings.defaults import conf_file, preset_keys
 from lmexp.settings.values import Flat
 from lmexp.studies import answer
 from lmexp.studies.study import names_data
-from lmexp.training import dispatch
+from lmexp.training import cost
 
 
 def prepare(driver: Driver, given: dict[str, Override]) -> Tuning:
@@ -50,7 +50,7 @@ def prepare(driver: Driver, given: dict[str, Override]) -> Tuning:
         if "optimizer" in held and part.of(start.spec, "optimizer"):  # around the file's own rate
             rate = float(start.spec.lr if start.spec.lr != "auto" else 1)
             usual["lr"] = f"tag(log,interval({rate / 5:.2g},{rate * 10:.2g}))"
-    known = {*families.SHARED, *command.parse.used}
+    known = {*parsing.SHARED, *command.parse.used}
     added = [f"{k}={v}" for k, v in usual.items() if k in known and k not in {*held, *space}]
     space |= _split(driver, configs.parse(added, driver.context.config_loader))
     if (
@@ -63,7 +63,7 @@ def prepare(driver: Driver, given: dict[str, Override]) -> Tuning:
 
     def step_seconds(point: Flat) -> float:
         spec = driver.job(point).spec
-        return dispatch.step_seconds(spec, load(spec.data).vocab)
+        return cost.step_seconds(spec, load(spec.data).vocab)
 
     foldable = "data.folds" not in held and can_fold(start.settings)
     fixed = {key: value for key, value in start.settings.items() if key in held}

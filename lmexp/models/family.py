@@ -1,4 +1,4 @@
-"""All that the rest of lmexp knows of a model."""
+"""The interface through which the rest of lmexp knows a model."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -11,42 +11,38 @@ Weights = dict[str, Array]
 
 
 def weights_of(state: Weights) -> Weights:
+    """Return the model's tensors in an engine's state. The optimizer's have a / in their names."""
     return {name: value for name, value in state.items() if "/" not in name}
 
 
 def under(tensors: Weights, prefix: str) -> Weights:
-    return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+    """Return the tensors whose names start with `prefix`, under the rest of their names."""
+    return {
+        name.removeprefix(prefix): value
+        for name, value in tensors.items()
+        if name.startswith(prefix)
+    }
 
 
 @dataclass(frozen=True)
 class Profile:
+    """The shapes and the cost of a model with given settings."""
+
     shapes: dict[str, tuple[int, ...]]
-    embedding: str | None  # the tensor that has a row for each token
+    embedding: str | None  # the name of the tensor that has a row for each token
     n_params: int
     step_flops: int  # 2 for each weight and token forward, and 4 backward
-    bytes: int  # an estimate, in training
-    sequence: bool = False
+    bytes: int  # an estimate of its memory in training
+    sequence: bool = False  # whether it predicts at every position of its input
 
 
 class Family(Protocol):
     @property
-    def source(self) -> Source: ...
+    def source(self) -> Source:
+        """The file that defines its `Model`."""
 
     def profile(self, spec: RunSpec, vocab: int) -> Profile:
-        """Raises LmexpError for a model that is unfit to train."""
+        """Return the model's profile, or raise LmexpError if it is unfit to train."""
 
     def initial(self, spec: RunSpec, data: Dataset) -> Weights | None:
-        """Its first weights, unless its `Model` draws them itself from the seed."""
-
-
-@dataclass(frozen=True)
-class FileFamily:
-    source: Source
-
-    def initial(self, spec: RunSpec, data: Dataset) -> None:
-        return None
-
-    def profile(self, spec: RunSpec, vocab: int) -> Profile:
-        from lmexp.models.network import examine
-
-        return examine(self.source, tuple(spec.model_arguments().items()), vocab, spec.batch_size)
+        """Return the first weights, or None if its `Model` draws them itself from the seed."""

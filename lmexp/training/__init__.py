@@ -1,1 +1,1 @@
-"""The training loop, around an engine for each family. Nothing here touches the store."""
+"""The training loop, and the engines that take its steps. Nothing here touches the store."""

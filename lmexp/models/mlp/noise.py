@@ -7,7 +7,7 @@ FIRST_LAYER_GROUP = 512  # groups below are the context's positions, by distance
 
 
 def scramble(key: Any, unit: Any) -> Any:
-    """A uniform 32-bit number from an example's key and a unit's number (int64 or its tensors)."""
+    """Hash an example's key and a unit's number, as int64 or its tensors, to 32 uniform bits."""
     x = (key + unit * 0x61C88647) & 0xFFFFFFFF
     x = ((x ^ (x >> 16)) * 0x7FEB352D) & 0xFFFFFFFF
     return ((x ^ (x >> 15)) * 0x2C1B3C6D) & 0xFFFFFFFF

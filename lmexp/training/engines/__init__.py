@@ -1,1 +1,1 @@
-"""What takes the steps: one engine for any torch module, and the MLP's own."""
+"""The engines take a run's steps: the plain loop, a stack of runs, and the MLP's own."""

@@ -1,1 +1,1 @@
-"""The MLP's two engines. With models/mlp, the only code that knows its insides."""
+"""The MLP's two engines. Only they and models/mlp know the MLP's insides."""

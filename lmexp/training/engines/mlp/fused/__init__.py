@@ -1,1 +1,1 @@
-"""The whole training loop in Numba."""
+"""The MLP's whole training loop, compiled with Numba."""

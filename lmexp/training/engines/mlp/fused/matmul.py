@@ -1,8 +1,11 @@
 """Matrix products for small matrices, where BLAS spends as long packing as multiplying.
 
-The two inner kernels are written in LLVM's vector instructions, which compile for any CPU.
+The two inner kernels are written in LLVM's vector instructions, which compile for any CPU. Each
+is a Numba intrinsic: a function that is given its arguments' types, and returns its signature and a
+function that emits its instructions.
 """
 
+import math
 from typing import Any
 
 from llvmlite import ir
@@ -16,125 +19,163 @@ from lmexp.training.engines.mlp.fused import compiler
 from lmexp.training.engines.mlp.fused.compiler import helper
 
 # A tile of ROWS by LANES sums fills most vector registers and leaves the rest for the operands.
-SQUARE = compiler.REGISTER
-ROWS, LANES = 10 if SQUARE == 16 else 6, 2 * SQUARE
+ROWS = 10 if compiler.REGISTER == 16 else 6
+LANES = 2 * compiler.REGISTER
+SQUARE = compiler.REGISTER  # the side of the squares in which a matrix is transposed
 SHORT = ROWS - 3  # a last tile, which wastes no row of the usual 27 tokens
 DEPTH = 128  # rows of b that stay in the first-level cache while every tile passes over them
 HEIGHT = 240  # rows of a and c that stay in the second-level cache meanwhile
 _INDEX = ir.IntType(32)
 
 
+def round_up(number: int, multiple: int) -> int:
+    return (number + multiple - 1) // multiple * multiple
+
+
 def padded(columns: int) -> int:
-    """A row length that holds whole tiles and does not map every row to the same cache sets."""
-    length = -(-columns // LANES) * LANES
-    return length + 16 * (length % 128 == 0)
+    """Return a row length that holds whole tiles."""
+    length = round_up(columns, LANES)
+    if length % 128 == 0:  # every row would fall into the same few sets of the cache
+        return length + 16
+    return length
 
 
-def _pointers(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    def pointer(argument: int, row: Any, column: Any, to: Any) -> Any:
-        kind = signature.args[argument]
-        array = context.make_array(kind)(context, builder, arguments[argument])
-        item = cgutils.get_item_pointer(context, builder, kind, array, [row, column])
-        return builder.bitcast(item, to.as_pointer())
+def _pointer_into(position: int, context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """Return a function that emits the address of an item of the matrix at `position`."""
+    matrix_type = signature.args[position]
+
+    def pointer(row: Any, column: Any, item_type: Any) -> Any:
+        matrix = context.make_array(matrix_type)(context, builder, arguments[position])
+        item = cgutils.get_item_pointer(context, builder, matrix_type, matrix, [row, column])
+        return builder.bitcast(item, item_type.as_pointer())
 
     return pointer
 
 
 def _rows(builder: Any, first: Any, count: int, end: Any) -> list[Any]:
-    """Past the last row a tile repeats it, which spares a kernel for every remainder."""
+    """Emit the numbers of `count` rows from `first` on.
+
+    From `end` on, the last row is repeated, which spares a kernel for every remainder.
+    """
     rows = [builder.add(first, first.type(r)) for r in range(count)]
     last = builder.sub(end, end.type(1))
-    return [builder.select(builder.icmp_signed("<", r, end), r, last) for r in rows]
+    clamped = []
+    for row in rows:
+        inside = builder.icmp_signed("<", row, end)
+        clamped.append(builder.select(inside, row, last))
+    return clamped
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _tile(
     _: Any, c: Any, a: Any, b: Any, i: Any, j: Any, m: Any, k0: Any, k1: Any, scale: Any, keep: Any
 ) -> Any:
-    """The tile of `matmul` at row i and column j, summed over k0 <= k < k1."""
+    """Compute the tile of `matmul` at row i and column j, summed over k0 <= k < k1."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         i, j, m, k0, k1, scale, keep = arguments[3:]
-        pointer = _pointers(context, builder, signature, arguments)
+        in_c = _pointer_into(0, context, builder, signature, arguments)
+        in_a = _pointer_into(1, context, builder, signature, arguments)
+        in_b = _pointer_into(2, context, builder, signature, arguments)
         vector = ir.VectorType(ir.FloatType(), LANES)
-        fused = ir.FunctionType(vector, [vector] * 3)
-        fma = cgutils.get_or_insert_function(builder.module, fused, f"llvm.fmuladd.v{LANES}f32")
+        zeros = vector(None)
+        fma_type = ir.FunctionType(vector, [vector] * 3)
+        fma = cgutils.get_or_insert_function(builder.module, fma_type, f"llvm.fmuladd.v{LANES}f32")
 
-        def repeated(scalar: Any) -> Any:
-            one = builder.insert_element(vector(None), scalar, _INDEX(0))
-            return builder.shuffle_vector(one, one, ir.VectorType(_INDEX, LANES)(None))
+        def broadcast(scalar: Any) -> Any:
+            in_first_lane = builder.insert_element(zeros, scalar, _INDEX(0))
+            always_first_lane = ir.VectorType(_INDEX, LANES)(None)
+            return builder.shuffle_vector(in_first_lane, in_first_lane, always_first_lane)
 
         def tile(height: int) -> None:
             rows = _rows(builder, i, height, m)
-            sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in rows]
-            with cgutils.for_range(builder, k1, k0) as loop:
-                right = builder.load(pointer(2, loop.index, j, vector), align=4)
+            sums = [cgutils.alloca_once_value(builder, zeros) for _ in rows]
+            with cgutils.for_range(builder, k1, start=k0) as loop:
+                right = builder.load(in_b(loop.index, j, vector), align=4)
                 for row, total in zip(rows, sums, strict=True):
-                    left = repeated(builder.load(pointer(1, row, loop.index, ir.FloatType())))
-                    builder.store(builder.call(fma, [left, right, builder.load(total)]), total)
-            targets = [pointer(0, row, j, vector) for row in rows]
-            with builder.if_then(builder.fcmp_unordered("!=", keep, keep.type(0))):
+                    left = broadcast(builder.load(in_a(row, loop.index, ir.FloatType())))
+                    added = builder.call(fma, [left, right, builder.load(total)])
+                    builder.store(added, total)
+            targets = [in_c(row, j, vector) for row in rows]
+            keeps_c = builder.fcmp_unordered("!=", keep, keep.type(0))
+            with builder.if_then(keeps_c):
                 for target, total in zip(targets, sums, strict=True):
-                    old = builder.fmul(builder.load(target, align=4), repeated(keep))
-                    new = builder.call(fma, [builder.load(total), repeated(scale), old])
+                    old = builder.fmul(builder.load(target, align=4), broadcast(keep))
+                    new = builder.call(fma, [builder.load(total), broadcast(scale), old])
                     builder.store(new, total)
             for target, total in zip(targets, sums, strict=True):
                 builder.store(builder.load(total), target, align=4)
 
-        is_short = builder.icmp_signed("<=", builder.sub(m, i), m.type(SHORT))
-        with builder.if_else(is_short) as branches:
-            for branch, height in zip(branches, (SHORT, ROWS), strict=True):
-                with branch:
-                    tile(height)
+        rows_left = builder.sub(m, i)
+        is_short = builder.icmp_signed("<=", rows_left, m.type(SHORT))
+        with builder.if_else(is_short) as (if_short, otherwise):
+            with if_short:
+                tile(SHORT)
+            with otherwise:
+                tile(ROWS)
 
     return types.void(c, a, b, *[types.intp] * 5, types.float32, types.float32), generate
 
 
 @helper
 def matmul(c: Array, a: Array, b: Array, m: int, k: int, n: int, scale: f32, keep: f32) -> None:
-    """c[:m, :n] = a[:m, :k] @ b[:k, :n], or unless `keep` is 0, keep * c + scale * that.
-    The rows of b and c are `padded`, since n is rounded up to whole tiles; a may be a transpose."""
-    depth = -(-k // max(1, k // DEPTH))
+    """Set c[:m, :n] to a[:m, :k] @ b[:k, :n], or unless `keep` is 0, to keep * c + scale * that.
+
+    The rows of b and c must be `padded`, since n is rounded up to whole tiles. `a` may be a
+    transpose.
+    """
+    slabs = max(1, k // DEPTH)
+    depth = -(-k // slabs)  # rounded up
     for i0 in range(0, m, HEIGHT):
         for k0 in range(0, k, depth):
-            k1, kept = min(k0 + depth, k), f32(1 if k0 else keep)
+            k1 = min(k0 + depth, k)
+            kept = f32(1 if k0 else keep)  # a later slab adds to the earlier ones
             for j in range(0, n, LANES):
                 for i in range(i0, min(i0 + HEIGHT, m), ROWS):
                     _tile(c, a, b, i, j, m, k0, k1, scale, kept)
 
 
+def _interleave(builder: Any, lines: list[Any]) -> list[Any]:
+    """Zip each line of the square's upper half with one of its lower half, into two new lines."""
+    half = SQUARE // 2
+    zipped = []
+    for upper, lower in zip(lines[:half], lines[half:], strict=True):
+        for start in (0, half):
+            lanes = []
+            for lane in range(start, start + half):
+                lanes += [lane, SQUARE + lane]  # the second vector's lanes follow the first's
+            order = ir.VectorType(_INDEX, SQUARE)(lanes)
+            zipped.append(builder.shuffle_vector(upper, lower, order))
+    return zipped
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def _flip(_: Any, to: Any, source: Any, i: Any, j: Any, m: Any) -> Any:
-    """The square of `transpose` at the source's row i and column j."""
+    """Transpose the square at the source's row i and column j. Its rows from m on are zeros."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         i, j, m = arguments[2:]
-        pointer = _pointers(context, builder, signature, arguments)
-        vector, half = ir.VectorType(ir.FloatType(), SQUARE), SQUARE // 2
+        in_destination = _pointer_into(0, context, builder, signature, arguments)
+        in_source = _pointer_into(1, context, builder, signature, arguments)
+        vector = ir.VectorType(ir.FloatType(), SQUARE)
         lines = []
         for r, row in enumerate(_rows(builder, i, SQUARE, m)):
             inside = builder.icmp_signed("<", builder.add(i, i.type(r)), m)
-            line = builder.load(pointer(1, row, j, vector), align=4)
+            line = builder.load(in_source(row, j, vector), align=4)
             lines.append(builder.select(inside, line, vector(None)))
-        zips = [
-            ir.VectorType(_INDEX, SQUARE)([start + e // 2 + e % 2 * SQUARE for e in range(SQUARE)])
-            for start in (0, half)
-        ]
-        for _ in range(half.bit_length()):  # zipping the halves log2(SQUARE) times transposes
-            lines = [
-                builder.shuffle_vector(lines[r], lines[r + half], z)
-                for r in range(half)
-                for z in zips
-            ]
+        for _ in range(int(math.log2(SQUARE))):  # interleaving this many times transposes
+            lines = _interleave(builder, lines)
         for r, line in enumerate(lines):
-            builder.store(line, pointer(0, builder.add(j, j.type(r)), i, vector), align=4)
+            row = builder.add(j, j.type(r))
+            builder.store(line, in_destination(row, i, vector), align=4)
 
     return types.void(to, source, *[types.intp] * 3), generate
 
 
 @helper
 def transpose(to: Array, source: Array, rows: int, columns: int) -> None:
-    """to[:columns, :rows] = source[:rows, :columns].T, and zeros up to the end of the tile."""
-    for i in range(0, rows + -rows % LANES, SQUARE):
+    """Set to[:columns, :rows] to source[:rows, :columns].T, with zeros to the end of the tile."""
+    padding = -rows % LANES
+    for i in range(0, rows + padding, SQUARE):
         for j in range(0, columns, SQUARE):
             _flip(to, source, i, j, rows)

@@ -1,4 +1,4 @@
-"""The forward and backward passes: the only hand-written gradient in lmexp.
+"""The forward and backward passes. This is the only hand-written gradient in lmexp.
 
 Activations are [unit, example], so vectors run across the batch. A layer's matrix is
 [output, input + 1]: its last column is the bias, which meets a row of ones below the inputs.
@@ -15,10 +15,14 @@ from lmexp.training.engines.mlp.fused.compiler import entry_point, helper, inlin
 from lmexp.training.engines.mlp.fused.matmul import LANES, matmul, transpose
 from lmexp.training.engines.mlp.fused.pointwise import ONE, ZERO, drop, f32
 
-DIRECT, AFFINE = -2, -1  # the blocks that follow the levels' own
+# The two blocks that follow the levels' own: the direct connections, and batch norm's parameters.
+DIRECT = -2
+AFFINE = -1
 
 
 class Net(NamedTuple):
+    """All the memory and the settings that the kernels work with."""
+
     weights: Array  # every parameter, flat
     grads: Array
     slots: Array  # [0 or 2, parameters] AdamW's moments
@@ -46,18 +50,24 @@ class Net(NamedTuple):
 
 @view
 def block(flat: Array, blocks: Array, index: int) -> Array:
-    offset, rows, columns = blocks[index, 0], blocks[index, 1], blocks[index, 2]
+    """Return one of the matrices in `Net.weights` or `Net.grads`."""
+    offset = blocks[index, 0]
+    rows = blocks[index, 1]
+    columns = blocks[index, 2]
     return flat[offset : offset + rows * columns].reshape(rows, columns)
 
 
 @view
 def _flat(levels: Array, level: int, units: int) -> Array:
+    """Return the first `units` rows of a level as one vector."""
     return levels[level].reshape(-1)[: units * levels.shape[2]]
 
 
 @helper
 def _embed(net: Net, contexts: Array, keys: Array) -> None:
-    table, x = block(net.weights, net.blocks, 0), net.outputs[0]
+    """Look the contexts' embeddings up into outputs[0], and apply their dropout."""
+    table = block(net.weights, net.blocks, 0)
+    x = net.outputs[0]
     width = table.shape[1]
     for t in range(contexts.shape[1]):
         rows = x[t * width :]
@@ -65,34 +75,44 @@ def _embed(net: Net, contexts: Array, keys: Array) -> None:
             vector = table[contexts[b, t]]
             for e in range(width):
                 rows[e, b] = vector[e]
-    for i in range(net.sizes[0] if len(keys) and net.emb_dropout else 0):
-        for b in range(len(contexts)):
-            net.slopes[0, i, b] = ONE
-        drop(x[i], net.slopes[0, i], net.emb_dropout, keys, net.first_unit[i // width] + i % width)
+    if len(keys) and net.emb_dropout:
+        for i in range(net.sizes[0]):
+            for b in range(len(contexts)):
+                net.slopes[0, i, b] = ONE
+            unit = net.first_unit[i // width] + i % width
+            drop(x[i], net.slopes[0, i], net.emb_dropout, keys, unit)
 
 
 @helper
 def _forward(net: Net, contexts: Array, keys: Array) -> None:
     """Leave the logits in outputs[L + 1], and their softmax's numerators in deltas[L + 1].
-    Evaluation passes no keys."""
+
+    Evaluation passes no keys.
+    """
     n, positions = contexts.shape
-    top, training = len(net.sizes) - 1, len(keys) > 0
+    top = len(net.sizes) - 1
+    training = len(keys) > 0
     affine = block(net.weights, net.blocks, AFFINE)
     _embed(net, contexts, keys)
     for level in range(1, top + 1):
-        z, units, inputs = net.outputs[level], net.sizes[level], net.sizes[level - 1]
+        z = net.outputs[level]
+        units = net.sizes[level]
+        inputs = net.sizes[level - 1]
         w = block(net.weights, net.blocks, level)
         matmul(z, w, net.outputs[level - 1], units, inputs + 1, n, ONE, ZERO)
         if level == top:
             break
-        for u in range(units if net.batchnorm else 0):
-            i, normed = (level - 1) * units + u, net.normed[level, u]
-            pointwise.normalise(z[u][:n], normed, affine[i], net.stats[i], training, *net.norm)
+        if net.batchnorm:
+            for u in range(units):
+                i = (level - 1) * units + u  # its number among all the hidden units
+                normed = net.normed[level, u]
+                pointwise.normalise(z[u][:n], normed, affine[i], net.stats[i], training, *net.norm)
         slopes = _flat(net.slopes, level, units)
         pointwise.activate(net.activation, _flat(net.outputs, level, units), slopes)
-        for u in range(units if training and net.dropout else 0):
-            unit = net.first_unit[positions + level - 1] + u
-            drop(z[u], net.slopes[level, u], net.dropout, keys, unit)
+        if training and net.dropout:
+            for u in range(units):
+                unit = net.first_unit[positions + level - 1] + u
+                drop(z[u], net.slopes[level, u], net.dropout, keys, unit)
 
     logits = net.outputs[top][: net.sizes[top]]
     if net.direct:
@@ -104,44 +124,59 @@ def _forward(net: Net, contexts: Array, keys: Array) -> None:
 
 @inlined
 def _nll(net: Net, example: int, target: np.int64) -> np.float32:
+    """Return -log p of a target, after `_forward`."""
     logit = net.outputs[len(net.sizes) - 1, target, example]
     return np.log(net.total[example]) + (net.peak[example] - logit)
 
 
 @helper
 def _backward(net: Net, contexts: Array, targets: Array, lr: f32, shrink: f32, keep: bool) -> None:
-    """Fill in `grads`. SGD's step on a layer's matrix is taken within its product instead, which
-    halves the memory traffic; that gradient is only computed to `keep` it."""
-    n, top = len(contexts), len(net.sizes) - 1
-    in_product = not len(net.slots) and not net.grad_clip
+    """Fill in `grads`, after `_forward`.
+
+    Plain SGD takes its step on a layer's matrix within the product that gives the gradient, which
+    halves the memory traffic. That gradient is then stored only if the caller wants to `keep` it.
+    """
+    n = len(contexts)
+    top = len(net.sizes) - 1
+    step_in_product = not len(net.slots) and not net.grad_clip
     d_logits = net.deltas[top][: net.sizes[top]]
     for first in range(0, n, LANES):
         pointwise.differentiate(d_logits, net.total, targets, first)
 
-    affine, d_affine = block(net.weights, net.blocks, AFFINE), block(net.grads, net.blocks, AFFINE)
+    affine = block(net.weights, net.blocks, AFFINE)
+    d_affine = block(net.grads, net.blocks, AFFINE)
     for level in range(top, 0, -1):
-        delta, units, inputs = net.deltas[level], net.sizes[level], net.sizes[level - 1]
+        delta = net.deltas[level]
+        units = net.sizes[level]
+        inputs = net.sizes[level - 1]
         if level < top:
             pointwise.multiply(_flat(net.deltas, level, units), _flat(net.slopes, level, units))
-            for u in range(units if net.batchnorm else 0):
-                i, normed = (level - 1) * units + u, net.normed[level, u]
-                pointwise.backpropagate(delta[u][:n], normed, affine[i], net.stats[i], d_affine[i])
+            if net.batchnorm:
+                for u in range(units):
+                    i = (level - 1) * units + u
+                    normed = net.normed[level, u]
+                    pointwise.normalise_backward(
+                        delta[u][:n], normed, affine[i], net.stats[i], d_affine[i]
+                    )
         transpose(net.flipped, net.outputs[level - 1], inputs + 1, n)
-        w, d_w = block(net.weights, net.blocks, level), block(net.grads, net.blocks, level)
+        w = block(net.weights, net.blocks, level)
+        d_w = block(net.grads, net.blocks, level)
         matmul(net.deltas[level - 1], w.T, delta, inputs, units, n, ONE, ZERO)
-        if keep or not in_product:
+        if keep or not step_in_product:
             matmul(d_w, delta, net.flipped, units, n, inputs + 1, ONE, ZERO)
-        if in_product:
+        if step_in_product:
             matmul(w, delta, net.flipped, units, n, inputs + 1, -lr, shrink)
 
     inputs = net.sizes[0]
     if net.direct:  # `flipped` still holds the embeddings
-        w, d_w = block(net.weights, net.blocks, DIRECT), block(net.grads, net.blocks, DIRECT)
+        w = block(net.weights, net.blocks, DIRECT)
+        d_w = block(net.grads, net.blocks, DIRECT)
         matmul(d_w, d_logits, net.flipped, len(w), n, inputs, ONE, ZERO)
         matmul(net.deltas[0], w.T, d_logits, inputs, len(w), n, ONE, ONE)
     if net.emb_dropout:
         pointwise.multiply(_flat(net.deltas, 0, inputs), _flat(net.slopes, 0, inputs))
-    d_table = block(net.grads, net.blocks, 0)
+
+    d_table = block(net.grads, net.blocks, 0)  # the first block of `grads`
     for i in range(d_table.size):
         net.grads[i] = ZERO
     for t in range(contexts.shape[1]):
@@ -154,6 +189,7 @@ def _backward(net: Net, contexts: Array, targets: Array, lr: f32, shrink: f32, k
 
 @helper
 def _update(net: Net, lr: f32, shrink: f32, step: int) -> None:
+    """Take the optimizer's step, after `_backward`. `shrink` is what weight decay leaves."""
     if net.grad_clip:
         pointwise.clip(net.grads, net.grad_clip)
     if len(net.slots):
@@ -161,38 +197,47 @@ def _update(net: Net, lr: f32, shrink: f32, step: int) -> None:
     elif net.grad_clip:
         pointwise.sgd(net.weights, net.grads, lr, shrink)
     else:  # `_backward` has stepped the layers' matrices
-        table, rest = net.blocks[1, 0], net.blocks[DIRECT, 0]
-        pointwise.sgd(net.weights[:table], net.grads[:table], lr, shrink)
-        pointwise.sgd(net.weights[rest:], net.grads[rest:], lr, shrink)
+        layers_start = net.blocks[1, 0]
+        layers_end = net.blocks[DIRECT, 0]
+        pointwise.sgd(net.weights[:layers_start], net.grads[:layers_start], lr, shrink)
+        pointwise.sgd(net.weights[layers_end:], net.grads[layers_end:], lr, shrink)
 
 
 @entry_point
 def train(net: Net, batches: tuple[Array, ...], rates: Array, start: int, nll: Array) -> None:
-    """One step for each batch of contexts [steps, B, T], targets and keys. `nll` is [steps, B]."""
+    """Take a step on each batch of contexts [steps, B, T], targets and keys. Fill in `nll`."""
     contexts, targets, keys = batches
     for i in range(len(rates)):
         _forward(net, contexts[i], keys[i])
         for b in range(targets.shape[1]):
             nll[i, b] = _nll(net, b, np.int64(targets[i, b]))
-        lr, shrink = f32(rates[i]), f32(1 - rates[i] * net.weight_decay)
-        shrink = shrink if shrink else f32(1e-30)  # 0 would tell matmul to ignore the rate
-        _backward(net, contexts[i], targets[i], lr, shrink, i == len(rates) - 1)
+        lr = f32(rates[i])
+        shrink = f32(1 - rates[i] * net.weight_decay)
+        if not shrink:
+            shrink = f32(1e-30)  # 0 would tell matmul to ignore the rate
+        is_last = i == len(rates) - 1  # the diagnostics read the last step's gradients
+        _backward(net, contexts[i], targets[i], lr, shrink, is_last)
         _update(net, lr, shrink, start + i + 1)
 
 
 @entry_point
 def score(net: Net, contexts: Array, row: Array, target: Array, nll: Array, hidden: Array) -> None:
-    """The NLL of each (row, target) pair, given in row order. `hidden` [L or 0, H, contexts]
-    receives the hidden layers' outputs."""
-    pair, batch, no_keys = 0, len(net.total), net.first_unit[:0]
+    """Fill in the NLL of each pair of a row of `contexts` and a target. The rows must ascend.
+
+    `hidden` [L or 0, H, contexts] receives the hidden layers' outputs.
+    """
+    pair = 0
+    batch = len(net.total)
+    no_keys = net.first_unit[:0]  # a kernel cannot allocate, not even an empty array
     for start in range(0, len(contexts), batch):
-        some = contexts[start : start + batch]
-        _forward(net, some, no_keys)
+        batch_contexts = contexts[start : start + batch]
+        _forward(net, batch_contexts, no_keys)
         while pair < len(row) and row[pair] < start + batch:
             nll[pair] = _nll(net, row[pair] - start, np.int64(target[pair]))
             pair += 1
         for layer in range(len(hidden)):
             for u in range(hidden.shape[1]):
-                kept, output = hidden[layer, u][start:], net.outputs[layer + 1, u]
-                for b in range(len(some)):
-                    kept[b] = output[b]
+                destination = hidden[layer, u][start:]
+                output = net.outputs[layer + 1, u]
+                for b in range(len(batch_contexts)):
+                    destination[b] = output[b]
