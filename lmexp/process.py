@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from lmexp.errors import LmexpError
+from lmexp.pipes import outliving_readers
 from lmexp.terminal import say
 
 # Imports make millions of lasting objects, not worth scanning often, nor at exit.
@@ -31,21 +32,19 @@ def command(farewell: str = "") -> Iterator[None]:
     # Each core gets a run of its own, and BLAS's idle threads would spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(GC_THRESHOLD)
-    try:
-        yield
-        sys.stdout.flush()
-    except LmexpError as error:
-        say(f"Error: {error}")
-        sys.exit(1)
-    except MemoryError:
-        say("Error: out of memory. Use fewer words, a smaller model or fewer workers.")
-        sys.exit(1)
-    except BrokenPipeError:  # as in `lmexp runs | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    finally:
-        if signals:  # whatever a library made of the KeyboardInterrupt
-            _leave(128 + signals[0], farewell)
-        gc.freeze()
+    with outliving_readers():
+        try:
+            yield
+        except LmexpError as error:
+            say(f"Error: {error}")
+            sys.exit(1)
+        except MemoryError:
+            say("Error: out of memory. Use fewer words, a smaller model or fewer workers.")
+            sys.exit(1)
+        finally:
+            if signals:  # whatever a library made of the KeyboardInterrupt
+                _leave(128 + signals[0], farewell)
+            gc.freeze()
 
 
 def _leave(status: int, farewell: str) -> NoReturn:
