@@ -29,7 +29,7 @@ class TinyBench(Bench):
     def __init__(self, folder: Path) -> None:
         inputs = folder / "inputs"
         inputs.mkdir()
-        _write_corpora(inputs)
+        write_corpora(inputs)
         _write_scaling_table(inputs / "scaling.csv")
         names = inputs / CORPUS_FILES["makemore"]
         super().__init__(folder, names, inputs / "scaling.csv", tune_seeds=1, bundled=names)
@@ -64,7 +64,7 @@ class TinyBench(Bench):
         """Runs of a few steps need not behave as the real ones do."""
 
 
-def _write_corpora(folder: Path) -> None:
+def write_corpora(folder: Path) -> None:
     """Make a list, a text and a tagged corpus in Brown's format, all from the bundled names."""
     names = BUNDLED.read_text().split()[::50]
     (folder / CORPUS_FILES["makemore"]).write_text("\n".join(names))
