@@ -1,18 +1,28 @@
 """Seeded simulations with known curves."""
 
 import math
+import re
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+import sentences
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from lmexp.reporting.certainty import against_the_best, certainty_of, doubt_of
+from lmexp.reporting.curve import judged
+from lmexp.reporting.forecast import forecast
+from lmexp.reporting.key_effects import clauses_on
+from lmexp.reporting.recommendation import summary_of
+from lmexp.stats import Metric
 from lmexp.stats.candidates import Candidate, Evidence
 from lmexp.stats.estimator import gain
+from lmexp.stats.forecast import Trend
 from lmexp.stats.metric import Band
 from lmexp.stats.plateau import Judgement
 from lmexp.stats.ranking import Ranking
 from lmexp.stats.rates import best_of
+from lmexp.studies.trends import Extrapolation
 
 EPS, TRIALS = 0.01, 400
 AT_MOST_5_PERCENT = 0.05 + 2 * math.sqrt(0.05 * 0.95 / TRIALS)  # with its sampling error
@@ -170,3 +180,62 @@ def test_one_score_a_run_is_enough_and_shared_luck_cancels():
         widths.append(paired.high - paired.value)
         assert paired.low < 0.02 < paired.high
     assert misses / TRIALS <= AT_MOST_5_PERCENT and np.mean(widths) < 0.0035  # unpaired: 0.0068
+
+
+@st.composite
+def sweeps(draw):
+    """Draw a sweep of one key: with words or with one score a run, in nats or in other units."""
+    eps = draw(st.sampled_from([0.0002, 0.01, 0.03]))
+    band = draw(st.sampled_from([Band(eps), Band(200 * eps, Metric("error"))]))
+    tokens = np.ones(draw(st.sampled_from([1, 40])))
+    candidates = draw(sentences.configurations(band.eps, len(tokens)))
+    assume(any(candidate.losses for candidate in candidates))
+    return candidates, tokens, band
+
+
+@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@given(sweeps(), st.booleans())
+def test_each_sentence_follows_from_the_figures(sweep, ordered):
+    candidates, tokens, band = sweep
+    ranking = Ranking(Evidence(candidates, tokens, ["n"] if ordered else []), band)
+    sentences.check_summary(summary_of(ranking, "its score"), ranking)
+    clauses = clauses_on(ranking, "n")
+    sentences.check_clauses(clauses, ranking, "n")
+    if ranking.settled:
+        sentences.check_certainty(certainty_of(ranking), ranking)
+    else:
+        sentences.check_doubt(doubt_of(ranking, limit=True), ranking)
+
+    line = {candidate.values["n"]: candidate for candidate in candidates}
+    judgement = Judgement(line, tokens, band, ordered)
+    if ranking.settled:
+        judgement.agree_with(ranking.choice)
+    curve = judged("n", {}, judgement)
+    sentences.check_curve(curve)
+    # What the recommendation calls worse, the plateau's table does too.
+    for values in re.findall(r"([\d, and]+) (?:is|are) worse by", "; ".join(clauses)):
+        for value in re.findall(r"\d", values):
+            point = curve.values[int(value) - 1]
+            assert point.harm or point.verdict == "worse"
+
+    withheld = judged("n", {}, judgement, doubt="these runs may not be repeats")
+    sentences.check_curve(withheld)
+    assert withheld.plateau is withheld.winner is None
+
+
+@settings(derandomize=True, max_examples=40, deadline=None, database=None)
+@given(st.integers(0, 10**6), st.sampled_from([0.001, 0.1]), st.booleans())
+def test_a_forecast_says_its_own_figures(seed, noise, higher_is_better):
+    rng = np.random.default_rng(seed)
+    sizes = 2.0 ** np.arange(rng.integers(3, 8))
+    losses = 2 + sizes**-0.5 + rng.normal(0, noise, len(sizes))
+    band = Band(EPS, Metric("score", higher_is_better))
+    trend = Trend(sizes[:, None], losses)
+    sentences.check_forecast(forecast(Extrapolation({"n": 512}, trend, {}, False, band)))
+
+
+def test_a_choice_that_is_three_eps_behind_a_lucky_best_shows_that_gap():
+    means = {1: 2.13, 2: 2.14, 3: 2.1, 4: 2.14, 5: 2.13, 6: 2.14}
+    losses = {n: {0: np.array([m - 0.1]), 1: np.array([m + 0.1])} for n, m in means.items()}
+    ranking = Ranking(Evidence([*line_of(losses).values()], np.ones(1), ["n"]), Band(EPS))
+    assert against_the_best(ranking, "n=3") == "It gives up 0.030 to n=3, which costs more."

@@ -26,3 +26,10 @@ def with_bounds(gain: Gain, band: Band) -> str:
 def shows_above_zero(value: float, band: Band) -> bool:
     """Say whether the value is still above zero once it is rounded for a sentence."""
     return round(value, decimals(band)) > 0
+
+
+def effect_on_loss(gain: Gain, band: Band) -> str:
+    """Show a gain of either sign, as in "raises the loss by 0.012 (0.004 to 0.020)"."""
+    if gain.value >= 0:
+        return f"lowers the loss by {with_bounds(gain, band)}"
+    return f"raises the loss by {with_bounds(gain.reversed, band)}"

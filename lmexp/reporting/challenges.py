@@ -3,8 +3,11 @@
 from statistics import fmean
 
 from lmexp.reporting import command_lines
+from lmexp.reporting.amounts import effect_on_loss
 from lmexp.reporting.catalogue import Listing
-from lmexp.stats import Gain
+from lmexp.stats import Band, Gain
+from lmexp.stats.metric import DEFAULT_EPS
+from lmexp.stats.ranking import MOST_SEEDS
 from lmexp.store import Challenge, Run, Series, Store
 from lmexp.studies.comparison import since_the_first
 from lmexp.studies.differences import source_diff
@@ -49,10 +52,7 @@ def _opening(challenge: Challenge, series_name: str, stopped: str | None) -> str
     if challenge.run == challenge.champion:
         return "Same: nothing has changed since the champion."
 
-    if gain.value >= 0:
-        effect = f"lowers the loss by {gain}"
-    else:
-        effect = f"raises the loss by {gain.reversed}"
+    effect = effect_on_loss(gain, Band(DEFAULT_EPS))
     match challenge.outcome:
         case "better":
             return f"Better: it {effect}, and is the new champion."
@@ -62,7 +62,9 @@ def _opening(challenge: Challenge, series_name: str, stopped: str | None) -> str
             return f"Same: it {effect}, which is too little to matter. The champion stays."
         case "undecided" if stopped:
             return f"Undecided: it {effect}. {stopped}; the same command goes on."
-        case "undecided":
+        case "undecided" if len(challenge.scored) >= MOST_SEEDS:
+            return f"Undecided: it {effect}. A challenge stops at {MOST_SEEDS} seeds."
+        case "undecided":  # it stopped sooner because the words kept the interval wide
             return f"Undecided: it {effect}. More seeds would hardly tell."
 
 
@@ -74,7 +76,7 @@ def _gain(challenge: Challenge) -> Gain | None:
 
 def _opening_without_a_gain(challenge: Challenge, stopped: str | None) -> str:
     if challenge.outcome == "worse":
-        rates = "the rate given" if challenge.held else "every rate"
+        rates = "the rate given" if challenge.held else "every rate tried"
         return f"Worse: it diverges at {rates}."
     reason = stopped or "Too few seeds finished"
     return f"Undecided. {reason}; the same command goes on."

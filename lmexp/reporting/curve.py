@@ -73,8 +73,13 @@ def _tuned_label(point: Point) -> str:
     return " / ".join(map(label, point.tuned))
 
 
-def judged(key: str, fixed: Flat, judgement: Judgement) -> Curve:
-    """Put the judgement on one key into words."""
+def judged(key: str, fixed: Flat, judgement: Judgement, doubt: str | None = None) -> Curve:
+    """Put the judgement on one key into words.
+
+    `doubt` is a clause that says why these runs can decide nothing. Every verdict is then withheld.
+    """
+    if doubt:
+        judgement.withhold()
     band = judgement.ranking.band
     points = judgement.points
     on_one_seed = [point.value for point in points if point.seeds == 1]
@@ -85,7 +90,9 @@ def judged(key: str, fixed: Flat, judgement: Judgement) -> Curve:
         everywhere = all(point.seeds < 2 for point in points)
         where = "" if everywhere else f" for {listed(on_one_seed)}"
         sentences.append(f"Provisional{where}, on one seed.")
-    if judgement.ordered:
+    if doubt:
+        sentences.append(f"No verdict on {key}: {doubt}.")
+    elif judgement.ordered:
         sentences += [_on_plateau(key, judgement), *_on_last_gain(key, judgement)]
     else:
         sentences.append(_on_winner(key, judgement))
@@ -112,30 +119,39 @@ def _on_plateau(key: str, judgement: Judgement) -> str:
     band = judgement.ranking.band
     points = judgement.points
     if judgement.answer:
-        return _returns_diminish(key, judgement.answer, band)
+        return _returns_diminish(key, judgement.answer, points, band)
     first_unclear = next(point for point in points if point.verdict != Verdict.GAINING)
     name = f"{key}={first_unclear.value}"
     if first_unclear is points[-1]:
         return f"Still gaining at {name}, the largest tested (ε = {band.eps:g})."
-    if first_unclear.verdict == Verdict.ENOUGH:
+    if first_unclear.verdict == Verdict.ENOUGH and judgement.settled:
         # It gives up too much together with the other keys.
         return f"{name} would do alone, but the sweep needs the largest."
     from_there = [point for point in points if point.value >= first_unclear.value]
-    without_result = [point.value for point in from_there if not point.seeds]
-    if without_result:
-        return f"Undecided from {name}: no runs finish at {listed(without_result)}."
+    unfinished = [point.value for point in from_there if point.diverged or not point.seeds]
+    if unfinished:
+        return f"Undecided from {name}: not every run finished at {listed(unfinished)}."
     return f"Undecided from {name}: {_gain_over(key, first_unclear, band)}; ε is {band.eps:g}."
 
 
-def _returns_diminish(key: str, plateau: Point, band: Band) -> str:
-    at_most = plateau.gain_high or 0
-    limit = f"more than {amount(at_most, band)}" if at_most > 0 else "anything"
-    evidence = f"no larger value gains {limit} (ε = {band.eps:g})"
-    return f"Returns diminish at {key}={plateau.value}: {evidence}."
+def _returns_diminish(key: str, plateau: Point, points: list[Point], band: Band) -> str:
+    opening = f"Returns diminish at {key}={plateau.value}"
+    if plateau.gain_high is None:
+        return f"{opening}: no larger value finished on every seed."
+    larger = [point for point in points if point.value > plateau.value]
+    subject = "no larger value"
+    if not all(point.seeds for point in larger):
+        subject += " that finished on every seed"
+    limit = "anything"
+    if plateau.gain_high > 0:
+        limit = f"more than {amount(plateau.gain_high, band)}"
+    return f"{opening}: {subject} gains {limit} (ε = {band.eps:g})."
 
 
 def _on_last_gain(key: str, judgement: Judgement) -> list[str]:
     gaining = [point for point in judgement.points if point.verdict == Verdict.GAINING]
+    if judgement.answer:  # beyond the plateau, a gain only makes up for a dip
+        gaining = [point for point in gaining if point.value < judgement.answer.value]
     if not gaining:
         return []
     return [f"Last worthwhile gain: {_gain_over(key, gaining[-1], judgement.ranking.band)}."]
@@ -158,13 +174,17 @@ def _on_winner(key: str, judgement: Judgement) -> str:
     if not behind and judgement.answer:
         return f"{label({key: judgement.answer.value})} wins: it alone never diverged."
     if not behind:
-        return f"No comparison: only one value of {key} has finished runs."
+        return f"No comparison: only one value of {key} can be ranked."
     behind.sort(key=lambda point: point.gain or 0)
     leader = literal(behind[0].gain_at)
     leads = "; ".join(_lead_over(point, judgement.ranking.band) for point in behind[:MOST_LEADS])
-    if judgement.answer is None:
-        return f"No clear winner for {key}: {leader} leads {leads}."
-    return f"{key}={leader} wins: it beats {leads}."
+    if judgement.answer:
+        return f"{key}={leader} wins: it beats {leads}."
+    text = f"No clear winner for {key}: {leader} leads {leads}."
+    missing = [point.value for point in judgement.points if not point.seeds and not point.diverged]
+    if missing:
+        text += f" There is no result for {listed(missing, 'or')}."
+    return text
 
 
 def _lead_over(point: Point, band: Band) -> str:

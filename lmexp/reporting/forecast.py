@@ -128,8 +128,8 @@ def _obstacle_in_words(extrapolation: Extrapolation, obstacle: Obstacle) -> str:
             return f"the runs keep {keys} in one proportion, and this is another. Vary them apart"
         case Obstacle.UPWARD:
             return (
-                f"the {extrapolation.metric.name} gets worse again at the largest {keys}. More is "
-                "of no use until it stops overfitting, or has a rate that suits it"
+                f"the {extrapolation.metric.name} gets worse again at the largest {keys}. "
+                "It may overfit there, or need another rate"
             )
         case Obstacle.FAILED:
             miss = amount(extrapolation.trend.miss, extrapolation.band)

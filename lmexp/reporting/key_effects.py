@@ -2,9 +2,10 @@
 
 import math
 
-from lmexp.reporting.amounts import amount, shows_above_zero, with_bounds
+from lmexp.reporting.amounts import amount, effect_on_loss, shows_above_zero, with_bounds
 from lmexp.stats import Candidate, Ranking, without
-from lmexp.stats.candidates import same_results
+from lmexp.stats.candidates import grouped_without, same_results
+from lmexp.stats.plateau import risk_of_a_choice
 from lmexp.stats.switches import switch_worth
 from lmexp.store import SweepKind
 from lmexp.studies import FRACTION, Study
@@ -42,8 +43,7 @@ def clauses_on(ranking: Ranking, key: str) -> list[str]:
     choice = ranking.choice
     if key == "lr" and len(choice.values) > 1:
         return _on_rates(choice)
-    others = ranking.line(key)
-    if others and all(same_results(choice, other) for other in others):
+    if _has_no_effect(ranking, key):
         return ["it has no effect, since every value gave the very same results"]
     if isinstance(choice.values[key], bool):
         clauses = _on_switch(ranking, key) or _on_options(ranking, key)
@@ -54,9 +54,19 @@ def clauses_on(ranking: Ranking, key: str) -> list[str]:
     return clauses + _on_divergences(ranking, key)
 
 
+def _has_no_effect(ranking: Ranking, key: str) -> bool:
+    """Say whether the key's values all give the same results, whatever the other keys are."""
+    if not ranking.line(key):
+        return False
+    for first, *others in grouped_without(ranking.evidence.candidates, key, "lr"):
+        if not all(same_results(first, other) and not other.diverged for other in others):
+            return False
+    return all(same_results(ranking.choice, other) for other in ranking.line(key))
+
+
 def _on_rates(choice: Candidate) -> list[str]:
     edge = ", at the edge of those tried" if choice.at_edge else ""
-    clauses = [f"{choice.rate} is its best{edge}"]
+    clauses = [f"{choice.values['lr']} is its best{edge}"]
     other_rates = [rate for rate in choice.rates if rate != choice.rate]
     diverged = [rate for rate in other_rates if choice.rates[rate].diverged]
     if diverged:
@@ -70,13 +80,12 @@ def _on_switch(ranking: Ranking, key: str) -> list[str]:
     if worth is None:
         return []
     pairs = len(worth.leads)
-    pairs_led_by_true = sum(lead > 0 for lead in worth.leads)
     if worth.gain.value > 0:
         text = f"true is worth {with_bounds(worth.gain, ranking.band)}"
-        pairs_led = pairs_led_by_true
+        pairs_led = sum(lead > 0 for lead in worth.leads)
     else:
         text = f"false is worth {with_bounds(worth.gain.reversed, ranking.band)}"
-        pairs_led = pairs - pairs_led_by_true
+        pairs_led = sum(lead < 0 for lead in worth.leads)
     if pairs > 1:
         text += f" on average, and leads in {pairs_led} of {pairs} pairs"
     return [text]
@@ -91,7 +100,7 @@ def _on_size(ranking: Ranking, key: str) -> list[str]:
     others = sorted(ranking.line(key), key=size)
     smaller = [other for other in others if size(other) < size(ranking.choice)]
     larger = [other for other in others if other not in smaller]
-    harmful = [other for other in larger if _behind_choice(ranking, other) > ranking.band.eps]
+    harmful = [other for other in larger if _is_worse(ranking, other, ranking.shared_alpha)]
     harmless = [other for other in larger if other not in harmful]
     clauses = []
     if smaller:
@@ -106,12 +115,17 @@ def _on_size(ranking: Ranking, key: str) -> list[str]:
 
 
 def _step_up(ranking: Ranking, key: str, smaller: Candidate) -> str:
+    band = ranking.band
     step = f"going from {smaller.values[key]} to {ranking.choice.values[key]}"
-    gain = _behind_choice(ranking, smaller)
+    gain = ranking.gain(smaller, ranking.choice)
+    if gain.value < 0:
+        return f"{step} loses {with_bounds(gain.reversed, band)}"
+    if gain.low <= 0:
+        return f"{step} gains {with_bounds(gain, band)}, which may be chance"
     if not _has_word_losses(ranking):
-        return f"{step} gains {amount(gain, ranking.band)}"
-    in_perplexity = f"{1 - math.exp(-gain):.0%} in perplexity"
-    return f"{step} lowers the loss by {amount(gain, ranking.band)} ({in_perplexity})"
+        return f"{step} gains {amount(gain.value, band)}"
+    in_perplexity = f"{1 - math.exp(-gain.value):.0%} in perplexity"
+    return f"{step} lowers the loss by {amount(gain.value, band)} ({in_perplexity})"
 
 
 def _has_word_losses(ranking: Ranking) -> bool:
@@ -120,18 +134,25 @@ def _has_word_losses(ranking: Ranking) -> bool:
 
 
 def _added_by(ranking: Ranking, key: str, larger: list[Candidate]) -> str:
+    """Say what larger sizes add. That is called little only if a gain of 1.5 ε is ruled out."""
+    band = ranking.band
     values = listed(other.values[key] for other in larger)
+    gains = [ranking.gain(ranking.choice, other) for other in larger]
+    at_most = max(gain.high for gain in gains)
+    if at_most >= band.upper:
+        return f"{values} may add as much as {amount(at_most, band)}"
     verb = "add" if len(larger) > 1 else "adds"
-    most = -min(_behind_choice(ranking, other) for other in larger)
-    if shows_above_zero(most, ranking.band):
-        return f"{values} {verb} only {amount(most, ranking.band)}"
+    estimate = max(gain.value for gain in gains)
+    if shows_above_zero(estimate, band):
+        return f"{values} {verb} only {amount(estimate, band)}"
     return f"{values} {verb} nothing"
 
 
 def _on_options(ranking: Ranking, key: str) -> list[str]:
     """Compare the values of a key that has no order, such as an activation."""
     others = ranking.line(key)
-    worse = [other for other in others if _is_worse(ranking, other)]
+    risk = risk_of_a_choice(len(others) + 1)  # as in `lmexp plateau`, so that the two agree
+    worse = [other for other in others if _is_worse(ranking, other, risk)]
     close = [other for other in others if other not in worse]
     clauses = [_behind_or_ahead(ranking, key, other) for other in close[:MOST_NAMED]]
     if worse:
@@ -139,9 +160,9 @@ def _on_options(ranking: Ranking, key: str) -> list[str]:
     return clauses
 
 
-def _is_worse(ranking: Ranking, other: Candidate) -> bool:
+def _is_worse(ranking: Ranking, other: Candidate, risk: float) -> bool:
     """Say whether it is surely behind the choice, and by an estimate that is above ε."""
-    gain = ranking.gain(other, ranking.choice)
+    gain = ranking.gain(other, ranking.choice, risk)
     return gain.value > ranking.band.eps and gain.low > 0
 
 
@@ -199,7 +220,7 @@ def _on_more_words(ranking: Ranking) -> str | None:
     else:
         verdict = "More words would add little"
     step = f"going from {fewer.values[FRACTION]:.0%} to {most.values[FRACTION]:.0%} of them"
-    return f"{verdict}: {step} lowers the loss by {with_bounds(gain, ranking.band)}."
+    return f"{verdict}: {step} {effect_on_loss(gain, ranking.band)}."
 
 
 def what_mattered(study: Study, eps: float) -> list[str]:

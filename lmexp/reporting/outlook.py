@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lmexp.reporting import command_lines
 from lmexp.reporting.amounts import amount
-from lmexp.studies import Answer
+from lmexp.studies import Answer, trained
 from lmexp.studies.answers import holds_longer
 
 
@@ -56,11 +56,11 @@ def _from_training_longer(answer: Answer) -> Prospect | None:
     if answer.longer is None or answer.study.stage != "grid":
         return None
     trained_longer, _ = holds_longer(answer)
-    if trained_longer is None:
+    if trained_longer is None or trained_longer.diverged:
         return None
     gain = _loss_of_choice(answer) - answer.longer.mean_loss[trained_longer]
     way = f"to train longer, which gains {amount(gain, answer.ranking.band)}"
-    run = answer.study.at("check").runs[0]
+    run = trained(trained_longer.entries)[0]
     return Prospect(gain, way, command_lines.of_run(answer.study.store, run))
 
 

@@ -107,22 +107,21 @@ def _curve(study: Study, key: str, fixed: Flat, judgement: Judgement) -> Curve:
     followers = linked(study, key)
     if followers:
         curve.summary += f" {listed(followers)} moved with {key}, so each gain is shared."
-    curve.summary += f" {_scope(curve, runs)}"
+    edge_warnings = [] if judgement.settled else _edge_warnings(study, curve)
+    curve.summary += f" {_scope(curve, runs, at_edge=bool(edge_warnings))}"
 
     is_sure = judgement.settled or (judgement.answer and not curve.provisional)
     if not is_sure:
         curve.settle = _settling_command(study)
 
-    curve.warnings = study.troubles(_entries_with(study, fixed))
-    if not judgement.settled:
-        curve.warnings += _edge_warnings(study, curve)
+    curve.warnings = study.troubles(_entries_with(study, fixed)) + edge_warnings
     curve.overfit_warning = _overfit_warning(study, runs, curve.eps)
     if curve.overfit_warning:
         curve.warnings.append(curve.overfit_warning)
     return curve
 
 
-def _scope(curve: Curve, runs: list[Run]) -> str:
+def _scope(curve: Curve, runs: list[Run], at_edge: bool) -> str:
     """Say for which values, steps, seeds and rates the verdict holds."""
     values = ", ".join(literal(point.value) for point in curve.values)
     text = f"Scope: {curve.key} {values}"
@@ -133,7 +132,8 @@ def _scope(curve: Curve, runs: list[Run]) -> str:
     text += f", {counted(fewest_seeds, 'seed')}"
     tuned_settings = [point.tuned[0] for point in curve.values if point.tuned]
     if tuned_settings:
-        text += f", each at its best {listed(tuned_settings[0].keys())}"
+        names = listed(tuned_settings[0].keys())
+        text += f", each at the best {names} tried" if at_edge else f", each at its best {names}"
     elif curve.key != "lr":
         rates = dict.fromkeys(run.settings["lr"] for run in runs)
         text += f", at lr={listed(rates)}"

@@ -5,8 +5,14 @@ from typing import NamedTuple
 
 from lmexp.answer import Record
 from lmexp.reporting import command_lines, outlook, units
-from lmexp.reporting.amounts import amount, shows_above_zero
-from lmexp.reporting.certainty import certainty_of, doubt_of, name_of
+from lmexp.reporting.amounts import amount, with_bounds
+from lmexp.reporting.certainty import (
+    against_the_best,
+    certainty_of,
+    doubt_of,
+    has_unranked_scores,
+    name_of,
+)
 from lmexp.reporting.forecast import forecast, foreseeable
 from lmexp.reporting.key_effects import key_lines, what_mattered
 from lmexp.settings.values import Flat
@@ -89,7 +95,7 @@ def _of_grid(study: Study, answer: Answer) -> Recommendation:
 def _of_tuning(study: Study, answer: Answer) -> Recommendation:
     """Word the answer of a tuning, which has too many keys for a line each and no next step."""
     keys = what_mattered(study, answer.ranking.band.eps)
-    standing = _standing_of_runs(answer) or _doubt_of_tuning()
+    standing = _standing_of_runs(answer) or _doubt_of_tuning(answer.ranking)
     return _assemble(answer, _summary_of_tuning(answer), keys, standing, prospect=None)
 
 
@@ -120,17 +126,25 @@ def _assemble(
 
 
 def _summary_of_grid(answer: Answer) -> str:
-    ranking = answer.ranking
-    choice = ranking.choice
-    if not choice.values:
+    if not answer.ranking.choice.values:
         return f"This model reaches {_score(answer)}."
-    use = f"Use {_name_with_rate(choice)}: {_score(answer)}"
+    return summary_of(answer.ranking, _score(answer))
+
+
+def summary_of(ranking: Ranking, score: str) -> str:
+    """Say what to use, and how that stands against the best. `score` is the choice's, in words."""
+    choice = ranking.choice
+    best = ranking.best
+    use = f"Use {_name_with_rate(choice)}: {score}"
     if len(ranking.contenders) == 1:
         return f"{use}."
-    if choice is ranking.best:
-        sentences = [f"{use}, the best tried."]
+    if choice is not best:
+        gap = against_the_best(ranking, name_of(best, choice), _extra_cost(choice, best))
+        sentences = [f"{use}.", gap]
+    elif has_unranked_scores(ranking):
+        sentences = [f"{use}, the best of those that finished on every seed."]
     else:
-        sentences = [f"{use}.", against_the_best(ranking)]
+        sentences = [f"{use}, the best tried."]
     if ranking.close_call:
         choice_name = name_of(choice, ranking.close_call)
         other_name = name_of(ranking.close_call, choice)
@@ -146,30 +160,16 @@ def _name_with_rate(candidate: Candidate) -> str:
     return f"{name} at lr={candidate.rate:g}"
 
 
-def against_the_best(ranking: Ranking) -> str:
-    """Say what a choice that is not the best gives up, and what it saves."""
-    choice = ranking.choice
-    best = ranking.best
-    gap = ranking.mean_loss[choice] - ranking.mean_loss[best]
-    if shows_above_zero(gap, ranking.band):
-        relation = f"gives up {amount(gap, ranking.band)} to"
-    else:
-        relation = "is as good as"
-    return f"It {relation} {name_of(best, choice)}, which needs {_extra_cost(choice, best)}."
-
-
-def _extra_cost(choice: Candidate, best: Candidate) -> str:
-    choice_parameters, choice_compute = choice.cost
-    best_parameters, best_compute = best.cost
-    if best_parameters > choice_parameters:
-        return _more_of("parameters", best_parameters / choice_parameters)
-    return _more_of("training", best_compute / choice_compute)
-
-
-def _more_of(resource: str, ratio: float) -> str:
-    if ratio >= 1.5:
-        return f"{ratio:.1f} times the {resource}"
-    return f"{ratio - 1:.0%} more {resource}"
+def _extra_cost(choice: Candidate, best: Candidate) -> str | None:
+    """Say how many more parameters the best needs, or else how much more training."""
+    resources = zip(("parameters", "training"), best.cost, choice.cost, strict=True)
+    for resource, best_needs, choice_needs in resources:
+        ratio = best_needs / choice_needs
+        if ratio >= 1.5:
+            return f"{ratio:.1f} times the {resource}"
+        if ratio >= 1.01:
+            return f"{ratio - 1:.0%} more {resource}"
+    return None
 
 
 def _summary_of_tuning(answer: Answer) -> str:
@@ -198,8 +198,15 @@ def _score(answer: Answer) -> str:
 def _forecast_lines(study: Study, ranking: Ranking) -> list[str]:
     """Say what more words, and more of each size that still gains, would reach."""
     keys = [*ranking.gaining, FRACTION]
-    extrapolations = foreseeable(study, keys, ranking.band.eps, times=FORECAST_TIMES)
-    return [forecast(extrapolation).summary for extrapolation in extrapolations]
+    lines = []
+    for extrapolation in foreseeable(study, keys, ranking.band.eps, times=FORECAST_TIMES):
+        line = forecast(extrapolation).summary
+        # A forecast holds the other keys at their best values, and the choice may be cheaper.
+        is_about_the_choice = extrapolation.fixed.items() <= ranking.choice.values.items()
+        if not is_about_the_choice:
+            line += f" That is with {label(extrapolation.fixed)}."
+        lines.append(line)
+    return lines
 
 
 def _standing_of_runs(answer: Answer) -> Standing | None:
@@ -219,11 +226,13 @@ def _standing_of_runs(answer: Answer) -> Standing | None:
         stopping_early = command_lines.of_sweep(sweep, early_stop="true")
         return Standing("Not settled: it rests on runs that overfit.", stopping_early)
     if answer.ranking.choice.diverged:
-        return Standing("Not settled: every configuration diverges on some seeds. Try a lower lr.")
+        return Standing(f"Not settled: {doubt_of(answer.ranking)}. Try a lower lr.")
     return None
 
 
-def _doubt_of_tuning() -> Standing:
+def _doubt_of_tuning(ranking: Ranking) -> Standing:
+    if ranking.one_seed:
+        return Standing(f"Not settled: {doubt_of(ranking)}.")
     return Standing("The finalists are too close to rank, so this is the cheapest of the leaders.")
 
 
@@ -246,15 +255,39 @@ def _can_be_settled(study: Study) -> bool:
 def _when_trained_longer(answer: Answer, longer: Ranking) -> str:
     """Say whether the answer holds in the longer check that ends a settling."""
     band = longer.band
-    runs = answer.study.at("check").runs
-    at_length = f"at {runs[0].number('steps'):,} steps"
+    check = answer.study.at("check")
+    at_length = f"at {check.runs[0].number('steps'):,} steps"
+    checked = [values for values, _ in check.configurations]
+    if answer.ranking.choice.values not in checked:  # the search was run with another ε
+        return f"It is not among those that were checked {at_length}."
     choice, replacement = answers.holds_longer(answer)
-    if choice is None:
+    if choice is None or choice.diverged:
         return f"It does not hold {at_length}: there it diverges."
     if replacement:
-        gap = longer.mean_loss[choice] - longer.mean_loss[replacement]
-        relation = f"better by {amount(gap, band)}" if gap > band.eps else "as good"
-        return f"It does not hold {at_length}: there {name_of(replacement, choice)} is {relation}."
-    if any(run.overfit > band.eps for run in runs):
+        return _on_replacement(longer, choice, replacement, at_length)
+
+    loss = amount(longer.mean_loss[choice], band)
+    at_most = longer.gives_up_at_most(choice)
+    if at_most >= band.upper:
+        doubt = f"it may give up as much as {amount(at_most, band)}"
+        return f"Its loss {at_length} is {loss}, and there {doubt}."
+    if any(run.overfit > band.eps for run in check.runs):
         return f"It holds {at_length}, though runs that long overfit."
-    return f"It holds {at_length} too, where its loss is {amount(longer.mean_loss[choice], band)}."
+    return f"It holds {at_length} too, where its loss is {loss}."
+
+
+def _on_replacement(
+    longer: Ranking, choice: Candidate, replacement: Candidate, at_length: str
+) -> str:
+    """Say how surely another configuration is better in the longer check, or cheaper and equal."""
+    band = longer.band
+    name = name_of(replacement, choice)
+    lead = longer.gain(choice, replacement)
+    if lead.value > band.lower and lead.low > 0:
+        gap = amount(lead.value, band)
+        return f"It does not hold {at_length}: there {name} is better by {gap}."
+    if lead.value > band.lower:
+        return f"It may not hold {at_length}: there {name} is ahead by {with_bounds(lead, band)}."
+    if lead.reversed.high < band.upper:
+        return f"It does not hold {at_length}: there {name} is as good."
+    return f"It may not hold {at_length}: there {name} may be as good."

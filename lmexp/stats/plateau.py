@@ -52,6 +52,14 @@ class Point:
     harm: float | None = None  # how much worse it is than a smaller value, if it surely is
 
 
+def risk_of_a_choice(values: int) -> float:
+    """Return the risk at which one of so many values of an unordered key may be called worse.
+
+    The best was picked by looking, so every pair that could have been shares the risk.
+    """
+    return ALPHA / max(1, math.comb(values, 2))
+
+
 class Judgement:
     """The verdicts on the values of one key. If it is `ordered`, the line must be ascending.
 
@@ -100,7 +108,7 @@ class Judgement:
 
         choice = self.ranking.choice
         is_sure = self._points[choice].verdict is Verdict.ENOUGH or not self.ranking.doubts
-        if is_sure and self._larger_are_ranked(choice):
+        if is_sure and self._larger_are_ranked(choice) and not choice.diverged:
             self._settle_on(self._points[choice])
 
     def _judge_size(self, candidate: Candidate, larger: Sequence[Candidate]) -> None:
@@ -152,9 +160,7 @@ class Judgement:
     def _judge_choices(self) -> None:
         ranking = self.ranking
         best = self._points[ranking.best]
-        # The best was picked by looking, so every pair that could have been shares the risk.
-        pairs = math.comb(len(ranking.contenders), 2)
-        alpha = ALPHA / max(1, pairs)
+        alpha = risk_of_a_choice(len(ranking.contenders))
 
         verdicts = set()
         for candidate, point in self._points.items():
@@ -168,12 +174,18 @@ class Judgement:
                     point.verdict = Verdict.WORSE
             elif point.diverged:
                 point.verdict = Verdict.WORSE
-            else:
-                continue
             verdicts.add(point.verdict)
-        if verdicts == {Verdict.WORSE}:
+        if verdicts == {Verdict.WORSE} and not best.diverged:
             best.verdict = Verdict.BEST
             self.answer = best
+
+    def withhold(self) -> None:
+        """Take back the answer and every verdict, for runs that cannot be trusted to show them."""
+        self.answer = None
+        self.settled = False
+        for point in self.points:
+            point.verdict = Verdict.UNDECIDED
+            point.harm = None
 
     def agree_with(self, choice: Candidate) -> None:
         """Take over a settled recommendation, if it lies on this line."""
