@@ -11,7 +11,7 @@ from benchmarks.harness import NO_WANDB, Bench, section, swept
 from benchmarks.project import edit_residual, project, write_residual
 from benchmarks.quality import mean_nll_by_rate
 from benchmarks.timing import standard_second
-from lmexp.search.settle import ALPHA
+from lmexp.search.challenge import ALPHA
 from lmexp.stats.estimator import Array, gain
 from lmexp.stats.metric import Band, Gain
 from lmexp.store.folder import WORDS, Store

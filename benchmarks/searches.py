@@ -28,8 +28,9 @@ def calibration(bench: Bench) -> None:
     trials = bench.size(100, tiny=1)
     cases = list(product(worlds.CURVES, worlds.NOISES))
     for shape, noise in bench.size(cases, tiny=cases[:1]):
-        settled, broken = worlds.outcomes(shape, noise, trials)
-        bench.line(f"{shape}, {noise}: {settled:.0%} settle; broken", broken, "{:.0%}", most=0.05)
+        tally = worlds.outcomes(shape, noise, trials)
+        name = f"{shape}, {noise}: {tally.share_settled:.0%} settle; of those, broken"
+        bench.line(name, tally.share_broken, "{:.0%}", most=0.05)
 
     changed = worlds.changed_by_flat_values(trials)
     bench.line("answers that eight more flat values change", changed, "{:.0%}", most=0.1)

@@ -1,7 +1,7 @@
 # Every default lives in this folder. `python -m lmexp.train --help` explains each setting.
 defaults:
   - _self_
-  - part_keys  # the settings of the files that the command names; see lmexp/launch/configs.py
+  - part_keys  # the settings of the files that the command names; see lmexp/launch/registry.py
   - model: mlp
   - optional per_model: ${model}  # a sweep file's settings for that model alone
   - optimizer: sgd

@@ -30,7 +30,7 @@ from lmexp.studies import Table, comparison, lookup, trends
 if TYPE_CHECKING:
     import pandas as pd
 
-    from lmexp.launch.command import Command
+    from lmexp.workflows.plan import Ending
 
 
 def load_runs(store: Folder = "runs", *, sweep: str | None = None) -> pd.DataFrame:
@@ -163,30 +163,32 @@ def run_sweep(*overrides: str, store: Folder = "runs", **settings: Any) -> str:
     A setting is a string as typed, or a keyword: a list is swept, and `data={"folds": 5}` is
     data.folds=5. `words` is a list to train on, and a model, optimizer, schedule or loss may be
     the class or function itself. Runs that the store has are not trained again."""
-    plan = _run(SweepKind.GRID, overrides, store, settings).plan
-    return plan.sweep.id if plan else ""
+    return _run(SweepKind.GRID, overrides, store, settings).sweep.id
 
 
 def run_tune(*overrides: str, store: Folder = "runs", **settings: Any) -> str:
-    """The same for `python -m lmexp.tune`."""
-    plan = _run(SweepKind.TUNE, overrides, store, settings).plan
-    return plan.sweep.id if plan else ""
+    """Do what `python -m lmexp.tune` does, with arguments as for `run_sweep`, and return its id."""
+    return _run(SweepKind.TUNE, overrides, store, settings).sweep.id
 
 
 def run_challenge(*overrides: str, store: Folder = "runs", **settings: Any) -> Challenge:
-    """The same for `python -m lmexp.challenge`, whose verdict it returns."""
-    found = _run(SweepKind.CHALLENGE, overrides, store, settings).challenge
-    assert found
-    return found
+    """Do what `python -m lmexp.challenge` does, and return its verdict.
+
+    The arguments are as for `run_sweep`.
+    """
+    verdict = _run(SweepKind.CHALLENGE, overrides, store, settings).challenge
+    assert verdict
+    return verdict
 
 
-def _run(kind: SweepKind, typed: Sequence[str], store: Folder, settings: dict[str, Any]) -> Command:
+def _run(
+    kind: SweepKind, overrides: Sequence[str], store: Folder, settings: dict[str, Any]
+) -> Ending:
+    # Only these three functions need Hydra, which is slow to import.
     from lmexp.launch import app
+    from lmexp.launch.arguments import from_python
 
-    words = [word for word in typed if word not in ("-m", "--multirun")]
-    if flags := [word for word in words if word.startswith("-")]:
-        raise LmexpError(f"Settings are given as key=value, and {flags[0]} is a flag.")
-    if not (given := [word[6:] for word in words if word.startswith("store=")]):
-        words.append(f"store={os.fspath(store)}")
-    keywords, parts = app.from_python(settings, Store(given[-1] if given else store))
-    return app.run(["-m", *keywords, *words], kind, quiet=True, parts=parts)
+    arguments, parts = from_python(overrides, store, settings)
+    ending = app.run(arguments, kind, quiet=True, parts=parts)
+    assert ending
+    return ending

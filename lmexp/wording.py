@@ -30,9 +30,20 @@ def listed(items: Iterable[object], last: str = "and") -> str:
     return f"{', '.join(others)} {last} {final}" if others else final
 
 
+def quoted_value(value: object) -> str:
+    """Write a value for an override, in quotes where Hydra would read it as something else."""
+    if not isinstance(value, str) or _PLAIN.fullmatch(value):
+        return literal(value)
+    # Hydra wants backslashes doubled only where a quote follows them, the closing one included.
+    escaped = re.sub(r"(\\+)('|$)", r"\1\1\2", value).replace("'", "\\'")
+    return f"'{escaped}'"
+
+
 def override(key: str, value: object) -> str:
-    """key=value, quoted where Hydra's grammar would read the value as something else."""
-    if isinstance(value, str) and not _PLAIN.fullmatch(value):
-        escaped = re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + m[2].replace("'", "\\'"), value)
-        return f"{key}='{escaped}'"
-    return f"{key}={literal(value)}"
+    """Write a setting as it is given on the command line."""
+    return f"{key}={quoted_value(value)}"
+
+
+def by_key(overrides: Iterable[str]) -> dict[str, str]:
+    """Index overrides by the key that each one sets, without Hydra's + or ~ before it."""
+    return {text.lstrip("+~").partition("=")[0]: text for text in overrides}

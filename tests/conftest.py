@@ -29,7 +29,7 @@ from lmexp.errors import LmexpError
 from lmexp.launch import app
 from lmexp.package import PACKAGE
 from lmexp.process import GC_THRESHOLD
-from lmexp.store.folder import Store
+from lmexp.store import Store, SweepKind
 
 NAMES = BUNDLED.read_text().split()[::13]
 LSTM = PACKAGE / "models/bundled/lstm.py"
@@ -93,12 +93,12 @@ def _small(arguments):
     return [*(f"{k}={v}" for k, v in small.items() if k not in given), *map(str, arguments)]
 
 
-def launch(arguments, status=0, **options):
+def launch(arguments, status=0, kind="grid", **options):
     """What a command line prints, and its status as the real command would give it."""
     out, err, code = io.StringIO(), io.StringIO(), 0
     with redirect_stdout(out), redirect_stderr(err):
         try:
-            app.run(list(arguments), **options)
+            app.run(list(arguments), SweepKind(kind), **options)
         except LmexpError as error:
             print(f"Error: {error}", file=err)
             code = 1

@@ -10,11 +10,13 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.types import RunMode
 
 import lmexp
-from lmexp.launch import app, plan
-from lmexp.launch.configs import Composer, resolved
+from lmexp.launch import app
+from lmexp.launch.composing import Composer, resolved
+from lmexp.launch.hydra_state import fresh_hydra
 from lmexp.package import CONF, PACKAGE, SWEEPS
 from lmexp.settings.defaults import shortest
 from lmexp.wording import override
+from lmexp.workflows.batches import BatchRunner
 
 NOT_BROWN = {"data.format": "plain", "data.train_size": 0.8, "data.val_size": 0.1}  # but words.txt
 
@@ -46,15 +48,14 @@ def test_every_sweep_file_runs(file, monkeypatch):
     """Every job is composed and validated, and the first and last are trained."""
     small = ["steps=2", "evals=1", "finder.steps=2", "finder.repeats=1"]
     small += [override(*pair) for pair in NOT_BROWN.items() if file.stem == "bengio"]
-    asked, real = [], plan.train
+    asked, real = [], BatchRunner.run
 
-    def ends(plan, crew, jobs, *rest):
+    def ends(runner, sweep, jobs, *rest):
         asked.extend(job.spec for job in jobs)
         own = {job.spec.model: job for job in jobs}.values()
-        return real(plan, crew, [jobs[0], *own], *rest)
+        return real(runner, sweep, [jobs[0], *own], *rest)
 
-    monkeypatch.setattr("lmexp.launch.driver.train", ends)
-    monkeypatch.setattr("lmexp.launch.command.train", ends)
+    monkeypatch.setattr(BatchRunner, "run", ends)
     train("-m", f"+sweep={file.stem}", *small)
     runs = lmexp.load_runs(sweep=file.stem)
     if file.stem == "families":  # too slow for more seeds
@@ -76,7 +77,7 @@ def test_jobs_are_composed_as_stock_hydra_composes_them():
         ["wandb.project=${oc.env:WANDB_MODE}"],
         ["block_size=2"],
     ]
-    with app._own_hydra([], {}), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+    with fresh_hydra([], {}), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
         loader = GlobalHydra.instance().config_loader()
         compose = Composer(loader, loader.load_configuration("config", [], RunMode.MULTIRUN))
         for job in jobs:

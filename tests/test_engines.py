@@ -15,7 +15,7 @@ from lmexp import machine
 from lmexp.data.splits import from_words
 from lmexp.errors import LmexpError
 from lmexp.execution.identity import identify
-from lmexp.execution.jobs import plan
+from lmexp.execution.tasks import plan
 from lmexp.launch.app import compose_spec
 from lmexp.package import PACKAGE
 from lmexp.store.folder import Store

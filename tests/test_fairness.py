@@ -209,7 +209,7 @@ def test_luck_in_which_side_diverges_decides_nothing(risk):
     wrong = 0
     for trial in range(40):
         world = worlds.World(truth, {"kind": (0, 1), "lr": (0.1,)}, trial, sizes=[])
-        world.risk = lambda kind, lr: risk * (lr > 0.3) + (lr > 0.6)
-        ranking = world.settle()
+        world.simulator.risk = lambda kind, lr: risk * (lr > 0.3) + (lr > 0.6)
+        ranking = world.settle().ranking
         wrong += ranking.settled and np.ptp([*ranking.mean_loss.values()]) > 0.02
     assert wrong <= 2

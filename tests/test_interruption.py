@@ -16,7 +16,7 @@ from conftest import LSTM, cli, edit, loaded, run, train, training, wait_until
 
 import lmexp
 from lmexp.errors import LmexpError
-from lmexp.execution import computing, runner
+from lmexp.execution import computing, workers
 from lmexp.store.folder import Store
 
 
@@ -114,7 +114,7 @@ def test_ctrl_c_gives_a_settling_sweeps_answer_so_far(start):
 
 
 def test_a_worker_that_dies_fails_its_own_run_only(monkeypatch):
-    monkeypatch.setattr(runner, "PROCESS_WORTH_SECONDS", 0)
+    monkeypatch.setattr(workers, "PROCESS_WORTH_SECONDS", 0)
     Path("models").mkdir()
     shutil.copy(LSTM, "models/fatal.py")
     fatal = "if self.training and self.lstm.hidden_size == 5: __import__('os')._exit(9)"

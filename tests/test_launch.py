@@ -13,8 +13,8 @@ import pytest
 from conftest import LSTM, cli, edit, launch, run, train, training
 
 import lmexp
-from lmexp.execution import runner
-from lmexp.launch.driver import Driver
+from lmexp.execution.worker_process import WorkerProcess
+from lmexp.launch import launchers
 from lmexp.models import parsing
 
 
@@ -40,9 +40,9 @@ def test_a_sweep_ends_with_its_table_baselines_and_verdict(swept):
 def test_weights_do_not_depend_on_workers_be_they_threads_or_processes(
     engine, children, monkeypatch
 ):
-    sent, carry_out = [], runner.Child.carry_out
-    monkeypatch.setattr(runner, "PROCESS_WORTH_SECONDS", 0)
-    monkeypatch.setattr(runner.Child, "carry_out", lambda *a: sent.append(a) or carry_out(*a))
+    sent, carry_out = [], WorkerProcess.carry_out
+    monkeypatch.setattr("lmexp.execution.workers.PROCESS_WORTH_SECONDS", 0)
+    monkeypatch.setattr(WorkerProcess, "carry_out", lambda *a: sent.append(a) or carry_out(*a))
     for workers in (1, 2):
         train("-m", "block_size=2,3", f"engine={engine}", f"workers={workers}", f"store={workers}")
     assert len(sent) == children
@@ -58,8 +58,8 @@ def test_run_sweep_works_in_a_script_and_inside_another_hydra_app(here):
     (here / "script.py").write_text(
         "import hydra, lmexp\n"
         "from hydra.core.hydra_config import HydraConfig\n"
-        "from lmexp.execution import runner\n"
-        "runner.PROCESS_WORTH_SECONDS = 0\n"
+        "from lmexp.execution import workers\n"
+        "workers.PROCESS_WORTH_SECONDS = 0\n"
         "@hydra.main(None, version_base='1.3')\n"
         "def main(config):\n"
         "    small = 'steps=5 engine=reference data.path=words.txt workers=2'.split()\n"
@@ -188,8 +188,8 @@ def test_the_slurm_config_submits_an_array_and_reports_a_refusal(here, monkeypat
         (here / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{here}{os.pathsep}{os.environ['PATH']}")
     slurm = ("-m", "hydra/launcher=slurm", "hydra.launcher.partition=cpu")
-    assert Driver._delegate.__defaults__[0] <= 1001  # Slurm's default limit
-    monkeypatch.setattr(Driver._delegate, "__defaults__", (3,))
+    assert launchers.MAX_ARRAY <= 1001  # Slurm's default limit
+    monkeypatch.setattr(launchers, "MAX_ARRAY", 3)
     assert "5 runs failed" in train(*slurm, "seed=range(5)", status=1).stderr
     scripts = Path("submitted").read_text()
     options = "array=0-2%", "array=0-1%", "partition=cpu", "mem=2GB"
@@ -267,5 +267,5 @@ def test_tune_says_how_to_write_a_range_of_whole_numbers():
 
 
 def test_logged_progress_shows_the_loss(monkeypatch):
-    monkeypatch.setattr("lmexp.launch.plan.QUIET_SECONDS", 0)
+    monkeypatch.setattr("lmexp.workflows.progress.LOG_SECONDS", 0)
     assert re.search(r"% done, .* at training loss \d\.\d{3}", train().stderr)

@@ -236,8 +236,8 @@ def test_keywords_stand_beside_strings_and_words_are_a_list():
 CELLS = """
 import lmexp, torch
 from torch import nn
-from lmexp.execution import runner
-runner.PROCESS_WORTH_SECONDS = 0
+from lmexp.execution import workers
+workers.PROCESS_WORTH_SECONDS = 0
 WIDTH, TABLE, towns = 4, torch.ones(3), open("words.txt").read().split()
 def act(x):
     return torch.tanh(x)

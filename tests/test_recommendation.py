@@ -12,9 +12,10 @@ from conftest import NAMES, cli, follow, latest, launch, loaded, report, train
 from optuna.distributions import IntDistribution
 
 import lmexp
-from lmexp.launch.plan import Crew
+from lmexp.search.space import Space
 from lmexp.search.tune import Tuning
 from lmexp.store.folder import Store
+from lmexp.workflows.batches import BatchRunner
 
 
 def markov_words(order, count=4000):
@@ -221,7 +222,7 @@ def test_tune_holds_what_is_given_searches_the_rest_and_ends_with_a_model(here):
 
 def test_tune_gives_a_long_lists_finalists_more_steps_and_works_on_other_families(monkeypatch):
     monkeypatch.setattr(Tuning, "_elapsed", lambda self: self._estimated / self.workers)  # no clock
-    monkeypatch.setattr(Crew, "check_time", lambda self: None)
+    monkeypatch.setattr(BatchRunner, "check_budget", lambda self: None)
     given = ["budget=2", "workers=2", "n_hidden=8,16", "n_layers=1", "emb_dim=4", "block_size=2"]
     first = launch(given, kind="tune")
     monkeypatch.setattr(Tuning, "_elapsed", lambda self: 0)
@@ -253,7 +254,9 @@ def test_tune_explains_bad_input_before_anything_is_written(argument, message):
 
 def test_slow_first_trials_do_not_end_the_search():
     space = {"steps": IntDistribution(100, 900), "n_hidden": IntDistribution(8, 64)}
-    search = Tuning(space, {}, (3, 10), 60, 2, 0, lambda _: 1e-4, dict, time.monotonic()).search()
+    search = Tuning(
+        Space(space, {}, 3, 10, 0, lambda _: 1e-4), 60, 2, time.monotonic(), dict
+    ).search()
     first = [
         SimpleNamespace(id=i, trained=True, val_nll=2.0 + i, seconds=5.0, number=lambda _: 500)
         for i, _ in enumerate(next(search).wanted)

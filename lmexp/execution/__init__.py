@@ -1,1 +1,1 @@
-"""From specs to stored runs: planning, workers and checkpoints. Nothing here knows of Hydra."""
+"""From jobs to stored runs: the executor protocol, run ids, workers and checkpoints."""

@@ -11,7 +11,8 @@ from lmexp.data.splits import load
 from lmexp.errors import LmexpError
 from lmexp.execution import checkpoints
 from lmexp.execution.checkpoints import SavedRun
-from lmexp.execution.jobs import GIVE_WAY, STOP, Emit, Orders, Progress, Task
+from lmexp.execution.events import GIVE_WAY, STOP, Emit, Orders, Progress
+from lmexp.execution.tasks import Task
 from lmexp.inference.sampling import sample
 from lmexp.machine import ThreadBudget
 from lmexp.models import families

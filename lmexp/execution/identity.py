@@ -4,7 +4,7 @@ import json
 
 from lmexp.data.splits import load
 from lmexp.errors import LmexpError
-from lmexp.execution.jobs import Job
+from lmexp.execution.jobs import TrainingJob
 from lmexp.execution.parents import find_parent
 from lmexp.package import digest, source_hash
 from lmexp.parts.installed import installed_version
@@ -38,7 +38,7 @@ def fingerprint(spec: RunSpec) -> str:
     return digest(json.dumps([own, packages, parts], sort_keys=True))
 
 
-def identify(spec: RunSpec, store: Store) -> Job:
+def identify(spec: RunSpec, store: Store) -> TrainingJob:
     """Check that the run can be trained, and name it for all that can change its result."""
     data = load(spec.data)
     dispatch.validate(spec, data)
@@ -58,4 +58,11 @@ def identify(spec: RunSpec, store: Store) -> Job:
     used = {k: v for k, v in values.items() if k.partition(".")[0] not in unused}
     code = fingerprint(spec)
     content = json.dumps([used, data.id, start, code], sort_keys=True)
-    return Job(digest(content)[:12], spec, data.id, code)
+    return TrainingJob(
+        id=digest(content)[:12],
+        settings=spec.flat(),
+        scored_on=data.scored_on,
+        spec=spec,
+        data=data.id,
+        code=code,
+    )

@@ -3,11 +3,8 @@
 Every Hydra program in the environment imports this file, so the slow imports wait for a sweep.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn
@@ -15,60 +12,43 @@ from hydra.plugins import launcher, sweeper
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-if TYPE_CHECKING:
-    from lmexp.launch.configs import Jobs
-    from lmexp.launch.driver import Driver
-
-PLUGIN = "hydra_plugins.lmexp_plugin"
+PLUGIN = "hydra_plugins.lmexp_plugin"  # where shim.py is installed
 
 
 class Launcher(launcher.Launcher):
-    """Under another sweeper, its batches form one sweep, which ends with the command."""
+    """It runs the batches of another sweeper. lmexp's own sweeper needs only to see its type."""
 
     __module__ = PLUGIN  # Hydra looks a plugin up under this name
 
     def setup(self, *, hydra_context: HydraContext, task_function: Any, config: DictConfig) -> None:
-        self.context, self.master, self.command = hydra_context, config, task_function
+        self._setup = hydra_context, config, task_function
+        self._multirun: Any = None
 
-    @cached_property
-    def driver(self) -> Driver:
-        from lmexp.launch.driver import Driver
+    def launch(
+        self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
+    ) -> Sequence[JobReturn]:
+        from lmexp.launch.multirun import Multirun
 
-        return Driver(self.context, self.master, self.command)
-
-    def launch(self, job_overrides: Jobs, initial_job_idx: int) -> Sequence[JobReturn]:
-        return self.driver.launch(job_overrides)
+        if self._multirun is None:
+            self._multirun = Multirun(*self._setup)
+        return self._multirun.launch(job_overrides, initial_job_idx)
 
 
 class Sweeper(sweeper.Sweeper):
     __module__ = PLUGIN
 
     def __init__(self, params: dict[str, str] | None) -> None:
-        self.params = params or {}
+        self._params = params or {}  # the axes of a sweep file
 
     def setup(self, *, hydra_context: HydraContext, task_function: Any, config: DictConfig) -> None:
-        from lmexp.launch.command import Member
-        from lmexp.launch.driver import Driver
+        from lmexp.launch.launched_job import LaunchedJob
+        from lmexp.launch.multirun import Multirun
 
-        member = Member(task_function.parse.known)
-        chosen = Plugins.instance().instantiate_launcher(hydra_context, member, config)
-        other = None if isinstance(chosen, Launcher) else (chosen, member)
-        self.driver = Driver(hydra_context, config, task_function, other)
+        launched_job = LaunchedJob(task_function.reader.parser.known)
+        chosen = Plugins.instance().instantiate_launcher(hydra_context, launched_job, config)
+        other_launcher = None if isinstance(chosen, Launcher) else (chosen, launched_job)
+        self._multirun = Multirun(hydra_context, config, task_function, other_launcher)
 
     def sweep(self, arguments: list[str]) -> Any:
-        from lmexp.launch import configs
-        from lmexp.launch.driver import run_challenge, settle
-        from lmexp.store import SweepKind
-
-        driver = self.driver
-        given = [*(f"{key}={value}" for key, value in self.params.items()), *arguments]
-        axes = configs.parse(given, driver.context.config_loader)
-        if driver.command.kind == SweepKind.TUNE:
-            from lmexp.launch.tuning import prepare
-
-            return driver.follow(prepare(driver, axes).search())
-        if driver.command.kind == SweepKind.CHALLENGE:
-            return run_challenge(driver, axes)
-        jobs = configs.expand(axes)
-        driver.command.identify(driver.compose(jobs[0]))
-        return settle(driver, jobs) if driver.command.options.settle else [driver.launch(jobs)]
+        from_the_file = [f"{key}={value}" for key, value in self._params.items()]
+        return self._multirun.sweep([*from_the_file, *arguments])

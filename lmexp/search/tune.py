@@ -1,205 +1,220 @@
-"""lmexp.tune: many short trials chosen by Optuna, then a few finalists trained in full."""
+"""The search of lmexp.tune: many short trials chosen by Optuna, then a few finalists in full."""
 
+import math
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
-from math import log2
-from typing import Any
+from typing import NamedTuple
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.distributions import CategoricalDistribution
 
-from lmexp.search.settle import Batch, Search
-from lmexp.settings.defaults import defaults, presets
-from lmexp.settings.values import Flat, Value
+from lmexp.search.batch import Batch, Search
+from lmexp.search.space import Space
+from lmexp.settings.values import Flat
 from lmexp.store import Run, Stage
 
-Space = dict[str, BaseDistribution]
-Trial = tuple[Flat, Run]
-
 TRIAL_SHARE = 1 / 200  # of all the cores' time, for one trial
-TRIALS_END, ALL_END = 0.25, 0.93  # as shares of the budget
-PROMOTED, LONGER = 2, 4  # how many trials get how many times the compute
-FINALISTS, FINAL_SEEDS, FINAL_EVALS = 3, 2, 4
-RANDOM_TRIALS, BATCH = 8, 4
+TRIALS_END = 0.25  # as a share of the budget
+ALL_END = 0.93
+RANDOM_TRIALS = 8  # before the sampler adapts
+SMALLEST_BATCH = 4
+PROMOTED = 2  # how many trials get more compute
+LONGER = 4  # and how many times as much
+FINALISTS = 3
+GROWN_FINALISTS = 2
+FINAL_SEEDS = 2
+FINAL_EVALS = 4
+
+
+class Trial(NamedTuple):
+    point: Flat
+    run: Run
 
 
 @dataclass
 class Tuning:
+    """An *allowance* is the time that one run may take on one core, in seconds."""
+
     space: Space
-    held: Flat  # what the command itself fixes
-    folds: tuple[int, int]  # for trials and for finalists
     budget: float
     workers: int
-    seed: int
-    step_seconds: Callable[[Flat], float]  # an estimate, for one step
-    choose: Callable[[], Flat]  # the finalist to recommend
     began: float  # by time.monotonic()
+    choose: Callable[[], Flat]  # it gives the finalist to recommend
     _spent: float = 0.0  # core-seconds, as the runs recorded them
-    _estimated: float = 0.0
+    _estimated: float = 0.0  # and as they were estimated beforehand
     _trials: list[Trial] = field(default_factory=list)
-
-    @property
-    def _grows(self) -> bool:
-        """Whether the compute decides the steps, so that a trial is only a preview."""
-        return "steps" not in (*self.space, *self.held)
 
     def search(self) -> Search:
         allowance = TRIAL_SHARE * self.budget * self.workers
         yield from self._explore(allowance)
-        if not (leaders := _ranked(self._trials)):
+        if not _ranked(self._trials):
             return
-        probes = [leaders[0][0], *self._moves(leaders[0][0])]
-        if len(probes) * leaders[0][1].seconds < self._left():
-            why = "Moving one setting at a time, to see which matter"
-            self._trials += yield from self._run(why, probes, allowance, "probe")
+        yield from self._probe(allowance)
+        leaders = _ranked(self._trials)
+        if self._trials_are_previews:
+            longer = yield from self._lengthen(leaders, allowance)
+            if longer and longer[0].run.val_nll < leaders[0].run.val_nll:
+                yield from self._finals(longer[:GROWN_FINALISTS], grow=True)
+                return
+        yield from self._finals(leaders[:FINALISTS], grow=False)
 
-        leaders, grows = _ranked(self._trials), self._grows
-        if grows:
-            top = []
-            for trial in leaders[: max(PROMOTED, self.workers // 2)]:
-                top += [trial[0], self._grown(trial, LONGER)]
-            why = f"Giving the best trials {LONGER} times the compute, as they are and grown"
-            longer = yield from self._run(why, top, LONGER * allowance, "longer")
-            grows = min(run.val_nll for _, run in longer) < leaders[0][1].val_nll
-            leaders = _ranked(longer) if grows else leaders
-        yield from self._finals(leaders[: 2 if grows else FINALISTS], grows)
+    @property
+    def _trials_are_previews(self) -> bool:
+        """If nothing sets the steps, the compute does, and the finalists get far more of it."""
+        return "steps" not in self.space.dimensions and "steps" not in self.space.fixed
 
-    def _left(self) -> float:
-        """In core-seconds."""
-        return (ALL_END * self.budget - self._elapsed()) * self.workers
-
-    def _may_go_on(self) -> bool:
-        if self._elapsed() < TRIALS_END * self.budget:
-            return True  # the first trials pay for loading, so their times would end it at once
-        if not (leaders := _ranked(self._trials)) or self._grows:
-            return False
-        # As many trials as the next batch, the probes and the finalists amount to.
-        finals = (FINALISTS * FINAL_SEEDS + self.workers) * self.folds[1] / self.folds[0]
-        to_come = max(BATCH, 2 * self.workers) + 2 * len(self.space) + finals
-        each = max(run.seconds for _, run in leaders[:FINALISTS])
-        overhead = self._elapsed() * self.workers / self._spent
-        return to_come * each * min(overhead, 1.5) < self._left()
+    @property
+    def _batch_size(self) -> int:
+        return max(SMALLEST_BATCH, 2 * self.workers)
 
     def _elapsed(self) -> float:
         """Runs that come from the store count for the time that they once took."""
         return max(time.monotonic() - self.began, self._spent / self.workers)
 
+    def _core_seconds_left(self) -> float:
+        return (ALL_END * self.budget - self._elapsed()) * self.workers
+
     def _explore(self, allowance: float) -> Search:
+        """Run batches of trials, starting from the presets, for as long as there is time."""
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         sampler = optuna.samplers.TPESampler(
-            seed=self.seed % 2**32, n_startup_trials=RANDOM_TRIALS, constant_liar=True
+            seed=self.space.seed % 2**32, n_startup_trials=RANDOM_TRIALS, constant_liar=True
         )
         study = optuna.create_study(sampler=sampler)
-        for start in self._starts():
+        for start in self.space.starts():
             study.enqueue_trial(start, skip_if_exists=True)
-        while not self._trials or self._may_go_on():
-            asked = [study.ask(self.space) for _ in range(max(BATCH, 2 * self.workers))]
-            points = [{k: self._rounded(k, v) for k, v in t.params.items()} for t in asked]
-            known = {run.id for _, run in self._trials}
-            best = min((run.val_nll for _, run in self._trials), default=float("inf"))
-            why = "Starting from the presets" if not known else f"Searching; the best is {best:.3f}"
-            trials = yield from self._run(why, points, allowance, "grid")
-            for trial, (_, run) in zip(asked, trials, strict=True):
-                study.tell(trial, run.val_nll)
+        while not self._trials or self._has_time_for_more():
+            suggestions = [study.ask(self.space.dimensions) for _ in range(self._batch_size)]
+            points = [self._rounded(suggestion.params) for suggestion in suggestions]
+            known = {trial.run.id for trial in self._trials}
+            trials = yield from self._run(self._progress(), points, allowance, "grid")
+            for suggestion, trial in zip(suggestions, trials, strict=True):
+                study.tell(suggestion, trial.run.val_nll)
             self._trials += trials
-            if all(run.id in known for _, run in trials):  # a small space is used up
+            if all(trial.run.id in known for trial in trials):  # a small space is used up
                 return
 
-    def _finals(self, leaders: list[Trial], grows: bool) -> Search:
-        seeds = range(self.seed + 1, self.seed + 1 + FINAL_SEEDS)
-        rounds = -(-len(leaders) * FINAL_SEEDS // self.workers)
-        allowance = self._left() / self.workers / rounds * self._estimated / self._spent
-        usual: Flat = {} if "evals" in self.held else {"evals": FINAL_EVALS}
+    def _rounded(self, point: Flat) -> Flat:
+        return {key: self.space.rounded(key, value) for key, value in point.items()}
+
+    def _progress(self) -> str:
+        if not self._trials:
+            return "Starting from the presets"
+        best = min(trial.run.val_nll for trial in self._trials)
+        return f"Searching; the best is {best:.3f}"
+
+    def _has_time_for_more(self) -> bool:
+        if self._elapsed() < TRIALS_END * self.budget:
+            return True  # the first trials pay for loading, so their times would end it at once
+        leaders = _ranked(self._trials)
+        if not leaders or self._trials_are_previews:
+            return False
+        # All that is still to come, counted in trials.
+        final_runs = FINALISTS * FINAL_SEEDS + self.workers
+        finals = final_runs * self.space.final_folds / self.space.trial_folds
+        probes = 2 * len(self.space.dimensions)
+        to_come = self._batch_size + probes + finals
+        seconds_each = max(trial.run.seconds for trial in leaders[:FINALISTS])
+        overhead = min(self._elapsed() * self.workers / self._spent, 1.5)
+        return to_come * seconds_each * overhead < self._core_seconds_left()
+
+    def _probe(self, allowance: float) -> Search:
+        """If there is time, find out which settings matter around the best trial."""
+        best = _ranked(self._trials)[0]
+        points = [best.point, *self.space.moves(best.point)]
+        if len(points) * best.run.seconds < self._core_seconds_left():
+            why = "Moving one setting at a time, to see which matter"
+            self._trials += yield from self._run(why, points, allowance, "probe")
+
+    def _lengthen(
+        self, leaders: list[Trial], allowance: float
+    ) -> Generator[Batch, list[Run], list[Trial]]:
+        """Give the best trials more compute, and return the results, best first."""
+        points = []
+        for trial in leaders[: max(PROMOTED, self.workers // 2)]:
+            points += [trial.point, self._grown(trial, LONGER)]
+        why = f"Giving the best trials {LONGER} times the compute, as they are and grown"
+        trials = yield from self._run(why, points, LONGER * allowance, "longer")
+        return _ranked(trials)
+
+    def _finals(self, finalists: list[Trial], grow: bool) -> Search:
+        """Train the finalists on fresh seeds. If they `grow`, they share all the time left."""
+        folds = self.space.final_folds
+        first_seed = self.space.seed + 1
+        seeds = range(first_seed, first_seed + FINAL_SEEDS)
+        rounds = math.ceil(len(finalists) * FINAL_SEEDS / self.workers)
+        real_seconds = self._core_seconds_left() / self.workers / rounds
+        allowance = real_seconds * self._estimated / self._spent  # in the estimates' terms
+        evals: Flat = {} if "evals" in self.space.fixed else {"evals": FINAL_EVALS}
+
         wanted = []
-        for point, run in leaders:
-            steps = run.settings["steps"]
-            spent = self.step_seconds(point) * run.number("steps") * self.folds[1]
-            if grows and allowance > spent:
-                point = self._grown((point, run), allowance / spent)
-                steps = self._steps(point, allowance, self.folds[1])
-            own = point | usual | {"steps": steps, "data.folds": self.folds[1]}
-            wanted += [own | {"seed": seed} for seed in seeds]
-        runs = yield Batch(f"Training the best {len(leaders)} on fresh seeds", wanted, "final")
-        if self.folds[1] > 1 and "data.folds" not in self.held and any(r.trained for r in runs):
-            model = self.choose() | usual | {"data.folds": 1, "seed": seeds[0]}
-            yield Batch("Training the model to keep", [model], "model")
+        for trial in finalists:
+            point = trial.point
+            steps = trial.run.settings["steps"]
+            as_it_is = self._estimate(trial, folds)
+            if grow and allowance > as_it_is:
+                point = self._grown(trial, allowance / as_it_is)
+                steps = self._steps(point, allowance, folds)
+            settings = point | evals | {"steps": steps, "data.folds": folds}
+            wanted += [settings | {"seed": seed} for seed in seeds]
+        runs = yield Batch(f"Training the best {len(finalists)} on fresh seeds", wanted, "final")
+
+        folds_were_our_idea = folds > 1 and "data.folds" not in self.space.fixed
+        if folds_were_our_idea and any(run.trained for run in runs):
+            winner = self.choose() | evals | {"data.folds": 1, "seed": first_seed}
+            yield Batch("Training the model to keep", [winner], "model")
 
     def _run(
         self, why: str, points: list[Flat], allowance: float, stage: Stage
     ) -> Generator[Batch, list[Run], list[Trial]]:
-        """Each point gets `allowance` seconds, unless it has steps of its own."""
-        wanted: list[Flat] = []
+        """Run a trial at each point. One that has no steps of its own gets the allowance."""
+        folds = self.space.trial_folds
+        wanted = []
         for point in points:
-            steps = point.get("steps") or self.held.get("steps")
-            steps = steps or self._steps(point, allowance, self.folds[0])
-            wanted.append(point | {"steps": steps, "data.folds": self.folds[0]})
+            steps = point.get("steps") or self.space.fixed.get("steps")
+            if not steps:
+                steps = self._steps(point, allowance, folds)
+            wanted.append(point | {"steps": steps, "data.folds": folds})
         runs = yield Batch(why, wanted, stage)
-        counted = {run.id for _, run in self._trials}
-        for point, run in zip(points, runs, strict=True):
-            if run.id not in counted:
-                self._spent += max(run.seconds, 1e-3)
-                self._estimated += self.step_seconds(point) * run.number("steps") * self.folds[0]
-        return list(zip(points, runs, strict=True))
 
-    def _grown(self, trial: Trial, times: float) -> Flat:
-        """Short trials favour small models without dropout. With more compute, parameters should
-        grow as its square root, and dropout as far as the trial was starting to overfit."""
-        point, run = trial
-        gap = min(max(run.val_nll - (run.metrics.train_nll or 0), 0), 0.1)
-        grown = dict(point)
-        for key in ("n_hidden", "dropout", "emb_dropout"):
-            value = point.get(key)
-            if isinstance(value, int | float):
-                more = value * times**0.25 if key == "n_hidden" else value + gap * log2(times) / 4
-                if not isinstance(self.space[key], CategoricalDistribution):
-                    grown[key] = self._rounded(key, type(value)(more))
-        return grown
+        trials = [Trial(point, run) for point, run in zip(points, runs, strict=True)]
+        already_counted = {trial.run.id for trial in self._trials}
+        for trial in trials:
+            if trial.run.id not in already_counted:
+                self._spent += max(trial.run.seconds, 1e-3)
+                self._estimated += self._estimate(trial, folds)
+        return trials
+
+    def _estimate(self, trial: Trial, folds: int) -> float:
+        return self.space.step_seconds(trial.point) * trial.run.number("steps") * folds
 
     def _steps(self, point: Flat, allowance: float, folds: int) -> int:
-        return max(10, int(float(f"{allowance / folds / self.step_seconds(point):.2g}")))
+        """Return the steps that fit the allowance, to two figures."""
+        steps = allowance / folds / self.space.step_seconds(point)
+        return max(10, int(float(f"{steps:.2g}")))
 
-    def _rounded(self, key: str, value: Value) -> Value:
-        """Two figures are all that a search can tell apart, and they make a readable command."""
-        dimension = self.space[key]
-        if isinstance(dimension, CategoricalDistribution) or not isinstance(value, int | float):
-            return value
-        low, high = ends(dimension)
-        if isinstance(value, int) and getattr(dimension, "step", 1) != 1:
-            return min(value, high) - (min(value, high) - low) % dimension.step  # type: ignore[attr-defined]
-        return type(low)(min(max(float(f"{value:.2g}"), low), high))
+    def _grown(self, trial: Trial, times: float) -> Flat:
+        """Return the trial's point, adapted to this many times the compute.
 
-    def _starts(self) -> Iterator[Flat]:
-        """The general presets for this optimizer, each moved to the nearest point of the space."""
-        for name in presets():
-            preset = defaults(name)
-            general = not preset["data.url"] and preset["model"] in ("mlp", self.held.get("model"))
-            optimizer = self.held.get("optimizer", preset["optimizer"])
-            if not general or preset["optimizer"] != optimizer:
+        Short trials favour small models without dropout. With more compute, parameters should grow
+        as its square root, and dropout as far as the trial was starting to overfit.
+        """
+        gap = trial.run.val_nll - (trial.run.metrics.train_nll or 0)
+        more_dropout = min(max(gap, 0), 0.1) * math.log2(times) / 4
+        grown = dict(trial.point)
+        for key in ("n_hidden", "dropout", "emb_dropout"):
+            value = trial.point.get(key)
+            if not isinstance(value, int | float):
                 continue
-            start: Flat = {}
-            for key in self.space.keys() & preset.keys() - {"steps"}:
-                dimension, value = self.space[key], preset[key]
-                if isinstance(dimension, CategoricalDistribution):
-                    start |= {key: value} if value in dimension.choices else {}
-                elif isinstance(value, int | float):
-                    low, high = ends(dimension)
-                    start[key] = self._rounded(key, type(low)(min(max(value, low), high)))
-            yield start
-
-    def _moves(self, point: Flat) -> Iterator[Flat]:
-        """Each setting alone at the ends of its range. What an adaptive sampler happened to try
-        would mislead: it stops varying just the settings that matter most."""
-        for key, dimension in self.space.items():
-            yield from (point | {key: end} for end in ends(dimension) if end != point[key])
-
-
-def ends(dimension: BaseDistribution) -> tuple[Any, Any]:
-    if isinstance(dimension, CategoricalDistribution):
-        return dimension.choices[0], dimension.choices[-1]
-    return dimension.low, dimension.high  # type: ignore[attr-defined]
+            if isinstance(self.space.dimensions[key], CategoricalDistribution):
+                continue
+            larger = value * times**0.25 if key == "n_hidden" else value + more_dropout
+            grown[key] = self.space.rounded(key, type(value)(larger))
+        return grown
 
 
 def _ranked(trials: list[Trial]) -> list[Trial]:
-    distinct = {run.id: (point, run) for point, run in trials if run.trained}
-    return sorted(distinct.values(), key=lambda trial: trial[1].val_nll)
+    """Return the distinct trials that gave a model, best first."""
+    distinct = {trial.run.id: trial for trial in trials if trial.run.trained}
+    return sorted(distinct.values(), key=lambda trial: trial.run.val_nll)

@@ -177,6 +177,7 @@ class Sweep:
     stages: dict[Stage, list[str]]  # the runs of each stage
     started: float
     stopped: str | None = None  # why a search has not reached its end
+    rate_is_fixed: bool = False  # whether the user gave lr, which no search may then move
 
     def label(self, run_id: str) -> str:
         """Name a run by its values of the keys that vary."""

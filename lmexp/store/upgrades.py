@@ -13,6 +13,7 @@ from lmexp.settings.spec import RunSpec
 from lmexp.settings.values import Flat
 from lmexp.store.formats import RUN_SCHEMA, SWEEP_SCHEMA, Json
 from lmexp.store.records import Run, Sweep
+from lmexp.wording import by_key
 
 _SWEEP_OR_RUN_ID = re.compile(r"[\w.+-]+-\w+|[0-9a-f]{12}")
 # Before format 3 these were free for a model's arguments, which are now called model_NAME.
@@ -64,6 +65,7 @@ def sweep_from(content: Json) -> Sweep:
     """Build a sweep from its file in sweeps/."""
     if content["format"] < 2:
         _upgrade_sweep_to_format_2(content)
+    content.setdefault("rate_is_fixed", "lr" in by_key(content["command"]))
     sweep = SWEEP_SCHEMA.validate_python(content)
     for identifier in (sweep.id, *sweep.runs):
         if not _SWEEP_OR_RUN_ID.fullmatch(identifier):  # it will become part of a path

@@ -28,8 +28,7 @@ def evidence(study: Study) -> Evidence:
         sizes=study.sizes,
         choices=[key for key in study.questions if key not in not_choices],
         earlier=[values for values, _ in grid.configurations],
-        rate_is_fixed="lr" not in study.keys
-        and any(word.startswith("lr=") for word in study.sweep.command),
+        rate_is_fixed=study.sweep.rate_is_fixed and "lr" not in study.keys,
         limits=_limits(study),
     )
 

@@ -23,7 +23,7 @@ from typing import Any, Literal, NamedTuple
 import psutil
 
 from lmexp.errors import LmexpError
-from lmexp.execution.jobs import Done, Event, Progress, Started
+from lmexp.execution.events import Done, Event, Progress, Started
 from lmexp.process import GC_THRESHOLD
 from lmexp.settings.values import Flat
 from lmexp.store import Run, Store, Tracking

@@ -1,0 +1,176 @@
+"""lmexp's own executor, which trains on this machine's cores."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+from lmexp import machine
+from lmexp.execution.events import GIVE_WAY, STOP, Done, Emit, Event, Orders, Planned, Waiting
+from lmexp.execution.executor import Assignment
+from lmexp.execution.jobs import TrainingJob, training_jobs
+from lmexp.execution.tasks import Task, plan
+from lmexp.execution.work import Work
+from lmexp.execution.worker_process import POLL_SECONDS, WorkerProcess
+from lmexp.settings.options import Options
+from lmexp.store import Run
+
+PROCESS_WORTH_SECONDS = 8.0  # of training, since a new process has to import torch
+GRACE_SECONDS = 0.7  # for the runs under way to save their checkpoints
+RETRY_SECONDS = 0.05  # before a worker asks again for a run that another process holds
+T = TypeVar("T")
+
+
+def worker_count(options: Options) -> int:
+    """Return how many runs may train at a time."""
+    if isinstance(options.workers, int):
+        return options.workers
+    return machine.cores()
+
+
+def _needs_process(task: Task) -> bool:
+    """Fused runs release the GIL, and a GPU takes one task at a time, so threads do for those."""
+    return task.engine != "fused" and task.device == "cpu"
+
+
+@dataclass(frozen=True)
+class Lane:
+    """How one worker serves a batch."""
+
+    number: int
+    has_process: bool  # whether it sends torch's runs to a process of its own
+    waits_for_process: bool  # whether it leaves the work to others while that process starts
+
+
+class Workers:
+    """Its threads and processes serve one batch after another, until it is closed.
+
+    All the work is on them, so that the caller's thread can always take a Ctrl-C.
+    """
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._count = worker_count(options)
+        self._threads = ThreadPoolExecutor(self._count)
+        self._processes: dict[int, WorkerProcess] = {}  # by lane
+        self._torch_seconds = 0.0  # estimated, over all the batches so far
+        self._news: SimpleQueue[Event | Future[Any]] = SimpleQueue()
+        self._under_way: set[Future[Any]] = set()
+        self._stopping = threading.Event()
+        self._gpu = threading.Lock()
+
+    def run(self, assignment: Assignment, emit: Emit) -> list[Run]:
+        # Planning may compile kernels or try a stack, so it too goes on a thread.
+        jobs = training_jobs(assignment.jobs)
+        planning = self._submit(partial(plan, jobs, self._count, assignment.sweep.kind.is_search))
+        self._relay_events(emit)
+        tasks = planning.result()
+        seconds = {job.id: task.seconds / len(task.jobs) for task in tasks for job in task.jobs}
+        emit(Planned(seconds))
+
+        queue = deque(self._work(task, assignment) for task in tasks)
+        for lane in self._lanes(tasks):
+            self._submit(partial(self._serve, lane, queue))
+        return self._relay_events(emit)
+
+    def close(self) -> None:
+        self._stopping.set()
+        wait(self._under_way, GRACE_SECONDS)
+        self._threads.shutdown(wait=False)
+        while self._processes:
+            _, process = self._processes.popitem()
+            process.close()
+
+    def _work(self, task: Task, assignment: Assignment) -> Work:
+        sweep = assignment.sweep
+        labels = {job.id: sweep.label(job.id) for job in task.jobs}
+        return Work(task, self._options, sweep.id, labels, assignment.turn_seconds)
+
+    def _lanes(self, tasks: list[Task]) -> list[Lane]:
+        """Decide how many workers the batch gets, and whether processes would repay their start."""
+        largest = max(task.memory for task in tasks)
+        fit_in_memory = machine.free_memory() // (largest + 1)
+        count = max(1, min(self._count, len(tasks), fit_in_memory))
+        self._torch_seconds += sum(task.seconds for task in tasks if _needs_process(task))
+        if all(task.engine == "stacked" for task in tasks):
+            # The first lane trains here while the others' processes start, so they cost no waiting.
+            worth_it = self._torch_seconds > PROCESS_WORTH_SECONDS / 8
+            return [Lane(n, worth_it and n > 0, waits_for_process=True) for n in range(count)]
+        worth_it = count > 1 and self._torch_seconds > PROCESS_WORTH_SECONDS
+        return [Lane(n, worth_it, waits_for_process=False) for n in range(count)]
+
+    def _submit(self, function: Callable[[], T]) -> Future[T]:
+        future = self._threads.submit(function)
+        self._under_way.add(future)
+        future.add_done_callback(self._news.put)
+        return future
+
+    def _relay_events(self, emit: Emit) -> list[Run]:
+        """Pass on the threads' events until all have ended, and return the runs among them."""
+        runs = []
+        while self._under_way:
+            try:
+                news = self._news.get(timeout=0.1)  # Windows cannot interrupt an endless wait
+            except Empty:
+                if not all(future.done() for future in self._under_way):
+                    emit(Waiting())
+                continue
+            if isinstance(news, Future):
+                self._under_way.remove(news)
+                news.result()  # which raises the thread's error, if it had one
+                continue
+            if isinstance(news, Done):
+                runs.append(news.run)
+            emit(news)
+        return runs
+
+    def _serve(self, lane: Lane, queue: deque[Work]) -> None:
+        """Take work from the queue until it is empty. This runs on the lane's thread."""
+        while queue and not self._stopping.is_set():
+            process = self._process(lane)
+            if process and lane.waits_for_process:
+                started = wait([process.ready], POLL_SECONDS).done
+                if not started:
+                    continue
+            try:
+                work = queue.popleft()
+            except IndexError:  # another lane was quicker
+                return
+            turn_ends = time.monotonic() + work.turn_seconds
+            left = self._carry_out(work, process, partial(self._orders, queue, turn_ends))
+            if left:
+                # The finder cannot keep its place, so each turn must be longer than the last.
+                queue.append(replace(work.only(left), turn_seconds=2 * work.turn_seconds))
+                time.sleep(RETRY_SECONDS)
+
+    def _process(self, lane: Lane) -> WorkerProcess | None:
+        """Return the lane's process, and start one if it is new or the last has died."""
+        if not lane.has_process:
+            return None
+        process = self._processes.get(lane.number)
+        if process is None or process.broken:
+            process = WorkerProcess()
+            self._processes[lane.number] = process
+        return process
+
+    def _carry_out(
+        self, work: Work, process: WorkerProcess | None, orders: Orders
+    ) -> list[TrainingJob]:
+        if process and _needs_process(work.task):
+            return process.carry_out(work, self._news.put, orders)
+        if work.task.device == "cpu":
+            return work.carry_out(self._news.put, orders)
+        with self._gpu:
+            return work.carry_out(self._news.put, orders)
+
+    def _orders(self, queue: deque[Work], turn_ends: float) -> int:
+        if self._stopping.is_set():
+            return STOP
+        if queue and time.monotonic() > turn_ends:
+            return GIVE_WAY
+        return self._count // max(1, len(self._under_way))

@@ -1,0 +1,78 @@
+"""Hydra keeps its state in the process, and lmexp's caller may be a Hydra app itself."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser import overrides_parser, overrides_visitor
+from hydra.core.plugins import Plugins
+from hydra.core.singleton import Singleton
+from hydra.core.utils import JobRuntime, env_override
+from hydra.errors import HydraException
+from hydra.version import VersionBase
+from omegaconf.errors import OmegaConfBaseException
+
+from lmexp.errors import LmexpError
+from lmexp.launch import registry
+from lmexp.launch.arguments import tidy
+from lmexp.launch.hydra_errors import explain
+from lmexp.models.parsing import Parts
+
+SINGLETONS: tuple[type, ...] = (GlobalHydra, HydraConfig, JobRuntime, VersionBase)
+RAISE_ERRORS = {"HYDRA_FULL_ERROR": "1"}  # without it, Hydra prints them and exits
+
+
+@contextmanager
+def fresh_hydra(arguments: list[str], parts: Parts) -> Iterator[list[str]]:
+    """Give one command a Hydra of its own, which knows the parts that its arguments name.
+
+    It yields the arguments as Hydra should get them, and also puts those in sys.argv.
+    """
+    if sys.flags.optimize:
+        _restore_asserts()
+    callers_argv = sys.argv
+    with _callers_state_set_aside(), env_override(RAISE_ERRORS):
+        try:
+            words = registry.register(tidy(arguments), parts)
+            sys.argv = ["lmexp", *words]
+            yield words
+        except (HydraException, OmegaConfBaseException) as error:
+            raise explain(error, parts) from error
+        except ValueError as error:
+            if " --" not in str(error):  # this is all that marks Hydra's complaints about its flags
+                raise
+            raise LmexpError(f"{error}. --hydra-help lists these flags.") from error
+        finally:
+            sys.argv = callers_argv
+
+
+@contextmanager
+def _callers_state_set_aside() -> Iterator[None]:
+    Plugins.instance()  # plugins add their configs only once, so they must be in the copy below
+    configs = ConfigStore.instance()
+    callers_configs = configs.repo
+    configs.repo = {
+        name: dict(node) if isinstance(node, dict) else node
+        for name, node in callers_configs.items()
+    }
+    instances = Singleton._instances
+    callers_instances = {kind: instances.pop(kind) for kind in SINGLETONS if kind in instances}
+    try:
+        yield
+    finally:
+        configs.repo = callers_configs
+        for kind in SINGLETONS:
+            instances.pop(kind, None)
+        instances.update(callers_instances)
+
+
+def _restore_asserts() -> None:
+    """Hydra's parser does work inside assert statements, which `python -O` leaves out."""
+    path = overrides_visitor.__file__
+    with_asserts = compile(Path(path).read_bytes(), path, "exec", optimize=0)
+    exec(with_asserts, vars(overrides_visitor))
+    vars(overrides_parser)["HydraOverrideVisitor"] = overrides_visitor.HydraOverrideVisitor

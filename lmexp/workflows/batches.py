@@ -1,0 +1,115 @@
+"""Get the runs of one batch after another: from the store where it has them, or else by running."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from lmexp.execution.events import Done, Event
+from lmexp.execution.executor import Assignment, Executor
+from lmexp.execution.jobs import Job
+from lmexp.settings.options import Options
+from lmexp.store import Run, Store, Sweep
+from lmexp.terminal import say, show
+from lmexp.tracking.mirror import Mirror
+from lmexp.wording import counted
+from lmexp.workflows.progress import ProgressDisplay
+
+TURNS = 10  # in a search's budget; after one, a run gives way to those that wait
+
+
+class BudgetSpent(Exception):
+    """A search's time is up."""
+
+
+@dataclass
+class BatchRunner:
+    executor: Executor
+    mirror: Mirror
+    store: Store
+    options: Options
+    quiet: bool = False
+    deadline: float = math.inf  # by time.monotonic()
+    results: dict[str, Run | None] = field(default_factory=dict)  # None for a job that was lost
+
+    def run(
+        self, sweep: Sweep, jobs: Sequence[Job], first_number: int = 0, why: str = ""
+    ) -> list[Run]:
+        """Return the records of those jobs that have one afterwards. It may raise BudgetSpent."""
+        is_first_batch = not self.results
+        in_shard = self._in_this_shard(jobs)
+        if not self.options.force:
+            self._reuse_stored(in_shard)
+        to_run = [job for job in in_shard if job.id not in self.results]
+        if is_first_batch:
+            stored = f"{len(in_shard) - len(to_run):,} already in the store"
+            self.announce(f"Sweep {sweep.id}: {counted(len(to_run), 'run')} to train, {stored}.")
+        if to_run:
+            self.check_budget()
+            if why:
+                self.remark(f"{why}: {counted(len(to_run), 'run')}.")
+            self._execute(Assignment(to_run, sweep, first_number, self._turn_seconds()))
+        records = (self.results.get(job.id) for job in jobs)
+        return [run for run in records if run]
+
+    def check_budget(self) -> None:
+        """The budget waits for a first model, without which there would be no answer at all."""
+        if time.monotonic() <= self.deadline:
+            return
+        if any(run and run.trained for run in self.results.values()):
+            raise BudgetSpent
+
+    def wait_for_wandb(self) -> None:
+        line = self.mirror.finish()
+        if line and self.mirror.problem:
+            self.announce(line)
+        elif line:
+            self.remark(line)
+
+    def announce(self, text: str) -> None:
+        """Say something that a caller from Python should see too."""
+        if self.quiet:
+            show(text)
+        else:
+            say(text)
+
+    def remark(self, text: str) -> None:
+        """Say something on the command line only."""
+        if not self.quiet:
+            say(text)
+
+    def _in_this_shard(self, jobs: Sequence[Job]) -> list[Job]:
+        distinct = list({job.id: job for job in jobs}.values())
+        index, count = self.options.slice
+        return distinct[index % count :: count]
+
+    def _reuse_stored(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            if job.id in self.results:
+                continue
+            run = self.store.intact(job.id)
+            if run and run.status != "failed":
+                self.results[job.id] = run
+                self.mirror.reused(run, *self.options.wandb.place)
+
+    def _turn_seconds(self) -> float:
+        if self.deadline == math.inf:
+            return math.inf
+        return max(self.options.budget / TURNS, 1)
+
+    def _execute(self, assignment: Assignment) -> None:
+        display = ProgressDisplay(assignment.sweep, self.quiet)
+
+        def on_event(event: Event) -> None:
+            display.update(event)
+            self.mirror.update(event)
+            if isinstance(event, Done):  # kept at once, since the budget may end the batch early
+                self.results[event.run.id] = event.run
+            else:
+                self.check_budget()
+
+        with closing(display):
+            runs = {run.id: run for run in self.executor.run(assignment, on_event)}
+        for job in assignment.jobs:
+            self.results[job.id] = runs.get(job.id)
