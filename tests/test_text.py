@@ -16,7 +16,7 @@ from lmexp.data.dataset import stream
 from lmexp.data.splits import load
 from lmexp.data.vocabulary import Vocabulary
 from lmexp.launch.app import compose_spec
-from lmexp.models import ngram
+from lmexp.models import kneser_ney
 from lmexp.stats import Band
 from lmexp.stats.estimator import gain
 
@@ -80,7 +80,7 @@ def test_kneser_ney_is_what_its_formula_gives():
     for pair in pairwise(val[:21]):
         unigram = level(continuations, pair[1], list(continuations), 1 / data.vocab)
         expected.append(level(pairs, pair, [p for p in pairs if p[0] == pair[0]], unigram))
-    *_, found = ngram.by_order(data, "val", 2)
+    *_, found = kneser_ney.by_order(data, "val", 2)
     assert found[:20] == pytest.approx(expected)
 
 

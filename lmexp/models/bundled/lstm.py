@@ -19,7 +19,8 @@ class Model(nn.Module):
     ) -> None:
         super().__init__()
         self.embedding = nn.Embedding(vocab, emb_dim)
-        self.emb_dropout, self.dropout = nn.Dropout(emb_dropout), nn.Dropout(dropout)
+        self.emb_dropout = nn.Dropout(emb_dropout)
+        self.dropout = nn.Dropout(dropout)
         self.weight_dropout = nn.Dropout(weight_dropout)  # Merity et al. 2018
         between_layers = dropout if n_layers > 1 else 0.0
         self.lstm = nn.LSTM(emb_dim, n_hidden, n_layers, batch_first=True, dropout=between_layers)

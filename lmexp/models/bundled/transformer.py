@@ -10,28 +10,35 @@ class Smear(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.norm, self.share = nn.LayerNorm(width), nn.Parameter(0.5 * torch.randn(width))
+        self.norm = nn.LayerNorm(width)
+        self.share = nn.Parameter(0.5 * torch.randn(width))
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.norm(x)
-        return x + self.share * F.pad(x, (0, 0, 1, -1))
+        previous = F.pad(x, (0, 0, 1, -1))  # each position holds the one before it
+        return x + self.share * previous
 
 
 class Block(nn.Module):
     def __init__(self, width: int, n_hidden: int, heads: int, dropout: float) -> None:
         super().__init__()
-        self.heads, inner = heads, heads * max(1, width // heads)
-        self.norm1, self.norm2 = Smear(width), Smear(width)
-        self.ask = nn.Linear(width, 3 * inner, bias=False)
+        self.heads = heads
+        inner = heads * max(1, width // heads)
+        self.norm1 = Smear(width)
+        self.norm2 = Smear(width)
+        self.ask = nn.Linear(width, 3 * inner, bias=False)  # gives queries, keys and values
         self.merge = nn.Linear(inner, width, bias=False)
-        self.up, self.down = nn.Linear(width, 2 * n_hidden), nn.Linear(n_hidden, width)
+        self.up = nn.Linear(width, 2 * n_hidden)
+        self.down = nn.Linear(n_hidden, width)
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Tensor, bias: Tensor) -> Tensor:
         parts = self.ask(self.norm1(x)).unflatten(-1, (3, self.heads, -1))
         query, key, value = parts.permute(2, 0, 3, 1, 4).contiguous()  # [B, heads, L, features]
-        attention = (query @ key.mT / query.shape[-1] ** 0.5 + bias).softmax(-1)
-        x = x + self.dropout(self.merge((attention @ value).transpose(1, 2).flatten(2)))
+        scores = query @ key.mT / query.shape[-1] ** 0.5  # [B, heads, L, L]
+        attention = (scores + bias).softmax(-1)
+        attended = (attention @ value).transpose(1, 2).flatten(2)  # [B, L, inner]
+        x = x + self.dropout(self.merge(attended))
         gate, units = self.up(self.norm2(x)).chunk(2, -1)  # SwiGLU (Shazeer 2020)
         return x + self.dropout(self.down(F.silu(gate) * units))
 
@@ -51,12 +58,14 @@ class Model(nn.Module):
         emb_dropout: float = 0.0,  # Share of embedding values dropped in training
     ) -> None:
         super().__init__()
-        self.embedding, self.emb_dropout = nn.Embedding(vocab, emb_dim), nn.Dropout(emb_dropout)
+        self.embedding = nn.Embedding(vocab, emb_dim)
+        self.emb_dropout = nn.Dropout(emb_dropout)
         self.positions = nn.Parameter(0.3 * torch.randn(block_size, emb_dim))
         self.blocks = nn.ModuleList(
             Block(emb_dim, n_hidden, n_heads, dropout) for _ in range(n_layers)
         )
-        self.norm, self.output = nn.LayerNorm(emb_dim), nn.Linear(emb_dim, vocab)
+        self.norm = nn.LayerNorm(emb_dim)
+        self.output = nn.Linear(emb_dim, vocab)
         self.n_heads = n_heads
 
     def forward(self, tokens: Tensor) -> Tensor:

@@ -16,11 +16,13 @@ class Model(nn.Module):
     ) -> None:
         super().__init__()
         self.embedding = nn.Embedding(vocab, emb_dim)
-        self.emb_dropout, self.dropout = nn.Dropout(emb_dropout), nn.Dropout(dropout)
-        depth = max(1, (block_size - 1).bit_length())
+        self.emb_dropout = nn.Dropout(emb_dropout)
+        self.dropout = nn.Dropout(dropout)
+        depth = max(1, (block_size - 1).bit_length())  # log2, rounded up
+        widths = [emb_dim] + [n_hidden] * (depth - 1)  # of each layer's inputs
         self.merges = nn.ModuleList(
             nn.Sequential(nn.Linear(2 * width, n_hidden), nn.LayerNorm(n_hidden), nn.GELU())
-            for width in [emb_dim] + [n_hidden] * (depth - 1)
+            for width in widths
         )
         self.output = nn.Linear(n_hidden, vocab)
 
