@@ -12,6 +12,7 @@ import nbformat
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from conftest import NAMES
 from notebook_runs import (
     ANALYSIS,
@@ -184,7 +185,15 @@ def test_2_diminishing_returns():
     assert lines[2] == "Overfitting begins at 36,237 parameters."
 
 
+def write_sweep(name, **params):
+    """A file in ./sweeps hides the bundled one, and so can make its grid smaller."""
+    Path("sweeps").mkdir(exist_ok=True)
+    Path(f"sweeps/{name}.yaml").write_text(yaml.dump({"hydra": {"sweeper": {"params": params}}}))
+
+
 def test_3_search():
+    write_sweep("lr_find", task="lr_find", n_hidden="50,512", seed="0,1")
+    write_sweep("depth", n_layers="1,2", batchnorm="false,true", lr="0.03,0.3", seed="0,1")
     finder = ["finder.steps=200", "finder.repeats=1", "finder.stop=3"]
     # So small a space is used up long before the budget, and only one of its rates can learn.
     space = ["experiment=quick", "n_layers=1", "dropout=0", "emb_dropout=0", "lr=0.0001,0.01"]
