@@ -119,13 +119,13 @@ def test_a_bad_file_is_refused_with_its_cause(name, content, message, monkeypatc
 
 PLAIN = each("{word}")
 CLUTTERED = {
-    "a counter": (each("{n}. {word}"), "lines 1, 2"),
-    "a tight counter": (each("{n}){word}"), "a counter"),
+    "a counter": (each("{big}. {word}"), "lines 1, 2"),
+    "a tight counter": (each("{big}){word}"), "a counter"),
     "a count": (each("{word} ({big})"), "a count"),
-    "bullets": (each("- {word}"), "a bullet"),
+    "bullets": (each("- {word}").replace("-", "*", 1), "a bullet"),
     "quotes": (each("'{word}'"), "quotes"),
     "markup": (f"<ul>\n{each('<li><b>{word}</b></li>')}\n</ul>", "markup"),
-    "both": (each('* "{word}"'), "a bullet"),
+    "both": (each('* "{word}"'), "quotes"),
     "a banner": (f"Collected @ home\n2001.02.03\n\n{PLAIN}", "lines 1 to 2"),
     "a comment": (f"# names\nName\n{PLAIN}", "lines 1 to 2"),
     "a header": (f"First name\n{PLAIN}", "line 1"),
@@ -159,7 +159,7 @@ def test_real_lists_with_digits_and_spaces_get_no_warning():
 
 
 def test_training_repeats_the_audits_warnings(here):
-    (here / "words.txt").write_text("\n".join(f"- {name}" for name in NAMES[:30] * 80))
+    (here / "words.txt").write_text("\n".join(f"<b>{name}</b>" for name in NAMES[:30] * 80))
     said = train("steps=1").stderr
     assert all(line in said for line in loaded("data", "words.txt")["warning"].splitlines())
     assert "data.strip=true" in said and "Every validation word is also in training" in said

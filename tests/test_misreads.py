@@ -67,7 +67,8 @@ def test_a_books_licence_is_no_part_of_it(skipped):
 def test_fasta_gives_its_sequences_or_is_named():
     content = "".join(f">p{i}\n{name}\n{name}\n" for i, name in enumerate(NAMES[:30]))
     assert read("p.fasta", content).known == {2 * name for name in NAMES[:30]}
-    assert "data.format=fasta" in read("p.txt", content).warnings[0]
+    assert read("p.txt", content).id == read("p.fasta", None).id
+    assert "data.format=fasta" in read("p.txt", content + "ACGT 1234").warnings[0]
 
 
 def test_lower_casing_that_merges_words_is_named_and_a_capital_is_not():

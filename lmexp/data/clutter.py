@@ -1,6 +1,7 @@
 """What files hold besides their words, such as numbering or a licence, and its removal."""
 
 import re
+from itertools import pairwise
 
 SAMPLE = 2000  # the words that stand for a long list
 # Each is removed from a word. It counts only when most words have it, so that "7-Eleven" stays.
@@ -33,6 +34,24 @@ def most_words_have(words: list[str], decoration: re.Pattern[str]) -> bool:
 
 def is_totals_row(word: str) -> bool:
     return bool(_TOTALS.fullmatch(word.lower()))
+
+
+def without_list_marks(words: list[str]) -> list[str]:
+    """Remove what is surely no part of the words: a bullet on each, or a count from 0 or 1 on."""
+    bullet = DECORATIONS["a bullet"]
+    counter = DECORATIONS["a counter"]
+    if all(map(bullet.match, words)) and len({word[0] for word in words}) == 1:
+        return [bullet.sub("", word) for word in words]
+    if all(map(counter.match, words)) and _counts_up(words):
+        return [counter.sub("", word) for word in words]
+    return words
+
+
+def _counts_up(words: list[str]) -> bool:
+    """Say whether the words' leading numbers rise from 0 or 1. Those of "1. FC Köln" do not."""
+    numbers = [float(re.findall(r"\d+", word)[0]) for word in words]
+    rising = all(earlier < later for earlier, later in pairwise(numbers))
+    return len(numbers) > 1 and numbers[0] <= 1 and rising
 
 
 def without_decorations(words: list[str]) -> list[str]:

@@ -1,12 +1,13 @@
 """From a file or a folder to its words or its text, with any warnings about them."""
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from lmexp.data import clutter, files, suspicions
 from lmexp.data.readers.brown import read_brown
 from lmexp.data.readers.by_format import read_column
-from lmexp.data.readers.table import PROSE_ADVICE
+from lmexp.data.readers.table import PROSE_ADVICE, Column
 from lmexp.data.vocabulary import normalise
 from lmexp.errors import LmexpError
 from lmexp.settings.spec import DataSpec
@@ -45,9 +46,8 @@ def read_list(path: Path, spec: DataSpec) -> Corpus:
     column = column.rewritten([cell.strip() for cell in column.cells])
     case_warnings = suspicions.about_case(column.cells[:ENOUGH_TO_JUDGE]) if spec.lowercase else []
     column = column.rewritten([normalise(cell, spec.lowercase) for cell in column.cells])
-    if spec.strip and column.cells:
-        column = column.rewritten(clutter.without_decorations(column.cells))
-    _check_words(column.cells, path)
+    column = _without_clutter(column, spec)
+    _check_words(column.cells, path, spec)
 
     # A header that named the column is gone, and JSON has none.
     is_json = files.format_of(path, spec) in ("json", "jsonl")
@@ -56,7 +56,30 @@ def read_list(path: Path, spec: DataSpec) -> Corpus:
     return Corpus(column.cells, column.weights, [f"{path}, {warning}" for warning in warnings])
 
 
-def _check_words(words: list[str], path: Path) -> None:
+def _without_clutter(column: Column, spec: DataSpec) -> Column:
+    """Remove what is surely no word, and with data.strip=true also what only seems to be none."""
+    if not column.cells:
+        return column
+    if spec.strip:
+        return column.rewritten(clutter.without_decorations(column.cells))
+    if spec.delimiter == "none":  # which asks for the lines as they are
+        return column
+    if spec.weight is not None and _ends_in_its_sum(column):
+        column = column.rewritten([*column.cells[:-1], ""])
+    return column.rewritten(clutter.without_list_marks(column.cells))
+
+
+def _ends_in_its_sum(column: Column) -> bool:
+    *weights, last_weight = column.weights
+    return clutter.is_totals_row(column.cells[-1]) and math.isclose(sum(weights), last_weight)
+
+
+def _check_words(words: list[str], path: Path, spec: DataSpec) -> None:
+    if not words and spec.column is not None:
+        raise LmexpError(
+            f"{path} has no words in the column '{spec.column}'. Fill it, or set data.column to "
+            "another."
+        )
     if not words:
         raise LmexpError(f"{path} is empty: it holds no words. Give it one word per line.")
     longest = max(words, key=len)

@@ -66,7 +66,10 @@ def load(spec: DataSpec) -> Dataset:
 def _read_if_given(path: str | None, spec: DataSpec) -> corpus.Corpus:
     if not path:
         return corpus.Corpus()
-    return corpus.read(Path(path).expanduser(), spec)
+    supplied = corpus.read(Path(path).expanduser(), spec)
+    if not any(text.strip() for text in supplied.words):  # the main file would stand in for it
+        raise LmexpError(f"{path} is empty. Fill it, or remove the setting that names it.")
+    return supplied
 
 
 def from_words(

@@ -131,7 +131,7 @@ def misreadings_of(run: Run) -> list[str]:
     """Return how the lmexp that trained a run may have misread its files."""
     if run.reader == READER:
         return []
-    return possible_misreadings(run.reader, spec_of(run))
+    return possible_misreadings(run, spec_of(run))
 
 
 def _refuse_if_misread(run: Run) -> None:

@@ -1,5 +1,6 @@
 """The choice of a reader for a file."""
 
+import re
 from pathlib import Path
 
 from lmexp.data import files
@@ -7,6 +8,9 @@ from lmexp.data.readers import delimited, dictionaries, fasta, json_items, workb
 from lmexp.data.readers.table import Column, pick_column
 from lmexp.errors import LmexpError
 from lmexp.settings.spec import DataSpec
+
+_CODE_FENCE = re.compile(r"```\w*")  # around what was copied from a chat or a README
+_EXCEL_DELIMITER = re.compile(r"sep=([;,|\t])")  # a first line that tells Excel a CSV's delimiter
 
 
 def read_column(path: Path, spec: DataSpec) -> Column:
@@ -44,6 +48,10 @@ def _plain_column(path: Path, spec: DataSpec) -> Column:
     if spec.delimiter == "none":
         return _whole_lines(lines, skipped)
 
+    if spec.format == "auto" and spec.column is None and fasta.is_fasta(lines):
+        return fasta.sequences(lines, skipped)
+    _blank_code_fence(lines)
+
     if spec.delimiter in ("auto", "space") and dictionaries.is_pronouncing_dictionary(lines):
         if spec.column is None:
             raise LmexpError(
@@ -53,10 +61,13 @@ def _plain_column(path: Path, spec: DataSpec) -> Column:
             )
         return pick_column(dictionaries.pronouncing_rows(lines, skipped), path, spec)
 
+    suffix = files.suffix(path)
+    if spec.delimiter == "auto" and dictionaries.is_spelling_dictionary(every_line, suffix):
+        return pick_column(dictionaries.spelling_rows(every_line, skipped), path, spec)
+
+    declared = _take_declared_delimiter(lines)
     if spec.delimiter == "auto":
-        if dictionaries.is_spelling_dictionary(every_line, files.suffix(path)):
-            return pick_column(dictionaries.spelling_rows(every_line, skipped), path, spec)
-        delimiter = delimited.detect_delimiter(lines)
+        delimiter = declared or delimited.detect_delimiter(lines)
     else:
         delimiter = delimited.DELIMITERS[spec.delimiter]
 
@@ -65,6 +76,24 @@ def _plain_column(path: Path, spec: DataSpec) -> Column:
     if delimiter or _is_surely_table(path, spec):
         return pick_column(delimited.csv_rows(lines, delimiter or ",", path, skipped), path, spec)
     return _whole_lines(lines, skipped)
+
+
+def _blank_code_fence(lines: list[str]) -> None:
+    """Blank the first and the last line if they are a code fence. The others keep their numbers."""
+    if not lines or not _CODE_FENCE.fullmatch(lines[0].strip()):
+        return
+    last = max(index for index, line in enumerate(lines) if line.strip())
+    if lines[last].strip() == "```":
+        lines[0] = lines[last] = ""
+
+
+def _take_declared_delimiter(lines: list[str]) -> str | None:
+    """Return the delimiter that the first line declares, if it does, and blank that line."""
+    declaration = _EXCEL_DELIMITER.fullmatch(lines[0]) if lines else None
+    if declaration is None:
+        return None
+    lines[0] = ""
+    return declaration[1]
 
 
 def _whole_lines(lines: list[str], skipped: int) -> Column:

@@ -20,6 +20,7 @@ PROSE_WORDS = 8  # a row of this many words and no number may be a line of prose
 PROSE_ADVICE = "If it is running text, set data.kind=text."
 
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)*%?")
+_RULE = re.compile(r":?-[-+]{2,}:?")
 _PLAIN_COUNT = re.compile(r"\d+(\.\d*)?(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _THOUSANDS_OR_DECIMAL = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
@@ -64,7 +65,7 @@ def pick_column(
     `field_names` are the columns' names if the format keeps them out of its rows, as JSON does.
     """
     rest = (row for row in rows if _has_text(row.cells))
-    head = list(islice(rest, HEAD))
+    head = [row for row in islice(rest, HEAD) if not _is_rule(row)]
     if not head:
         return Column([], [], [])
     every_row = chain(head, rest)
@@ -80,13 +81,14 @@ def pick_column(
     width = mode(len(row.cells) for row in reversed(head))  # in a tie, that of the later rows
     title_rows = _count_title_rows(head)
     if spec.column is None:
-        if width > 1:
+        only_first_is_filled = not any(_has_text(row.cells[1:]) for row in head)
+        if width > 1 and not only_first_is_filled:
             _refuse_without_column(head[title_rows].cells, head, path, spec)
-        return _collect(every_row, [0], width, path)
+        return _collect(every_row, [0], 1, path)
 
     keys = _wanted_keys(spec)
     if all(isinstance(key, int) and key < width for key in keys):
-        _refuse_title_or_header(head, title_rows, path)
+        _refuse_title_or_header(head, title_rows, int(keys[0]), path)
         return _collect(every_row, [int(key) for key in keys], width, path)
 
     for position in range(title_rows, min(title_rows + HEADER_WITHIN, len(head))):
@@ -101,6 +103,12 @@ def pick_column(
 
 def _has_text(cells: list[str]) -> bool:
     return any(map(str.strip, cells))
+
+
+def _is_rule(row: Row) -> bool:
+    """Say whether a row is the line that Markdown or a database draws under a header."""
+    filled = [cell.strip() for cell in row.cells if cell.strip()]
+    return len(row.cells) > 1 and all(map(_RULE.fullmatch, filled))
 
 
 def _count_filled(row: Row) -> int:
@@ -203,14 +211,27 @@ def _refuse_unknown_column(header: list[str], path: Path, spec: DataSpec) -> NoR
     )
 
 
-def _refuse_title_or_header(head: list[Row], title_rows: int, path: Path) -> None:
+def _refuse_title_or_header(head: list[Row], title_rows: int, words_index: int, path: Path) -> None:
     """With columns chosen by number, a title or a header would be learnt as a word."""
     first = head[title_rows]
     second = head[min(title_rows + 1, len(head) - 1)]
-    is_header = not any(map(is_number, first.cells)) and any(map(is_number, second.cells))
+    lacks_numbers = not any(map(is_number, first.cells)) and any(map(is_number, second.cells))
+    is_header = lacks_numbers and not _shares_a_value(first, head, words_index)
     if title_rows or is_header:
         first_of_body = second if is_header else first
         raise LmexpError(
             f"{path}, line {head[0].line}: '{head[0].cells[0]}' looks like a title or a header. "
             f"Skip it with data.skip_rows={first_of_body.line - 1}, or name the column."
         )
+
+
+def _shares_a_value(row: Row, head: list[Row], words_index: int) -> bool:
+    """Say whether a cell beside the word, such as a sex, recurs in its column, as no name would."""
+    others = [other.cells for other in head if other.cells != row.cells]
+    for index, cell in enumerate(row.cells):
+        if index == words_index or not cell.strip():
+            continue
+        repeats = sum(1 for cells in others if cells[index : index + 1] == [cell])
+        if repeats > 1:
+            return True
+    return False
