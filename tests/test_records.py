@@ -24,7 +24,7 @@ def test_a_run_with_neither_is_stored_and_read_back_unchanged():
     store.publish(record, {})
     stored = store.find("0123")
     assert stored == record
-    assert (stored.val_nll, stored.overfit, stored.row()["width"]) == (2.5, 0.0, 64)
+    assert (stored.val_nll, stored.rise, stored.row()["width"]) == (2.5, 0.0, 64)
     assert store.history(stored) == [] and removal.heirs(store, ["another"]) == []
 
 

@@ -9,6 +9,7 @@ import sentences
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+import lmexp
 from lmexp.reporting.certainty import against_the_best, certainty_of, doubt_of
 from lmexp.reporting.curve import judged
 from lmexp.reporting.forecast import forecast
@@ -239,3 +240,11 @@ def test_a_choice_that_is_three_eps_behind_a_lucky_best_shows_that_gap():
     losses = {n: {0: np.array([m - 0.1]), 1: np.array([m + 0.1])} for n, m in means.items()}
     ranking = Ranking(Evidence([*line_of(losses).values()], np.ones(1), ["n"]), Band(EPS))
     assert against_the_best(ranking, "n=3") == "It gives up 0.030 to n=3, which costs more."
+
+
+def test_a_comparison_of_stored_runs_says_its_own_figures(stored):
+    runs = lmexp.load_runs().sort_values("val_nll").id.tolist()
+    comparisons = [lmexp.compare(runs[a], runs[b]) for a, b in [(0, -1), (-1, 0), (0, 0)]]
+    for comparison in comparisons:
+        sentences.check_comparison(comparison)
+    assert [comparison.lines[0].split()[0] for comparison in comparisons] == ["A", "B", "Neither"]

@@ -55,8 +55,8 @@ def _run_cells(run: Run, keys: list[str]) -> list[str]:
 
 def _note(run: Run) -> str:
     """Return the one thing about a run that its figures do not show."""
-    if run.overfit >= NOTABLE_RISE:
-        return f"{run.overfit:.3f} worse than its best, at step {run.metrics.best_step:,}"
+    if run.rise >= NOTABLE_RISE:
+        return f"{run.rise:.3f} worse than its best, at step {run.metrics.best_step:,}"
     if run.metrics.kept_step:
         return f"weights of step {run.metrics.kept_step:,}"
     first_line, _, _ = (run.note or "").partition("\n")

@@ -1,9 +1,9 @@
-"""The lines that a sweep prints when it ends: any overfitting, its table, and its answer."""
+"""The lines that a sweep prints when it ends: any warning, its table, and its answer."""
 
 from lmexp.errors import LmexpError
 from lmexp.inference.model import Model
 from lmexp.reporting import recommendation, sweep_table
-from lmexp.reporting.remarks import finder_lines, overfit_warning
+from lmexp.reporting.remarks import finder_lines, rise_warning
 from lmexp.store import Run, Store, SweepKind
 from lmexp.studies import Answer, Study, answers
 from lmexp.terminal import show
@@ -50,9 +50,9 @@ def _print_tuning(study: Study) -> None:
 
 
 def _print_results(stage: Study, keys: list[str], list_answers: list[Answer]) -> None:
-    """Print the table of a stage, after any overfitting and before the runs that fell short."""
-    overfitting = [run for answer in list_answers for run in answer.overfitting]
-    warning = overfit_warning(stage, overfitting)
+    """Print the table of a stage, after any warning and before the runs that fell short."""
+    risen = [run for answer in list_answers for run in answer.risen]
+    warning = rise_warning(stage, risen)
     if warning:
         show()
         _show_lines(warning.lines)
@@ -64,7 +64,7 @@ def _print_results(stage: Study, keys: list[str], list_answers: list[Answer]) ->
 
 def _advice(study: Study, answer: Answer) -> recommendation.Recommendation:
     advice = recommendation.in_words(study, answer)
-    if answer.overfitting:
+    if answer.risen:
         advice.next_command = None  # the warning above the table has given the command to run
     return advice
 

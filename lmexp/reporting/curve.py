@@ -32,11 +32,11 @@ class Curve(Record):
     metric: str = "val NLL"
     # The rest is only for showing it, and is no part of the JSON.
     decimals: int = 3
-    overfit_warning: str | None = None  # one of `warnings`, which the page gives elsewhere
+    rise_warning: str | None = None  # one of `warnings`, which the page gives elsewhere
 
     def as_dict(self) -> dict[str, object]:
         fields = asdict(self)
-        del fields["decimals"], fields["overfit_warning"]
+        del fields["decimals"], fields["rise_warning"]
         return fields
 
     @property

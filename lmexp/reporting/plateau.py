@@ -7,6 +7,7 @@ from typing import Any
 from lmexp.errors import LmexpError
 from lmexp.reporting import command_lines
 from lmexp.reporting.curve import Curve, judged
+from lmexp.reporting.remarks import symptom
 from lmexp.settings.values import Flat
 from lmexp.stats import Band, Candidate, best_of
 from lmexp.stats.plateau import Judgement, Point, along
@@ -14,6 +15,7 @@ from lmexp.stats.rates import TUNED
 from lmexp.store import Run, SweepKind
 from lmexp.studies import FRACTION, Study, answers, trained
 from lmexp.studies.effects import linked
+from lmexp.studies.rises import cause_of_rise
 from lmexp.studies.study import Entry, names_data
 from lmexp.wording import counted, label, listed, literal
 
@@ -115,9 +117,9 @@ def _curve(study: Study, key: str, fixed: Flat, judgement: Judgement) -> Curve:
         curve.settle = _settling_command(study)
 
     curve.warnings = study.troubles(_entries_with(study, fixed)) + edge_warnings
-    curve.overfit_warning = _overfit_warning(study, runs, curve.eps)
-    if curve.overfit_warning:
-        curve.warnings.append(curve.overfit_warning)
+    curve.rise_warning = _rise_warning(study, runs, curve.eps)
+    if curve.rise_warning:
+        curve.warnings.append(curve.rise_warning)
     return curve
 
 
@@ -182,11 +184,12 @@ def _tuned_at_an_edge(study: Study, key: str, point: Point) -> list[str]:
     return settings
 
 
-def _overfit_warning(study: Study, runs: list[Run], eps: float) -> str | None:
-    worst = max(runs, key=lambda run: run.overfit)
-    if worst.overfit <= eps:
+def _rise_warning(study: Study, runs: list[Run], eps: float) -> str | None:
+    worst = max(runs, key=lambda run: run.rise)
+    if worst.rise <= eps:
         return None
+    cause = cause_of_rise(study.store, worst)
     return (
-        f"{study.sweep.label(worst.id)} overfits: it ended {worst.overfit:.3f} above its best, so "
-        "this verdict is not settled. Add early_stop=true."
+        f"{study.sweep.label(worst.id)} {symptom(cause)}: it ended {worst.rise:.3f} above its "
+        "best, so this verdict is not settled. Add early_stop=true."
     )

@@ -17,8 +17,9 @@ from lmexp.reporting.forecast import forecast, foreseeable
 from lmexp.reporting.key_effects import key_lines, what_mattered
 from lmexp.settings.values import Flat
 from lmexp.stats import Candidate, Ranking
-from lmexp.store import SweepKind
+from lmexp.store import Run, Store, SweepKind
 from lmexp.studies import FRACTION, Answer, Study, answers
+from lmexp.studies.rises import overfits
 from lmexp.wording import counted, label
 
 FORECAST_TIMES = 4  # a size that still gains is forecast at this multiple of its largest value
@@ -222,12 +223,18 @@ def _standing_of_runs(answer: Answer) -> Standing | None:
     if not answer.complete:
         same_command = command_lines.of_sweep(sweep)
         return Standing("Not settled: some configurations have no result.", same_command)
-    if answer.overfitting:
+    if answer.risen:
         stopping_early = command_lines.of_sweep(sweep, early_stop="true")
-        return Standing("Not settled: it rests on runs that overfit.", stopping_early)
+        trouble = _what_they_do(answer.study.store, answer.risen)
+        return Standing(f"Not settled: it rests on runs that {trouble}.", stopping_early)
     if answer.ranking.choice.diverged:
         return Standing(f"Not settled: {doubt_of(answer.ranking)}. Try a lower lr.")
     return None
+
+
+def _what_they_do(store: Store, risen: list[Run]) -> str:
+    """Describe runs that ended above their best by a verb that is true of them all."""
+    return "overfit" if all(overfits(store, run) for run in risen) else "end above their best"
 
 
 def _doubt_of_tuning(ranking: Ranking) -> Standing:
@@ -271,8 +278,9 @@ def _when_trained_longer(answer: Answer, longer: Ranking) -> str:
     if at_most >= band.upper:
         doubt = f"it may give up as much as {amount(at_most, band)}"
         return f"Its loss {at_length} is {loss}, and there {doubt}."
-    if any(run.overfit > band.eps for run in check.runs):
-        return f"It holds {at_length}, though runs that long overfit."
+    risen = [run for run in check.runs if run.rise > band.eps]
+    if risen:
+        return f"It holds {at_length}, though runs that long {_what_they_do(check.store, risen)}."
     return f"It holds {at_length} too, where its loss is {loss}."
 
 

@@ -1,15 +1,16 @@
-"""Remarks on single runs of a sweep: those that overfit, and the finder's."""
+"""Remarks on single runs of a sweep: those that ended above their best, and the finder's."""
 
 from dataclasses import dataclass
 
 from lmexp.reporting import command_lines
 from lmexp.store import Run, SweepKind
 from lmexp.studies import Study
+from lmexp.studies.rises import Cause, cause_of_rise
 from lmexp.wording import counted, label
 
 
 @dataclass(frozen=True)
-class OverfitWarning:
+class RiseWarning:
     """A warning in three parts, which the page shows in different places."""
 
     finding: str
@@ -21,18 +22,27 @@ class OverfitWarning:
         return [f"{self.finding} {self.advice}", f"  {self.command}"]
 
 
-def overfit_warning(study: Study, runs: list[Run]) -> OverfitWarning | None:
-    """Warn of the runs that overfit, if there are any. The worst comes first in `runs`."""
+def rise_warning(study: Study, runs: list[Run]) -> RiseWarning | None:
+    """Warn of the runs that ended above their best, if any did. The worst is first in `runs`."""
     if not runs:
         return None
     worst, *others = runs
-    like_others = f", like {counted(len(others), 'other')}" if others else ""
+    cause = cause_of_rise(study.store, worst)
+    alike = [run for run in others if cause_of_rise(study.store, run) is cause]
+    like_others = f", like {counted(len(alike), 'other')}" if alike else ""
     finding = (
-        f"Warning: {_run_name(study, worst)} overfits{like_others}. Its validation loss was "
-        f"lowest at step {worst.metrics.best_step:,}, and ended {worst.overfit:.3f} higher."
+        f"Warning: {_run_name(study, worst)} {symptom(cause)}{like_others}. Its validation loss "
+        f"was lowest at step {worst.metrics.best_step:,}, and ended {worst.rise:.3f} higher."
     )
+    if cause is Cause.UNSTABLE_TRAINING:
+        finding += " Its training loss rose too, so try a lower lr or a schedule that lowers it."
     command = command_lines.of_sweep(study.sweep, early_stop="true")
-    return OverfitWarning(finding, "To keep the best weights:", command)
+    return RiseWarning(finding, "To keep the best weights:", command)
+
+
+def symptom(cause: Cause) -> str:
+    """Say what a run that ended above its best does, as a verb."""
+    return "overfits" if cause is Cause.OVERFITTING else "gets worse as it trains"
 
 
 def _run_name(study: Study, run: Run) -> str:

@@ -105,8 +105,11 @@ class Run:
         return self.metrics.val_nll
 
     @property
-    def overfit(self) -> float:
-        """How far above its best validation NLL it ended, if it was not stopped early."""
+    def rise(self) -> float:
+        """How far above its best validation NLL it ended, if it was not stopped early.
+
+        That need not be overfitting: `studies.rises` asks what the training loss did.
+        """
         if not self.trained or self.settings.get("early_stop") or self.metrics.best_val_nll is None:
             return 0.0
         return self.val_nll - self.metrics.best_val_nll

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lmexp.stats import Band, Candidate, Ranking
 from lmexp.store import Run, Stage
-from lmexp.studies.evidence import evidence, overfitting
+from lmexp.studies.evidence import evidence, risen_runs
 from lmexp.studies.study import Study, trained
 
 LATER_STAGES: tuple[Stage, ...] = ("final", "longer", "folds")  # that can decide, latest first
@@ -19,13 +19,13 @@ class Answer:
     ranking: Ranking
     runs: list[Run]  # the recommended configuration's, in that stage
     run: Run  # the one to use
-    overfitting: list[Run]
+    risen: list[Run]  # those that ended more than ε above their best, worst first
     complete: bool  # whether every configuration of that stage has a result
     longer: Ranking | None  # the same question at four times the steps
 
     @property
     def settled(self) -> bool:
-        if self.study.sweep.stopped or not self.complete or self.overfitting:
+        if self.study.sweep.stopped or not self.complete or self.risen:
             return False
         return self.ranking.settled
 
@@ -52,7 +52,7 @@ def answer(study: Study, eps: float | None = None) -> Answer:
         ranking=ranking,
         runs=runs,
         run=models[0],  # the first seed, because the best would be the luckiest
-        overfitting=overfitting(ranking.evidence, band.eps),
+        risen=risen_runs(ranking.evidence, band.eps),
         complete=_is_complete(decisive),
         longer=longer,
     )

@@ -54,9 +54,9 @@ def scored(candidate: Candidate) -> list[Entry]:
     return [e for e in candidate.entries if e.run and e.run.settings["seed"] in seeds]
 
 
-def overfitting(evidence: Evidence, eps: float) -> list[Run]:
+def risen_runs(evidence: Evidence, eps: float) -> list[Run]:
     """Return the runs at their best rates that ended more than ε above their best, worst first."""
     runs = []
     for candidate in evidence.candidates:
-        runs += [run for run in trained(candidate.entries) if run.overfit > eps]
-    return sorted(runs, key=lambda run: run.overfit, reverse=True)
+        runs += [run for run in trained(candidate.entries) if run.rise > eps]
+    return sorted(runs, key=lambda run: run.rise, reverse=True)

@@ -6,7 +6,7 @@ from lmexp.search.settle import settle
 from lmexp.settings.values import Flat
 from lmexp.stats import Band, Evidence, without
 from lmexp.store import Stage, SweepKind
-from lmexp.studies.evidence import evidence, overfitting
+from lmexp.studies.evidence import evidence, risen_runs
 from lmexp.workflows.grid import run_jobs
 from lmexp.workflows.open_sweep import open_sweep
 from lmexp.workflows.plan import Ending, JobFactory, Plan
@@ -20,7 +20,7 @@ def run_settle(plan: Plan, factory: JobFactory, executor: Executor) -> Ending:
 
     def look(stage: Stage) -> Evidence | None:
         found = evidence(sweep.study().at(stage))
-        if overfitting(found, band.eps):  # no number of runs would settle that
+        if risen_runs(found, band.eps):  # no number of runs would settle that
             return None
         return found
 

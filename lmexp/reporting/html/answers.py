@@ -40,10 +40,10 @@ def every_recommendation(sweeps: Sequence[Findings]) -> list[Recommendation]:
 
 
 def headline(sweeps: Sequence[Findings], overviews: Sequence[Overview]) -> list[Block]:
-    """Return what must fit on the first screen: the verdict, and whether the sweep overfits."""
+    """Return what must fit on the first screen: the verdict, and any rise in the loss."""
     lines = [blocks.verdict(_verdict(sweeps, overviews))]
-    if overfitting := sweeps[0].overfitting:
-        lines.append(blocks.warning(overfitting.finding))
+    if warning := sweeps[0].rise_warning:
+        lines.append(blocks.warning(warning.finding))
     return lines
 
 
@@ -87,9 +87,9 @@ def written_answers(
         answer = WrittenAnswer()
         if len(sweeps) > 1:
             answer.blocks.append(blocks.heading(study.sweep.id))
-        if sweep.overfitting:
-            text = sweep.overfitting.advice if is_in_headline else sweep.overfitting.lines[0]
-            answer.blocks.append(blocks.warning(text, sweep.overfitting.command))
+        if sweep.rise_warning:
+            text = sweep.rise_warning.advice if is_in_headline else sweep.rise_warning.lines[0]
+            answer.blocks.append(blocks.warning(text, sweep.rise_warning.command))
 
         if sweep.challenge and study.series:
             answer.blocks.append(blocks.preformatted("\n".join(sweep.challenge.lines[1:])))
@@ -124,8 +124,8 @@ def _recommendation(sweep: Findings, recommendation: Recommendation) -> list[Blo
     had_a_choice = len(sweep.study.configurations) > len(sweep.word_lists)
     if had_a_choice:
         lines.append(blocks.paragraph(recommendation.reason))
-        # Where a run overfits, the warning has already given the command to run next.
-        if recommendation.next_command and not sweep.overfitting:
+        # Where a run has risen, the warning has already given the command to run next.
+        if recommendation.next_command and not sweep.rise_warning:
             lines.append(blocks.preformatted(recommendation.next_command))
     lines.append(blocks.paragraph(f"{recommendation.baseline} {recommendation.further or ''}"))
     if recommendation.further_command:

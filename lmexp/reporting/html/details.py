@@ -80,7 +80,7 @@ def _warnings(sweep: Findings) -> list[Block]:
     texts = []
     for curve in sweep.curves:
         for text in curve.warnings:
-            if text not in texts and text not in troubles and text != curve.overfit_warning:
+            if text not in texts and text not in troubles and text != curve.rise_warning:
                 texts.append(text)
     return [blocks.warning(text) for text in texts]
 

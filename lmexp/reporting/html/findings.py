@@ -3,7 +3,7 @@
 from lmexp.reporting.curve import Curve
 from lmexp.reporting.plateau import every_curve
 from lmexp.reporting.recommendation import recommend
-from lmexp.reporting.remarks import finder_lines, overfit_warning
+from lmexp.reporting.remarks import finder_lines, rise_warning
 from lmexp.store import Challenge
 from lmexp.studies import Study, answer
 from lmexp.studies.answers import deciding
@@ -18,10 +18,10 @@ class Findings:
         self.recommendations = [recommend(part, self.eps) for part in self.word_lists]
         self.curves_by_key = every_curve(study, self.eps)
         self.finder_lines = finder_lines(study, every=True)
-        overfit_runs = []
+        risen = []
         for part in self.word_lists:
-            overfit_runs += answer(part, self.eps).overfitting
-        self.overfitting = overfit_warning(deciding(study), overfit_runs)
+            risen += answer(part, self.eps).risen
+        self.rise_warning = rise_warning(deciding(study), risen)
 
     @property
     def curves(self) -> list[Curve]:
