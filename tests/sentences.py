@@ -209,6 +209,7 @@ def check_clauses(clauses, ranking, key):
         rf"(\w+) is ahead by {BOUNDED}": lambda value, *figures: (
             _shows_all(figures, lead_over(value).reversed) and lead_over(value).value < 0
         ),
+        r"(\d+) others? may be close too": lambda count: int(count) + 3 <= len(line),
         r"(\w+) diverged(?: on \d+ of \d+ seeds)?": diverged,
         "it has no effect, since every value gave the very same results": lambda: all(
             not c.diverged and c.total() == choice.total() for c in candidates

@@ -100,8 +100,10 @@ def _on_size(ranking: Ranking, key: str) -> list[str]:
     others = sorted(ranking.line(key), key=size)
     smaller = [other for other in others if size(other) < size(ranking.choice)]
     larger = [other for other in others if other not in smaller]
-    harmful = [other for other in larger if _is_worse(ranking, other, ranking.shared_alpha)]
-    harmless = [other for other in larger if other not in harmful]
+    behind = [other for other in larger if _behind_choice(ranking, other) > ranking.band.eps]
+    harmless = [other for other in larger if other not in behind]
+    harmful = [other for other in behind if _is_worse(ranking, other, ranking.shared_alpha)]
+    maybe_harmful = [other for other in behind if other not in harmful]
     clauses = []
     if smaller:
         clauses.append(_step_up(ranking, key, smaller[-1]))
@@ -109,6 +111,7 @@ def _on_size(ranking: Ranking, key: str) -> list[str]:
         clauses.append("larger values may gain more")
     if harmless:
         clauses.append(_added_by(ranking, key, harmless))
+    clauses += _with_intervals(ranking, key, maybe_harmful)
     if harmful:
         clauses.append(f"larger hurts: {_worse_by(ranking, key, harmful)}")
     return clauses
@@ -154,7 +157,7 @@ def _on_options(ranking: Ranking, key: str) -> list[str]:
     risk = risk_of_a_choice(len(others) + 1)  # as in `lmexp plateau`, so that the two agree
     worse = [other for other in others if _is_worse(ranking, other, risk)]
     close = [other for other in others if other not in worse]
-    clauses = [_behind_or_ahead(ranking, key, other) for other in close[:MOST_NAMED]]
+    clauses = _with_intervals(ranking, key, close)
     if worse:
         clauses.append(_worse_by(ranking, key, worse))
     return clauses
@@ -164,6 +167,15 @@ def _is_worse(ranking: Ranking, other: Candidate, risk: float) -> bool:
     """Say whether it is surely behind the choice, and by an estimate that is above ε."""
     gain = ranking.gain(other, ranking.choice, risk)
     return gain.value > ranking.band.eps and gain.low > 0
+
+
+def _with_intervals(ranking: Ranking, key: str, others: list[Candidate]) -> list[str]:
+    """Give the gaps of values that are not surely worse than the choice."""
+    clauses = [_behind_or_ahead(ranking, key, other) for other in others[:MOST_NAMED]]
+    unnamed = len(others) - len(clauses)
+    if unnamed:
+        clauses.append(f"{counted(unnamed, 'other')} may be close too")
+    return clauses
 
 
 def _behind_or_ahead(ranking: Ranking, key: str, other: Candidate) -> str:
