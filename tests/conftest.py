@@ -22,6 +22,7 @@ from hydra._internal.core_plugins.importlib_resources_config_source import (
 from hydra._internal.hydra import Hydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from PIL import Image
+from wandb_server import Server
 
 from lmexp.data.files import BUNDLED
 from lmexp.data.splits import from_words
@@ -208,3 +209,15 @@ def swept(tmp_path_factory):
 @pytest.fixture
 def stored(swept):
     shutil.copytree(swept[0], "runs")
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A stand-in for wandb's server, which this test's commands are logged in to."""
+    with Server() as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.delenv("WANDB_MODE")
+        monkeypatch.setenv("WANDB_X_FILE_STREAM_TRANSMIT_INTERVAL", "1")  # wandb drops fractions
+        yield server
+        server.shutdown()

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 from conftest import cli, latest, launch, run, train, training, wait_until
-from wandb_server import KEY, Server
+from wandb_server import KEY, config, steps
 
 import lmexp
 from lmexp.launch.app import compose_spec
@@ -20,28 +20,9 @@ from lmexp.store.folder import Store
 from lmexp.tracking.mirror import Mirror
 
 
-@pytest.fixture
-def server(monkeypatch):
-    with Server() as server:
-        for name, value in server.env.items():
-            monkeypatch.setenv(name, value)
-        monkeypatch.delenv("WANDB_MODE")
-        monkeypatch.setenv("WANDB_X_FILE_STREAM_TRANSMIT_INTERVAL", "1")  # wandb drops fractions
-        yield server
-        server.shutdown()
-
-
 def offline_records(folder):
     command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", *folder.glob("*.wandb")]
     return [json.loads(line) for line in run(command).stdout.splitlines()]
-
-
-def config(logged):
-    return {key: item["value"] for key, item in json.loads(logged["config"]).items()}
-
-
-def steps(logged):
-    return [row["_step"] for row in logged["history"].values() if "lr" in row]
 
 
 def test_without_credentials_runs_are_offline_and_make_no_request(server, monkeypatch):

@@ -177,3 +177,11 @@ class Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def config(logged):
+    return {key: item["value"] for key, item in json.loads(logged["config"]).items()}
+
+
+def steps(logged):
+    return [row["_step"] for row in logged["history"].values() if "lr" in row]

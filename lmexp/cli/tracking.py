@@ -17,11 +17,12 @@ def sync(
 ) -> None:
     """Upload to wandb every run that is not there yet. It waits --timeout seconds for an answer."""
     from lmexp.store import Store
-    from lmexp.tracking import mirror
+    from lmexp.tracking import commands
+    from lmexp.tracking.ledger import Destination
 
     opened = Store(store)
     opened.sweep()  # If the store is empty, this raises the error that says so.
-    n_uploaded = mirror.sync(opened, timeout, _destination(project, entity))
+    n_uploaded = commands.sync(opened, timeout, Destination(project, entity))
     say(f"Uploaded {counted(n_uploaded, 'run')}; none is left to upload.")
 
 
@@ -29,13 +30,9 @@ def dashboard(project: Project = None, entity: Entity = None, store: StoreFolder
     """Create or update a W&B workspace for the store's sweeps."""
     from lmexp.reporting import printing
     from lmexp.store import Store
-    from lmexp.tracking import mirror
+    from lmexp.tracking import commands
+    from lmexp.tracking.ledger import Destination
 
     opened = Store(store)
-    url = mirror.dashboard(opened, printing.searches(opened), _destination(project, entity))
+    url = commands.save_dashboard(opened, printing.searches(opened), Destination(project, entity))
     show(url)
-
-
-def _destination(project: str | None, entity: str | None) -> dict[str, str]:
-    options = {"project": project, "entity": entity}
-    return {name: value for name, value in options.items() if value is not None}

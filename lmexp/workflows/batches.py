@@ -61,7 +61,7 @@ class BatchRunner:
             raise BudgetSpent
 
     def wait_for_wandb(self) -> None:
-        line = self.mirror.finish()
+        line = self.mirror.finish([run for run in self.results.values() if run])
         if line and self.mirror.problem:
             self.announce(line)
         elif line:

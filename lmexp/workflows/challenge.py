@@ -24,8 +24,6 @@ from lmexp.workflows.open_sweep import open_sweep
 from lmexp.workflows.plan import Ending, JobFactory, Plan, failures
 from lmexp.workflows.searching import follow, refuse_unsearchable, until_stopped
 
-_VERDICT = "outcome", "gain", "gain_low", "gain_high"
-
 
 def run_challenge(plan: Plan, factory: JobFactory, executor: Executor) -> Ending:
     refuse_unsearchable(plan, "lmexp.challenge")
@@ -72,9 +70,7 @@ def _run(plan: Plan, factory: JobFactory, executor: Executor, series: Series) ->
         if not plan.quiet:
             show("\n".join(["", *found.lines]))
             sys.stdout.flush()
-        runs = [run for run in sweep.runner.results.values() if run]
-        summary = {key: getattr(found, key) for key in _VERDICT}
-        sweep.runner.mirror.analysis(found.sweep, runs, {}, summary)
+        sweep.runner.mirror.verdict(sweep.record, found, *plan.options.wandb.place)
         return sweep.finish(found)
 
 

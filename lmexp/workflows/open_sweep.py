@@ -16,7 +16,8 @@ from lmexp.reporting.closing import print_closing_lines
 from lmexp.settings.spec import DataSpec
 from lmexp.store import Challenge, Run, Sweep, SweepKind
 from lmexp.studies import Study
-from lmexp.tracking.mirror import Mirror, agents_sweep
+from lmexp.tracking.mirror import Mirror
+from lmexp.tracking.trial import agents_sweep
 from lmexp.workflows import agent_record
 from lmexp.workflows.batches import BatchRunner
 from lmexp.workflows.plan import Ending, Plan
@@ -104,6 +105,7 @@ def open_sweep(
     record = new_record(plan, kind, salt)
     deadline = plan.began + plan.options.budget if kind.is_search else math.inf
     mirror = Mirror(plan.store, plan.options.wandb.mode)
+    mirror.begin([job.id for job in plan.jobs], kind.is_search)
     runner = BatchRunner(executor, mirror, plan.store, plan.options, plan.quiet, deadline)
     if training_jobs(plan.jobs):
         for file in outdated(*MLP_CODE):

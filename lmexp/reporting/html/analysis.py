@@ -3,7 +3,7 @@
 from lmexp.reporting.html.findings import Findings
 from lmexp.reporting.html.page import Page
 from lmexp.settings.values import Flat
-from lmexp.tracking import mirror
+from lmexp.tracking.commands import log_report
 from lmexp.wording import label
 
 
@@ -13,8 +13,8 @@ def log_analysis(sweep: Findings, page: Page) -> None:
     pngs = {}
     for figure in page.figures:
         if figure.owner == study.sweep.id:
-            pngs[figure.name] = figure.exhibit.file("png").hex()
-    mirror.analysis(study.store, study.sweep.id, study.every_run, pngs, _summary(sweep))
+            pngs[figure.name] = figure.exhibit.file("png")
+    log_report(study.store, study.sweep.id, study.every_run, pngs, _summary(sweep))
 
 
 def _summary(sweep: Findings) -> Flat:

@@ -1,0 +1,38 @@
+"""The runs that train nothing, and hold a verdict on other runs."""
+
+import uuid
+from dataclasses import replace
+
+from lmexp.package import digest
+from lmexp.settings.values import Flat
+from lmexp.store import Challenge, Run, Store, Sweep, Tracking
+from lmexp.tracking.ledger import Destination
+from lmexp.tracking.messages import LogAnalysis
+from lmexp.wording import label
+
+
+def analysis_tracking(group: str, runs: list[Run], key: str = "") -> Tracking:
+    """Name an analysis, which goes where its runs went. With no `key` its id is a new one."""
+    wandb_id = f"analysis-{key or uuid.uuid4().hex[:12]}"
+    return replace(runs[-1].tracking, id=wandb_id, name=f"analysis of {group}", group=group)
+
+
+def of_challenge(
+    store: Store, sweep: Sweep, challenge: Challenge, destination: Destination
+) -> LogAnalysis | None:
+    """Return the order that logs a challenge's outcome, unless its runs have been removed.
+
+    The same verdict always has the same id, so that `lmexp sync` knows whether it has arrived.
+    """
+    runs = [run for run in map(store.intact, sweep.runs) if run]
+    if not runs:
+        return None
+    summary: Flat = {
+        "outcome": challenge.outcome,
+        "gain": challenge.gain,
+        "gain_low": challenge.gain_low,
+        "gain_high": challenge.gain_high,
+    }
+    key = digest(f"{challenge.sweep} {runs[0].tracking.id} {label(summary)}")
+    tracking = analysis_tracking(challenge.sweep, runs, key)
+    return LogAnalysis(tracking, runs, summary, destination)
