@@ -60,6 +60,7 @@ def test_a_challenge_under_an_agent_delivers_its_runs_and_claims_no_score(server
 
 
 def test_sync_uploads_an_outcome_once(server):
+    """Its models are barely trained, so some of their samples are cut short."""
     words = ["data.path=words.txt", "steps=4", "evals=1", "lr=0.1", "wandb.mode=disabled"]
     launch(words, kind="challenge")
     cli("sync")

@@ -46,7 +46,8 @@ def _tables(store: Store, stored: Run, samples: list[str] | None) -> dict[str, A
         tables["embeddings"] = _embeddings(model, stored.embedding)
     try:
         words = samples or model.sample(seed=0)
-        tables["samples"] = wandb.Table(["word"], [[word] for word in words])
+        # A word that was cut short is of a subclass of str, which wandb refuses in this column.
+        tables["samples"] = wandb.Table(["word"], [[str(word)] for word in words])
     except LmexpError as error:  # The model's source has changed since.
         tables["samples_error"] = str(error)
     return tables
