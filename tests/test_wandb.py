@@ -15,7 +15,7 @@ from wandb_server import KEY, config, steps
 
 import lmexp
 from lmexp.launch.app import compose_spec
-from lmexp.package import SWEEPS
+from lmexp.package import PACKAGE, SWEEPS
 from lmexp.store.folder import Store
 from lmexp.tracking.mirror import Mirror
 
@@ -68,9 +68,10 @@ def test_rows_arrive_live_stop_interrupts_and_the_resumed_run_is_the_same_run(se
         "    from wandb.sdk.lib.run_stopping import RunStopChecker as checker\n"
         "    checker.__init__.__kwdefaults__ = {'poll_interval': 0.2}"
     )
+    search_path = os.pathsep.join([str(here), str(PACKAGE.parent)])
     command, env = (
         training("steps=100000000", "evals=5000"),
-        os.environ | {"TMPDIR": str(here / "tmp"), "PYTHONPATH": str(here)},
+        os.environ | {"TMPDIR": str(here / "tmp"), "PYTHONPATH": search_path},
     )
     with subprocess.Popen(command, env=env) as process:
         try:
