@@ -10,15 +10,21 @@ class LmexpError(Exception):
 
 
 def unknown(kind: str, name: str, known: Iterable[str], every: bool = False) -> LmexpError:
-    options = sorted(known)
-    close = get_close_matches(name, options, n=3, cutoff=0.45)
-    guess = f" Did you mean {' or '.join(close)}?" if close else ""
-    choices = f" Choose from: {', '.join(options)}." if every or not close else ""
-    return LmexpError(f"Unknown {kind} '{name}'.{guess}{choices}")
+    """Return the error for a mistyped name. It suggests the closest of the known names, and lists
+    them all if none is close or `every` is set."""
+    choices = sorted(known)
+    closest = get_close_matches(name, choices, n=3, cutoff=0.45)
+    message = f"Unknown {kind} '{name}'."
+    if closest:
+        message += f" Did you mean {' or '.join(closest)}?"
+    if every or not closest:
+        message += f" Choose from: {', '.join(choices)}."
+    return LmexpError(message)
 
 
 @contextmanager
 def writing(place: object) -> Iterator[None]:
+    """Turn a failure to write into an error that names the place."""
     try:
         yield
     except OSError as error:

@@ -1,10 +1,19 @@
-"""lmexp's own files: where they are, and hashes of what their code does as it was loaded."""
+"""lmexp's own files: where they are, and hashes of their code as this process has loaded it.
+
+A notebook can go on running a module after its file was edited, and most modules are imported only
+at their first use. So the files are looked over now and then. If a module was imported between two
+looks and its file stayed as it was, the file's text is known to be the module's.
+"""
 
 import ast
 import hashlib
 import sys
+import threading
+import uuid
 from contextlib import suppress
-from functools import cache
+from dataclasses import dataclass
+from functools import lru_cache
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 
 import platformdirs
@@ -20,81 +29,143 @@ def user_cache() -> Path:
     return platformdirs.user_cache_path("lmexp")
 
 
+def near(path: Path) -> Path:
+    """Return the path from the current folder if it is inside it, and otherwise as it is."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
 
 
-def near(path: Path) -> Path:
-    """From the current folder, if it is in there."""
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-
-
-_loaded: dict[Path, str] = {}  # each module's text when it was imported
+@lru_cache(maxsize=4096)
+def meaning(text: str) -> str:
+    """Hash Python code so that comments, docstrings and layout make no difference."""
+    if "__doc__" in text:  # the code may use its docstrings
+        return digest(text)
+    try:
+        tree = ast.parse(text)
+    except (SyntaxError, ValueError):
+        return digest(text)
+    return digest(ascii(_outline(tree)))
 
 
 def _outline(node: object) -> object:
-    """Without the fields that are empty, which differ between versions of Python."""
+    """Turn a syntax tree into plain lists and dictionaries, without its docstrings."""
     if isinstance(node, list):
-        docstrings = [n for n in node if type(n) is ast.Expr and type(n.value) is ast.Constant]
-        return [_outline(item) for item in node if item not in docstrings]
+        return [_outline(item) for item in node if not _is_docstring(item)]
     if not isinstance(node, ast.AST):
         return node
-    filled = {k: v for k, v in ast.iter_fields(node) if v not in (None, []) and k != "kind"}
-    return type(node).__name__, {name: _outline(value) for name, value in filled.items()}
+    fields = {}
+    for name, value in ast.iter_fields(node):
+        # Versions of Python differ in their empty fields, and `kind` is the u of u"text".
+        if value not in (None, []) and name != "kind":
+            fields[name] = _outline(value)
+    return type(node).__name__, fields
 
 
-@cache
-def meaning(text: str) -> str:
-    """The same for texts that differ only in comments, docstrings or layout."""
-    with suppress(SyntaxError, ValueError):
-        if "__doc__" not in text:
-            return digest(ascii(_outline(ast.parse(text))))
-    return digest(text)
+def _is_docstring(node: object) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+@dataclass(frozen=True)
+class _LoadedModule:
+    spec: ModuleSpec  # each import or reload makes a new one
+    text: str
+    # If the file was edited around the time of the import, the text may not be the module's. Then
+    # this is a random word that enters every hash, so that none can equal that of other code.
+    doubt: str
+
+
+_lock = threading.Lock()
+_loaded: dict[Path, _LoadedModule] = {}
+_edit_times: dict[Path, int] = {}  # as they were at the last look
+
+
+def _look_over_files() -> None:
+    """Note the text of each module that has been imported since the last look."""
+    with _lock:
+        is_first_look = not _edit_times
+        for file in PACKAGE.rglob("*.py"):
+            with suppress(FileNotFoundError):  # an editor's temporary file
+                edit_time = file.stat().st_mtime_ns
+                was_edited = not is_first_look and _edit_times.get(file) != edit_time
+                _note_import(file, was_edited)
+                _edit_times[file] = edit_time
+
+
+def _note_import(file: Path, was_edited: bool) -> None:
+    names = file.with_suffix("").parts[len(PACKAGE.parts) - 1 :]
+    module = sys.modules.get(".".join(names).removesuffix(".__init__"))
+    spec = getattr(module, "__spec__", None)
+    if spec is None:
+        return
+    if file in _loaded and _loaded[file].spec is spec:
+        return
+    doubt = uuid.uuid4().hex if was_edited else ""
+    _loaded[file] = _LoadedModule(spec, file.read_text("utf-8"), doubt)
+
+
+def refresh() -> None:
+    """Call this when a command starts, since files may have been edited or reloaded."""
+    _look_over_files()
+    _source_hash.cache_clear()
 
 
 def as_loaded(file: Path) -> str:
-    return _loaded.get(file) or file.read_text("utf-8")
+    """Return the text of a module as it was imported, or as it would be imported now."""
+    _look_over_files()
+    return _text_as_loaded(file)
+
+
+def _text_as_loaded(file: Path) -> str:
+    return _loaded[file].text if file in _loaded else file.read_text("utf-8")
 
 
 def _matching(patterns: tuple[str, ...]) -> list[Path]:
     return [file for pattern in patterns for file in sorted(PACKAGE.glob(pattern))]
 
 
-@cache
 def source_hash(*patterns: str) -> str:
-    """Of the package's files that match. Parsing them all is slow, so the answer is kept."""
-    texts = [*map(as_loaded, _matching(patterns))]
-    kept = user_cache() / "hashes" / digest("".join(texts))
-    with suppress(OSError):
-        if known := kept.read_text():
-            return known
-    found = digest("".join(map(meaning, texts)))
-    with suppress(OSError):
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        kept.write_text(found)
-    return found
+    """Hash the code of the package's files that match, as it is loaded."""
+    return _source_hash(patterns, len(sys.modules))
 
 
-def refresh() -> None:
-    """Take notice of the files that were edited or imported since the last call."""
-    source_hash.cache_clear()
+@lru_cache(maxsize=32)
+def _source_hash(patterns: tuple[str, ...], n_modules: int) -> str:
+    """`n_modules` is part of the cache's key, so that any import leads to another look."""
+    _look_over_files()
+    files = _matching(patterns)
+    code_hash = _hash_of_texts([_text_as_loaded(file) for file in files])
+    doubts = "".join(_loaded[file].doubt for file in files if file in _loaded)
+    return digest(code_hash + doubts) if doubts else code_hash
+
+
+def _hash_of_texts(texts: list[str]) -> str:
+    """Parsing many files is slow, so the answer is kept in the user's cache."""
+    cache_file = user_cache() / "hashes" / digest("".join(texts))
+    with suppress(OSError):
+        if cached := cache_file.read_text():
+            return cached
+    code_hash = digest("".join(meaning(text) for text in texts))
+    with suppress(OSError):
+        cache_file.parent.mkdir(parents=True, exist_ok=True)
+        cache_file.write_text(code_hash)
+    return code_hash
 
 
 def outdated(*patterns: str) -> list[Path]:
-    """The files that do something else now than the modules that were imported from them."""
-    now = {file: file.read_text("utf-8") for file in _matching(patterns) if file in _loaded}
-    edited = [file for file, text in now.items() if text != _loaded[file]]
-    return [file for file in edited if meaning(now[file]) != meaning(_loaded[file])]
+    """Return the matching files that may do something else now than their imported modules."""
+    _look_over_files()
+    return [file for file in _matching(patterns) if file in _loaded and _is_outdated(file)]
 
 
-class _Witness:
-    """Python asks it first for every module. It finds none, and notes the text of lmexp's."""
-
-    def find_spec(self, name: str, *_: object, **__: object) -> None:
-        file = PACKAGE.parent / f"{name.replace('.', '/')}.py"
-        if name.startswith("lmexp.") and file.exists():
-            _loaded[file] = file.read_text("utf-8")
-            source_hash.cache_clear()
+def _is_outdated(file: Path) -> bool:
+    module = _loaded[file]
+    if module.doubt:
+        return True
+    text = file.read_text("utf-8")
+    return text != module.text and meaning(text) != meaning(module.text)
 
 
-sys.meta_path.insert(0, _Witness())
+_look_over_files()

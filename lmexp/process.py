@@ -18,20 +18,19 @@ GC_THRESHOLD = 50_000
 
 @contextmanager
 def command(farewell: str = "") -> Iterator[None]:
-    """Answer Ctrl-C at once, and bad input with its message alone."""
-    signals: list[int] = []
+    """Run a command so that Ctrl-C ends it at once, and bad input with its message alone.
+
+    `farewell` tells a user who has interrupted it what became of their work.
+    """
+    signals_received: list[int] = []
 
     def interrupt(number: int, _: object) -> None:
-        signals.append(number)
+        signals_received.append(number)
         raise KeyboardInterrupt
 
     signal.signal(signal.SIGINT, interrupt)
     signal.signal(signal.SIGTERM, interrupt)
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-    # Each core gets a run of its own, and BLAS's idle threads would spin beside them.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(GC_THRESHOLD)
+    _prepare_process()
     with outliving_readers():
         try:
             yield
@@ -42,22 +41,37 @@ def command(farewell: str = "") -> Iterator[None]:
             say("Error: out of memory. Use fewer words, a smaller model or fewer workers.")
             sys.exit(1)
         finally:
-            if signals:  # whatever a library made of the KeyboardInterrupt
-                _leave(128 + signals[0], farewell)
+            # A library may have turned the KeyboardInterrupt into another error, or swallowed it.
+            if signals_received:
+                _exit_at_once(128 + signals_received[0], farewell)
             gc.freeze()
 
 
-def _leave(status: int, farewell: str) -> NoReturn:
-    """Python would wait for a thread that is deep in the compiler. Every write to the store is
-    atomic, so leaving without it loses nothing."""
+def _prepare_process() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    # Each core gets a run of its own, and BLAS's idle threads would spin beside them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(GC_THRESHOLD)
+
+
+def _exit_at_once(status: int, farewell: str) -> NoReturn:
+    """Exit without waiting, as Python would, for a thread that is deep in the compiler.
+
+    Every write to the store is atomic, so this loses nothing.
+    """
     try:
         say(f"Interrupted. {farewell}")
         with suppress(OSError):
             sys.stdout.flush()
-        import psutil
-
-        for child in psutil.Process().children(recursive=True):
-            with suppress(psutil.Error):
-                child.kill()
+        _kill_children()
     finally:
         os._exit(status)
+
+
+def _kill_children() -> None:
+    import psutil
+
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):  # it has ended by itself
+            child.kill()

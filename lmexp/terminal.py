@@ -8,6 +8,7 @@ from functools import cache
 from rich.cells import cell_len
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_NUMERIC = re.compile(r"[-+\d.,e ±]*")
 
 
 def printable(text: str) -> str:
@@ -16,28 +17,41 @@ def printable(text: str) -> str:
 
 
 def say(text: str) -> None:
+    """Print a remark to standard error."""
     print(printable(text), file=sys.stderr, flush=True)
 
 
 @cache
 def say_once(text: str) -> None:
-    """For a remark that each batch of a sweep would repeat."""
+    """Print a remark that each batch of a sweep would otherwise repeat."""
     say(text)
 
 
 def show(text: str = "") -> None:
+    """Print a command's answer to standard output."""
     print(printable(text))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Print aligned columns, never cut to fit. Rich's own table takes a millisecond a row."""
-    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
+    """Print aligned columns, never cut to fit, and leave out those that are empty.
+
+    Rich's own table takes a millisecond a row, which is too slow for a large store.
+    """
     columns = []
-    for cells in zip(*lines, strict=True):
-        if any(cells[1:]):
-            width = max(map(cell_len, cells))
-            numeric = all(re.fullmatch(r"[-+\d.,e ±]*", cell) for cell in cells[1:])
-            gaps = [" " * (width - cell_len(cell)) for cell in cells]
-            padded = [g + c if numeric else c + g for c, g in zip(cells, gaps, strict=True)]
-            columns.append([padded[0], "─" * width, *padded[1:]])
-    print("\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True)))
+    for title, *cells in zip(header, *rows, strict=True):
+        if any(cells):
+            columns.append(_column(printable(title), [printable(cell) for cell in cells]))
+    lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+    print("\n".join(lines))
+
+
+def _column(title: str, cells: list[str]) -> list[str]:
+    """Return the title, a rule and the cells, all of one width. Numbers are set to the right."""
+    width = max(cell_len(text) for text in (title, *cells))
+    is_numeric = all(_NUMERIC.fullmatch(cell) for cell in cells)
+
+    def padded(text: str) -> str:
+        padding = " " * (width - cell_len(text))  # some characters are two cells wide
+        return padding + text if is_numeric else text + padding
+
+    return [padded(title), "─" * width, *map(padded, cells)]

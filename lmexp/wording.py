@@ -3,40 +3,54 @@
 import re
 from collections.abc import Iterable, Mapping
 
-_PLAIN = re.compile(r"(?!(true|false|null|inf|nan)$)[a-z/][\w./@-]*", re.ASCII | re.IGNORECASE)
+_UNQUOTED_TEXT = re.compile(r"[a-z/][\w./@-]*", re.ASCII | re.IGNORECASE)
+_KEYWORDS = ("true", "false", "null", "inf", "nan")  # Hydra does not read these as text
 
 
 def literal(value: object) -> str:
-    """A setting's value as it is typed on the command line."""
+    """Write a setting's value as it is typed on the command line."""
     if value is None:
         return "null"
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value)
 
 
 def label(values: Mapping[str, object]) -> str:
+    """Write settings as "lr=0.1 seed=0"."""
     return " ".join(f"{key}={literal(value)}" for key, value in values.items())
 
 
 def number(value: float | None, style: str = ".3f") -> str:
+    """Format a number, or write a dash for one that is missing."""
     return "-" if value is None else format(value, style)
 
 
 def counted(count: int, noun: str) -> str:
+    """Write "1 run" or "2 runs"."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def listed(items: Iterable[object], last: str = "and") -> str:
+    """Write "a, b and c", with `last` before the last item."""
     *others, final = map(literal, items)
-    return f"{', '.join(others)} {last} {final}" if others else final
+    if not others:
+        return final
+    return f"{', '.join(others)} {last} {final}"
 
 
 def quoted_value(value: object) -> str:
     """Write a value for an override, in quotes where Hydra would read it as something else."""
-    if not isinstance(value, str) or _PLAIN.fullmatch(value):
+    if not isinstance(value, str) or not _needs_quotes(value):
         return literal(value)
     # Hydra wants backslashes doubled only where a quote follows them, the closing one included.
-    escaped = re.sub(r"(\\+)('|$)", r"\1\1\2", value).replace("'", "\\'")
+    doubled = re.sub(r"(\\+)(?='|\Z)", r"\1\1", value)
+    escaped = doubled.replace("'", "\\'")
     return f"'{escaped}'"
+
+
+def _needs_quotes(text: str) -> bool:
+    return text.lower() in _KEYWORDS or not _UNQUOTED_TEXT.fullmatch(text)
 
 
 def override(key: str, value: object) -> str:

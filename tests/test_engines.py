@@ -205,7 +205,7 @@ def test_a_run_borrows_only_cores_that_its_sweep_and_others_leave_idle(
     clock.monotonic = clock.process_time = lambda: clock.now
     times = lambda percpu: [SimpleNamespace(idle=clock.now * (c < idle)) for c in range(8)]  # noqa: E731
     monkeypatch.setattr(machine, "time", clock)
-    monkeypatch.setattr(machine, "_usable", lambda: list(range(8)))
+    monkeypatch.setattr(machine, "_usable_cores", lambda: list(range(8)))
     monkeypatch.setattr("psutil.cpu_times", times)
     monkeypatch.setattr(machine, "cores", lambda: 8)
     borrower = machine.ThreadBudget(lambda: share, most)

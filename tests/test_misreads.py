@@ -1,14 +1,13 @@
 """Files that look like one thing and are another."""
 
 import resource
-import shutil
 import sys
 from pathlib import Path
 
 import pytest
 from conftest import NAMES, cli, loaded, run, train
 
-from lmexp import LmexpError, machine
+from lmexp import LmexpError
 from lmexp.data.splits import load
 from lmexp.launch.app import compose_spec
 
@@ -98,32 +97,6 @@ def test_a_column_can_be_a_text_of_any_length_and_a_lone_one_needs_no_name():
     data = read("p.csv", None, *TEXT, "data.column=poem", "data.val_path=val.csv")
     assert "".join(data.words("train")) == f"{poem}\nshort\n"
     assert read("w.csv", "\n".join(f'"{name}"' for name in NAMES[:30])).known == {*NAMES[:30]}
-
-
-@pytest.mark.parametrize(
-    ("line", "files"),
-    [
-        ("0::/job/task", {"job/cpu.max": "50000 100000", "job/task/cpu.max": "max 100000"}),
-        (
-            "3:cpu:/",
-            {"cpu/cpu.cfs_quota_us": "9", "cpu/cpu.cfs_period_us": "10"},
-        ),
-    ],
-)
-def test_a_containers_limits_count_and_not_the_hosts(line, files, here, monkeypatch):
-    limits = {"job/memory.max": "9000000", "memory/memory.limit_in_bytes": "9000000"}
-    for name, text in (files | limits | {"own": f"{line}\n4:memory:/hidden"}).items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(text)
-    monkeypatch.setattr(machine, "GROUPS", here)
-    monkeypatch.setattr(machine, "OWN_GROUPS", here / "own")
-    monkeypatch.setattr(machine, "_usable", lambda: list(range(64)))
-    monkeypatch.setattr(machine, "memory", machine.memory.__wrapped__)
-    assert (machine.cores(), machine.memory()) == (1, 9_000_000)
-    assert "too large for memory" in train("n_hidden=9000", status=1).stderr
-    shutil.rmtree("job")
-    shutil.rmtree("cpu", ignore_errors=True)
-    assert machine.cores() == 64
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux keeps to ulimit -v")

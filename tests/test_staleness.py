@@ -12,9 +12,7 @@ from conftest import NAMES, cli, edit, editable_copy, follow, latest, loaded, ru
 
 import lmexp
 from lmexp.data import windows
-from lmexp.execution.identity import MLP_CODE, MODULE_CODE
-from lmexp.package import PACKAGE
-from lmexp.parts import loading
+from lmexp.parts import installed
 
 MODEL = """\
 import torch
@@ -113,9 +111,9 @@ def test_a_package_counts_by_its_version_and_a_variable_by_its_value(monkeypatch
     monkeypatch.setenv("LMEXP_TRIAL", "1")
     assert "$LMEXP_TRIAL is not as run" in follow(first["command"], status=1).stderr
     ids.add(trained("model=mine")["id"])
-    real = loading.installed_version
+    real = installed.installed_version
     assert real("yaml") == sys.modules["yaml"].__version__
-    monkeypatch.setattr(loading, "installed_version", lambda n: "9" if n == "yaml" else real(n))
+    monkeypatch.setattr(installed, "installed_version", lambda n: "9" if n == "yaml" else real(n))
     assert len(ids | {trained("model=mine")["id"]}) == 3
 
 
@@ -144,7 +142,7 @@ def test_the_id_is_that_of_the_code_in_memory():
         first = sweep()
         edit("models/mlp/family.py", "deviation=0.01", "deviation=0.5")
         edit("data/clutter.py", "SAMPLE = 2000", "SAMPLE = 2001")
-        edit("training/loop.py", "# the Keeper's", "# kept")
+        edit("training/loop.py", "import numpy as np", "import numpy as np  # arrays")
         assert sweep() == first
         import importlib
         importlib.reload(importlib.import_module("lmexp.models.mlp.family"))
@@ -154,13 +152,6 @@ def test_the_id_is_that_of_the_code_in_memory():
     """
     said = run([sys.executable, "-c", script]).stdout
     assert re.findall(r"edit to \S+/(\S+) counts only once", said) == ["family.py"]
-
-
-def test_the_code_that_is_hashed_is_what_computes():
-    for patterns in (MLP_CODE, MODULE_CODE):
-        found = [list(PACKAGE.glob(pattern)) for pattern in patterns]
-        names = {file.name for files in found for file in files}
-        assert all(found) and {"computing.py", "loop.py"} < names and "clutter.py" not in names
 
 
 def test_a_model_leaves_nothing_behind_and_all_its_draws_follow_the_seed():

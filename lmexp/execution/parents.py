@@ -1,4 +1,4 @@
-"""The checks of the run whose weights `init_from` starts from."""
+"""Find the run whose weights `init_from` starts from, and check that they may be used."""
 
 from collections.abc import Container
 from functools import lru_cache
@@ -7,66 +7,117 @@ from lmexp.data.dataset import Dataset
 from lmexp.errors import LmexpError
 from lmexp.models import families
 from lmexp.settings.spec import RunSpec
+from lmexp.settings.values import Flat
 from lmexp.store import WEIGHTS, Run, Store, word_lists
 from lmexp.wording import label
 
-PASSAGE = 60  # tokens of a text that do not recur by chance
+PASSAGE = 60  # tokens of a text, which do not recur by chance
+N_PASSAGES = 300  # about how many are looked for
 
 
 def find_parent(spec: RunSpec, data: Dataset, store: Store) -> Run:
-    run = store.find(str(spec.init_from))
-    start = f"init_from={spec.init_from} cannot be used"
-    if not run.trained:
-        raise LmexpError(f"{start}: it has no trained weights. Pick another from `lmexp runs`.")
-    if run.alphabet != data.alphabet:
-        only = " ".join(sorted(set(run.alphabet) ^ set(data.alphabet)))
-        raise LmexpError(
-            f"{start}: its vocabulary differs. Only one of the two word lists has '{only[:40]}', "
-            "and both need the same tokens."
+    """Return the run that `init_from` names, if its weights fit and know no held-out word."""
+    parent = store.find(str(spec.init_from))
+    if not parent.trained:
+        raise _unusable(
+            spec.init_from, "it has no trained weights. Pick another from `lmexp runs`."
         )
-    theirs = {name: value.shape for name, value in store.tensors(run, WEIGHTS).items()}
-    ours = families.profile(spec, data.vocab).shapes
-    if names := [name for name in ours | theirs if ours.get(name) != theirs.get(name)]:
-        own = {"model": spec.model} | spec.model_arguments()
-        fitting = {k: run.settings[k] for k in own if run.settings.get(k, own[k]) != own[k]}
-        raise LmexpError(
-            f"{start}: its shapes differ. {names[0]} is {theirs.get(names[0], 'absent')} there and "
-            f"{ours.get(names[0], 'absent')} here. It was trained with "
-            f"{label(fitting) or 'another version of the model'}."
+    if parent.alphabet != data.alphabet:
+        unshared = " ".join(sorted(set(parent.alphabet) ^ set(data.alphabet)))
+        raise _unusable(
+            spec.init_from,
+            f"its vocabulary differs. Only one of the two word lists has '{unshared[:40]}', "
+            "and both need the same tokens.",
         )
-    _refuse_leak(store, run.id, data)
-    return run
+    _refuse_other_shapes(store, parent, spec, data)
+    _refuse_leak(store, parent.id, data)
+    return parent
+
+
+def _unusable(name: str | None, reason: str) -> LmexpError:
+    return LmexpError(f"init_from={name} cannot be used: {reason}")
+
+
+def _refuse_other_shapes(store: Store, parent: Run, spec: RunSpec, data: Dataset) -> None:
+    parent_shapes = {name: tensor.shape for name, tensor in store.tensors(parent, WEIGHTS).items()}
+    shapes = families.profile(spec, data.vocab).shapes
+    for name in shapes | parent_shapes:
+        parent_shape = parent_shapes.get(name, "absent")
+        shape = shapes.get(name, "absent")
+        if shape == parent_shape:
+            continue
+        trained_with = label(_other_settings(parent, spec)) or "another version of the model"
+        raise _unusable(
+            spec.init_from,
+            f"its shapes differ. {name} is {parent_shape} there and {shape} here. "
+            f"It was trained with {trained_with}.",
+        )
+
+
+def _other_settings(parent: Run, spec: RunSpec) -> Flat:
+    """Return those settings of the parent's model that are not as in this run."""
+    model_settings = {"model": spec.model} | spec.model_arguments()
+    differing = {}
+    for key, value in model_settings.items():
+        if key in parent.settings and parent.settings[key] != value:
+            differing[key] = parent.settings[key]
+    return differing
 
 
 @lru_cache(maxsize=64)
 def _refuse_leak(store: Store, parent_id: str, data: Dataset) -> None:
     """The weights know the training words of the parent, and of its parents in turn."""
-    run, start = store.find(parent_id), f"init_from={parent_id} cannot be used"
-    same = run.scored_on == data.scored_on and len(data.folds) == 1
-    if not same:
-        try:
-            theirs = word_lists.reload(store, run)
-        except LmexpError as error:
-            raise LmexpError(
-                f"{start}: the list that it trained on has moved or changed, so it may have held "
-                "the words that now validate. `lmexp show` gives its path; put it back there."
-            ) from error
-        if leaked := next(filter(None, (_leaked(theirs, fold) for fold in data.folds)), None):
-            raise LmexpError(
-                f"{start}: it trained on words that now validate or test, such as "
-                f"'{leaked[:40]}', so the scores would flatter. Use its split without folds, or "
-                "keep its training words out of data.val_path and data.test_path."
+    parent = store.find(parent_id)
+    has_same_split = parent.scored_on == data.scored_on and len(data.folds) == 1
+    if not has_same_split:
+        _refuse_shared_words(store, parent, data)
+
+    grandparent = parent.settings["init_from"]
+    if not grandparent:
+        return
+    # On the same split, a grandparent that is gone was checked when the parent was trained.
+    if not has_same_split or store.intact(str(grandparent)):
+        _refuse_leak(store, str(grandparent), data)
+
+
+def _refuse_shared_words(store: Store, parent: Run, data: Dataset) -> None:
+    try:
+        parent_data = word_lists.reload(store, parent)
+    except LmexpError as error:
+        raise _unusable(
+            parent.id,
+            "the list that it trained on has moved or changed, so it may have held the words that "
+            "now validate. `lmexp show` gives its path; put it back there.",
+        ) from error
+    for fold in data.folds:
+        if leaked := _first_leak(parent_data, fold):
+            raise _unusable(
+                parent.id,
+                f"it trained on words that now validate or test, such as '{leaked[:40]}', so the "
+                "scores would flatter. Use its split without folds, or keep its training words "
+                "out of data.val_path and data.test_path.",
             )
-    if (earlier := run.settings["init_from"]) and (not same or store.intact(str(earlier))):
-        _refuse_leak(store, str(earlier), data)
 
 
-def _leaked(theirs: Dataset, ours: Dataset) -> str | None:
-    """A held-out word or passage that they trained on. A copy that we train on too is no news."""
-    held_out = ours.words("val") + ours.words("test")
-    known: list[Container[str]] = [set(data.words("train")) for data in (theirs, ours)]
-    if ours.is_text or theirs.is_text:
-        starts = range(0, max(1, len(held_out) - PASSAGE), max(PASSAGE, len(held_out) // 300))
-        held_out = [ours.vocabulary.join(held_out[i : i + PASSAGE]) for i in starts]
-        known = [data.vocabulary.join(data.words("train")) for data in (theirs, ours)]
-    return next((item for item in held_out if item in known[0] and item not in known[1]), None)
+def _first_leak(parent_data: Dataset, data: Dataset) -> str | None:
+    """Return a held-out word or passage that the parent trained on, and this run does not."""
+    held_out = data.words("val") + data.words("test")
+    parent_training: Container[str]
+    training: Container[str]
+    if data.is_text or parent_data.is_text:
+        held_out = _passages(data, held_out)
+        parent_training = parent_data.vocabulary.join(parent_data.words("train"))
+        training = data.vocabulary.join(data.words("train"))
+    else:
+        parent_training = set(parent_data.words("train"))
+        training = set(data.words("train"))
+    for item in held_out:
+        if item in parent_training and item not in training:
+            return item
+    return None
+
+
+def _passages(data: Dataset, tokens: list[str]) -> list[str]:
+    stride = max(PASSAGE, len(tokens) // N_PASSAGES)
+    starts = range(0, max(1, len(tokens) - PASSAGE), stride)
+    return [data.vocabulary.join(tokens[start : start + PASSAGE]) for start in starts]

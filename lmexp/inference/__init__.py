@@ -1,1 +1,1 @@
-"""Sample, score and export a stored model. Nothing here needs a training engine."""
+"""Use a stored model: sample from it, score words, evaluate it and export it."""

@@ -1,40 +1,34 @@
-"""A stored model: rebuilt from source that is safe and right for it, to sample, score, evaluate or
-export."""
+"""A stored model, as `lmexp.load_model` returns it."""
 
-import json
 import re
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
-from safetensors import numpy as safetensors
 
 from lmexp.data.corpus import MAX_WORD_LENGTH
-from lmexp.data.dataset import SPLITS, Array, Dataset, Split, encode, stream
-from lmexp.data.sequences import TEXT_CONTEXT
-from lmexp.data.vocabulary import Vocabulary
-from lmexp.errors import LmexpError, writing
-from lmexp.inference.sampling import MAX_LENGTH, Cut, sample
-from lmexp.models import families
-from lmexp.models.family import Weights
-from lmexp.models.trust import runnable
-from lmexp.parts.source import Source
-from lmexp.store import WEIGHTS, WORDS, Folder, Run, Store, word_lists
-from lmexp.store.disk import replace_file
+from lmexp.data.dataset import SPLITS, Array, Dataset, Split
+from lmexp.errors import LmexpError
+from lmexp.inference import sampling
+from lmexp.inference.export import export
+from lmexp.inference.restoring import restore
+from lmexp.inference.sampling import MAX_LENGTH, Cut
+from lmexp.inference.scoring import token_nlls
+from lmexp.store import WEIGHTS, Folder, Run, Store, word_lists
 from lmexp.wording import listed
 
 if TYPE_CHECKING:
     from lmexp.models.network import Network
 
-
-MAX_SAMPLES = 1_000_000
-TRIES, PATIENCE = 50, 20_000  # draws before giving up: for each word, and for a rare constraint
-_FOR_LISTS = "--novel, --min-length, --ends-with and --match are for lists, and this is a text."
 END = ""  # the token that ends a word
+MAX_SAMPLES = 1_000_000
+DRAWS_PER_WORD = 50  # before sampling gives up
+DRAWS_FOR_A_RARE_FILTER = 20_000  # before the first word that passes
+FILTERED_BATCH = 1024  # the least to draw at a time when few may pass
+MAX_BATCH = 4096
+MAX_BATCH_SCORES = 2**20  # words times tokens, which bounds the memory
 
 
 @dataclass
@@ -55,7 +49,8 @@ class Score:
 
 
 class Model:
-    """`weights` maps names to NumPy arrays; item i of `alphabet` is token i + 1."""
+    """A trained model. `weights` maps names to NumPy arrays, and item i of `alphabet` is token
+    i + 1."""
 
     def __init__(
         self, store: Store, run: Run, moved: Sequence[str] = (), trust_source: bool = False
@@ -65,32 +60,28 @@ class Model:
             raise LmexpError(
                 f"Run {run.id} {what}, so it has no usable model. Pick another from `lmexp runs`."
             )
-        self.id, self.settings, self.alphabet = run.id, run.settings, run.alphabet
+        self.id = run.id
+        self.settings = run.settings
+        self.alphabet = run.alphabet
+        self.weights = store.tensors(run, WEIGHTS)
+        self._store = store
+        self._run = run
+        self._moved = moved  # where the files of its word list are now
+        self._trust_source = trust_source
         self._vocabulary = word_lists.vocabulary_of(run)
         self._is_text = bool(self._vocabulary.boundary)
-        self.weights = store.tensors(run, WEIGHTS)
-        self._store, self._run, self._moved, self._trust = store, run, moved, trust_source
 
     @cached_property
     def data(self) -> Dataset:
+        """The words and splits that it was trained on."""
         return word_lists.reload(self._store, self._run, self._moved)
 
     @cached_property
     def _network(self) -> "Network":
-        return restore(self._store, self._run, self.weights, lambda: self.data, self._trust)
-
-    def _strangers(self, tokens: list[str]) -> str | None:
-        unseen = sorted(set(tokens).difference(self._vocabulary.numbers))
-        return f"{listed(map(repr, unseen))}, which run {self.id} never saw" if unseen else None
-
-    def _tokens(self, text: str, of: str) -> list[str]:
-        tokens = self._vocabulary.split(text)
-        if strangers := self._strangers(tokens):
-            raise LmexpError(f"The {of} has {strangers}. Use its characters: {self.alphabet[:100]}")
-        return tokens
+        return restore(self._store, self._run, self.weights, lambda: self.data, self._trust_source)
 
     def example_nll(self, split: Split = "val") -> Array:
-        """The NLL of each example in the split. Needs the word list."""
+        """Return the NLL of each example in the split. This needs the word list."""
         if split not in SPLITS:
             raise LmexpError(f"There is no split '{split}'. Choose {listed(SPLITS, 'or')}.")
         if not self.data.size(split):
@@ -98,36 +89,31 @@ class Model:
         return self._network.token_nll(self.data, split).astype(np.float64)
 
     def nll(self, split: Split = "val") -> float:
-        """Nats per token over the whole split. Needs the word list."""
+        """Return the nats per token over the whole split. This needs the word list."""
         return self.data.mean(self.example_nll(split), split)
 
     def score(self, words: Iterable[str]) -> list[Score]:
-        """The log-probability of each word and of each of its tokens; the last is "", the end."""
-        scores = [self._unscored(word) for word in ([words] if isinstance(words, str) else words)]
-        readable = [(s, self._vocabulary.split(s.word)) for s in scores if not s.error]
-        nlls = iter(_nll(self._network, self._vocabulary, [tokens for _, tokens in readable]))
-        for score, tokens in readable:
-            ended = tokens if self._is_text else [*tokens, END]
-            score.tokens = [Token(token, -next(nlls)) for token in ended]
+        """Return the log-probability of each word and of its tokens. The last is "", the end."""
+        if isinstance(words, str):
+            words = [words]
+        scores = [Score(word, None, None, [], self._why_unreadable(word)) for word in words]
+        readable = [score for score in scores if score.error is None]
+        token_lists = [self._vocabulary.split(score.word) for score in readable]
+        nll_lists = token_nlls(self._network, self._vocabulary, token_lists)
+        for score, tokens, nlls in zip(readable, token_lists, nll_lists, strict=True):
+            if not self._is_text:
+                tokens.append(END)
+            score.tokens = [Token(token, -nll) for token, nll in zip(tokens, nlls, strict=True)]
             score.log_prob = sum(token.log_prob for token in score.tokens)
-            score.nll = -score.log_prob / len(score.tokens)
+            score.nll = -score.log_prob / len(tokens)
         return scores
 
-    def _unscored(self, word: str) -> Score:
-        error, tokens = None, self._vocabulary.split(word)
-        if len(word) > MAX_WORD_LENGTH and not self._is_text:
-            error = f"'{word[:20]}...' is over the limit of {MAX_WORD_LENGTH:,} characters."
-        elif self._is_text and not tokens:
-            error = "An empty text has no tokens."
-        elif strangers := self._strangers(tokens):
-            error = f"'{word[:60]}' has {strangers}."
-        return Score(word, None, None, [], error)
-
     def next_probs(self, prefix: str = "") -> dict[str, float]:
-        """The probability of each token after `prefix`, likeliest first; "" ends the word."""
+        """Return each token's probability after `prefix`, likeliest first. "" ends the word."""
         numbers = [self._vocabulary.numbers[token] for token in self._tokens(prefix, "prefix")]
         (log_probs,) = self._network.next_log_probs(np.array([numbers], int), self._is_text)
-        pairs = zip(self._vocabulary.tokens, np.exp(log_probs, dtype=float).tolist(), strict=True)
+        probabilities = np.exp(log_probs, dtype=float).tolist()
+        pairs = zip(self._vocabulary.tokens, probabilities, strict=True)
         return dict(sorted(pairs, key=lambda pair: -pair[1]))
 
     def sample(
@@ -147,127 +133,101 @@ class Model:
         """Draw words. `novel` keeps only those not in the word list. The last three keep only whole
         words: that long, with that ending, or in which that regular expression is found. With any
         of the four, there may be fewer than `n`."""
-        start, ending = self._tokens(prefix, "prefix"), "".join(self._tokens(ends_with, "ending"))
-        choosy, needed = bool(min_length or ending or match), max(len(start), min_length)
-        for fine, rule in [
-            (0 <= n <= MAX_SAMPLES, f"The number of words must be from 0 to {MAX_SAMPLES:,}."),
-            (0 <= temperature < np.inf, "The temperature must be a number, 0 or above."),
-            (top_k is None or top_k > 0, "top-k must be 1 or above."),
-            (seed is None or seed >= 0, "The seed must be 0 or above."),
-            (not (self._is_text and (novel or choosy)), _FOR_LISTS),
-            (self._is_text or max_length >= needed, f"The maximum length is below {needed}."),
-        ]:
-            if not fine:
-                raise LmexpError(rule)
-        try:
-            pattern = re.compile(match or "")
-        except re.error as error:
-            raise LmexpError(f"'{match}' is no regular expression: {error}.") from error
+        start = self._tokens(prefix, "prefix")
+        ending = "".join(self._tokens(ends_with, "ending"))
+        is_filtered = bool(min_length or ending or match)
+        _check_sampling(n, temperature, top_k, seed)
+        if self._is_text and (novel or is_filtered):
+            raise LmexpError(
+                "--novel, --min-length, --ends-with and --match are for lists, and this is a text."
+            )
+        shortest = max(len(start), min_length)
+        if not self._is_text and max_length < shortest:
+            raise LmexpError(f"The maximum length is below {shortest}.")
+        word_filter = _WordFilter(min_length, ending, _compiled(match or ""))
+        known_words = self.data.known if novel else set()
 
-        def fits(word: str) -> bool:
-            whole = len(word) >= min_length and not isinstance(word, Cut)
-            return whole and word.endswith(ending) and bool(pattern.search(word))
-
-        known = self.data.known if novel else set()
-        rng, words, drawn = np.random.default_rng(seed), list[str](), 0
-        batch = min(max(n, 1024 * choosy), 2**20 // (len(self.alphabet) + 1), 4096)
-        controls = batch, rng, start, temperature, top_k, max_length
-        while len(words) < n and drawn < (PATIENCE + TRIES * len(words) if choosy else TRIES * n):
-            some = sample(self._network.next_log_probs, self._vocabulary, *controls)
-            words += [word for word in some if word not in known and (not choosy or fits(word))]
-            drawn += batch
+        batch_size = max(n, FILTERED_BATCH) if is_filtered else n
+        batch_size = min(batch_size, MAX_BATCH, MAX_BATCH_SCORES // len(self._vocabulary.tokens))
+        draw_batch = partial(
+            sampling.sample,
+            vocabulary=self._vocabulary,
+            n=batch_size,
+            rng=np.random.default_rng(seed),
+            prefix=start,
+            temperature=temperature,
+            top_k=top_k,
+            max_length=max_length,
+        )
+        words: list[str] = []
+        n_drawn = 0
+        while len(words) < n and n_drawn < _most_draws(n, len(words), is_filtered):
+            batch = draw_batch(self._network.next_log_probs)
+            n_drawn += batch_size
+            if is_filtered:
+                batch = [word for word in batch if word_filter.passes(word)]
+            words += [word for word in batch if word not in known_words]
         return words[:n]
 
     def export(self, folder: Folder) -> None:
         """Write a folder that loads with torch and safetensors alone."""
-        network, run, vocabulary = self._network, self._run, self._vocabulary
-        config = {
-            "run": run.id,
-            "alphabet": run.alphabet,
-            "boundary": vocabulary.boundary,
-            "lowercase": vocabulary.lowercase,
-            "text_context": TEXT_CONTEXT,
-            "arguments": {"vocab": network.vocab} | network.settings,
-            "package": ".".join(Path(network.source.path).parts[:-1]),
-            "seed": run.settings["seed"],
-            "val_nll": run.val_nll,
-        }
-        files = {
-            "model.py": network.source.text.encode(),
-            "load.py": Path(__file__).with_name("standalone.py").read_bytes(),
-            "config.json": json.dumps(config, indent=2).encode(),
-            "weights.safetensors": safetensors.save(self.weights),
-        }
-        files |= {f"imports/{name}": text.encode() for name, text in network.source.imports}
-        if any(".." in Path(name).parts for name in files):
-            raise LmexpError(f"Run {run.id} names a file outside its folder. Train it again.")
-        paths = {Path(folder, name).expanduser(): content for name, content in files.items()}
-        with writing(folder):
-            for path, content in paths.items():
-                if path.exists() and path.read_bytes() != content:
-                    raise LmexpError(f"{path} exists already. Export to a new folder.")
-            for path, content in paths.items():
-                replace_file(path, content)
+        export(self._run, self._network, self.weights, folder)
+
+    def _tokens(self, text: str, role: str) -> list[str]:
+        tokens = self._vocabulary.split(text)
+        if unseen := self._describe_unseen(tokens):
+            raise LmexpError(f"The {role} has {unseen}. Use its characters: {self.alphabet[:100]}")
+        return tokens
+
+    def _why_unreadable(self, word: str) -> str | None:
+        if len(word) > MAX_WORD_LENGTH and not self._is_text:
+            return f"'{word[:20]}...' is over the limit of {MAX_WORD_LENGTH:,} characters."
+        tokens = self._vocabulary.split(word)
+        if self._is_text and not tokens:
+            return "An empty text has no tokens."
+        if unseen := self._describe_unseen(tokens):
+            return f"'{word[:60]}' has {unseen}."
+        return None
+
+    def _describe_unseen(self, tokens: list[str]) -> str | None:
+        unseen = sorted(set(tokens).difference(self._vocabulary.numbers))
+        if not unseen:
+            return None
+        return f"{listed(map(repr, unseen))}, which run {self.id} never saw"
 
 
-TOLERANCE = 2e-3  # nats a token; engines and devices differ by far less
+@dataclass(frozen=True)
+class _WordFilter:
+    min_length: int
+    ending: str
+    pattern: re.Pattern[str]
+
+    def passes(self, word: str) -> bool:
+        if isinstance(word, Cut) or len(word) < self.min_length:
+            return False
+        return word.endswith(self.ending) and bool(self.pattern.search(word))
 
 
-def restore(
-    store: Store, run: Run, weights: Weights, data: Callable[[], Dataset], trust: bool
-) -> "Network":
-    """One of lmexp's own models that has changed since will do, if it gives the run's scores."""
-    words = run.witnesses
-    if not words:  # format 1 kept none
-        with suppress(LmexpError):
-            words = data().witnesses
+def _check_sampling(n: int, temperature: float, top_k: int | None, seed: int | None) -> None:
+    if not 0 <= n <= MAX_SAMPLES:
+        raise LmexpError(f"The number of words must be from 0 to {MAX_SAMPLES:,}.")
+    if not 0 <= temperature < np.inf:
+        raise LmexpError("The temperature must be a number, 0 or above.")
+    if top_k is not None and top_k <= 0:
+        raise LmexpError("top-k must be 1 or above.")
+    if seed is not None and seed < 0:
+        raise LmexpError("The seed must be 0 or above.")
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
     try:
-        source = runnable(store, run, trust)
-    except LmexpError as refusal:
-        name = str(run.settings["model"])
-        if not (local := families.bundled("model", name)):
-            raise
-        with suppress(LmexpError):
-            if _agrees(network := _build(local, run, weights), store, run, words):
-                return network
-        raise LmexpError(f"lmexp's {name} now scores it differently. {refusal}") from refusal
-    network = _build(source, run, weights)
-    if not _agrees(network, store, run, words):
-        raise LmexpError(
-            f"Run {run.id} no longer gets the scores that it was stored with, so its model depends "
-            "on something besides its source and its state_dict. Mend that, and train it again."
-        )
-    return network
+        return re.compile(pattern)
+    except re.error as error:
+        raise LmexpError(f"'{pattern}' is no regular expression: {error}.") from error
 
 
-def _nll(network: "Network", vocabulary: Vocabulary, items: Sequence[Sequence[str]]) -> list[float]:
-    """Of each token of each word, with its end, or of each text."""
-    if vocabulary.boundary:
-        numbered = (np.array([vocabulary.numbers[token] for token in item]) for item in items)
-        parts = [stream({"val": numbers}, vocabulary) for numbers in numbered]
-    else:
-        parts = [encode({"val": [*map("".join, items)]}, vocabulary.alphabet)] if items else []
-    return [nll for part in parts for nll in network.token_nll(part, "val").tolist()]
-
-
-def _build(source: Source, run: Run, weights: Weights) -> "Network":
-    from lmexp.models.network import Network  # torch is slow to import
-
-    spec = families.stored(run.settings, source)
-    network = Network(source, spec.model_arguments(), len(run.alphabet) + 1, spec.seed)
-    network.load(weights)
-    return network
-
-
-def _agrees(network: "Network", store: Store, run: Run, words: list[str]) -> bool:
-    if not words:
-        network.next_log_probs(np.zeros((1, 0), int))  # only that the tensors fit can be checked
-        return True
-    stored = store.tensors(run, WORDS)
-    vocabulary = word_lists.vocabulary_of(run)
-    found = np.array(_nll(network, vocabulary, [words] if vocabulary.boundary else words))
-    if vocabulary.boundary:
-        return bool(np.allclose(found, stored["opening"], TOLERANCE, TOLERANCE))
-    means = [own.mean() for own in np.split(found, np.cumsum([len(w) + 1 for w in words])[:-1])]
-    expected = (stored["nll"] / stored["tokens"])[: len(words)]
-    return bool(np.allclose(means, expected, TOLERANCE, TOLERANCE))
+def _most_draws(n_wanted: int, n_found: int, is_filtered: bool) -> int:
+    """With a filter that nothing may pass, it takes words that did pass to earn more draws."""
+    if is_filtered:
+        return DRAWS_FOR_A_RARE_FILTER + DRAWS_PER_WORD * n_found
+    return DRAWS_PER_WORD * n_wanted

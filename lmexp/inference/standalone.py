@@ -25,72 +25,130 @@ def config() -> Any:
 
 
 def _seed(number: int) -> None:
-    """For any random tensor that is not among the weights."""
+    """Seed as lmexp did, for any random tensor that is not among the weights."""
     torch.manual_seed(number)
     random.seed(number)
-    if numpy := sys.modules.get("numpy"):
-        numpy.random.seed(number % 2**32)
+    if "numpy" in sys.modules:
+        sys.modules["numpy"].random.seed(number % 2**32)
 
 
 def load() -> torch.nn.Module:
+    """Return the trained model, ready for evaluation."""
     about = config()
     sys.path.insert(0, str(HERE / "imports"))  # the other files that model.py imports
     with torch.random.fork_rng(devices=[]):
         _seed(0)
-        kind = runpy.run_path(str(HERE / "model.py"), run_name=f"{about['package']}.model")["Model"]
+        definitions = runpy.run_path(str(HERE / "model.py"), run_name=f"{about['package']}.model")
         _seed(about["seed"])
-        module = kind(**about["arguments"])
+        module: torch.nn.Module = definitions["Model"](**about["arguments"])
     module.load_state_dict(load_file(HERE / "weights.safetensors"))
     return module.eval()
 
 
+def _is_text(about: Any) -> bool:
+    """A model of running text has a boundary such as a line end. A list's is empty."""
+    return bool(about["boundary"])
+
+
+def _tokens_are_words(about: Any) -> bool:
+    return isinstance(about["alphabet"], list)
+
+
+def _context(about: Any, before: list[int], is_sequence_model: bool) -> list[int]:
+    """Return the tokens that the model reads in order to predict the next one."""
+    block_size = about["arguments"].get("block_size") or 0  # 0 is no limit
+    if not is_sequence_model:
+        padded = [0] * block_size + before
+        return padded[-block_size:]
+    padded = [0, *before]
+    if not _is_text(about):
+        return padded[-block_size:] if block_size else padded
+    # A text is read in stretches that overlap by half.
+    length = block_size or about["text_context"]
+    stride = max(1, length // 2)
+    stretch = max((len(before) - length) // stride + 1, 0)
+    return padded[stretch * stride :]
+
+
+def _logits_in(output: Any) -> Any:
+    """A model may also return a loss, a hidden state or an object."""
+    if isinstance(output, dict):
+        return output["logits"]
+    if hasattr(output, "logits"):
+        return output.logits
+    if isinstance(output, tuple | list):
+        return output[0]
+    return output
+
+
 @torch.no_grad()
-def _next(module: torch.nn.Module, about: Any, before: list[int]) -> torch.Tensor:
-    """The log-probability of each token after these."""
-    sequence, reach = getattr(module, "sequence", False), about["arguments"].get("block_size") or 0
-    start = -reach
-    if sequence and about["boundary"]:  # a text is read in stretches that overlap by half
-        length = reach or about["text_context"]
-        stride = max(1, length // 2)
-        start = max((len(before) - length) // stride + 1, 0) * stride
-    found = module(torch.tensor([([0] * (1 if sequence else reach) + before)[start:]]))
-    found = found["logits"] if isinstance(found, dict) else getattr(found, "logits", found)
-    (logits,) = found[0] if isinstance(found, tuple | list) else found
-    return (logits[-1] if sequence else logits).log_softmax(0)
+def _next_log_probs(module: torch.nn.Module, about: Any, before: list[int]) -> torch.Tensor:
+    """Return the log-probability of each token after these."""
+    is_sequence_model = getattr(module, "sequence", False)
+    batch = torch.tensor([_context(about, before, is_sequence_model)])
+    logits: torch.Tensor = _logits_in(module(batch))[0]
+    if is_sequence_model:
+        logits = logits[-1]
+    return logits.log_softmax(0)
 
 
 def sample(module: torch.nn.Module, length: int = 300) -> str:
-    """A word, or a text of this many tokens."""
-    about, drawn = config(), list[int]()
+    """Draw a word, or a text of this many tokens."""
+    about = config()
+    is_word = not _is_text(about)
+    drawn: list[int] = []
     while len(drawn) < length:
-        odds = _next(module, about, drawn).exp()
-        odds[0] *= bool(drawn or about["boundary"])  # no list holds the empty word
-        if not (token := int(odds.multinomial(1))) and not about["boundary"]:
+        probabilities = _next_log_probs(module, about, drawn).exp()
+        if is_word and not drawn:
+            probabilities[0] = 0  # no list holds the empty word
+        number = int(probabilities.multinomial(1))
+        if is_word and number == 0:
             break
-        drawn.append(token)
+        drawn.append(number)
     tokens = [about["boundary"], *about["alphabet"]]
-    return (" " if isinstance(about["alphabet"], list) else "").join(tokens[t] for t in drawn)
+    separator = " " if _tokens_are_words(about) else ""
+    return separator.join(tokens[number] for number in drawn)
+
+
+def _token_numbers(about: Any, text: str) -> list[int]:
+    if about["lowercase"]:
+        text = text.lower()
+    text = unicodedata.normalize("NFC", text)
+    number_of = {token: i for i, token in enumerate([about["boundary"], *about["alphabet"]])}
+    if _tokens_are_words(about):
+        return [number_of.get(word, number_of["<unk>"]) for word in re.findall(r"\S+|\n", text)]
+    if unseen := set(text) - set(number_of):
+        raise ValueError(f"The model never saw {sorted(unseen)}")
+    numbers = [number_of[character] for character in text]
+    if not _is_text(about):
+        numbers.append(0)  # the end of the word
+    return numbers
 
 
 def log_prob(module: torch.nn.Module, word: str) -> float:
-    """The natural log of the probability of a word with its end, or of a text. Where the tokens
-    are words, put spaces between them all."""
+    """Return the natural log of the probability of a word with its end, or of a text.
+
+    Where the tokens are words, put spaces between them all.
+    """
     about = config()
-    word = unicodedata.normalize("NFC", word.lower() if about["lowercase"] else word)
-    numbers = {token: i for i, token in enumerate([about["boundary"], *about["alphabet"]])}
-    if isinstance(about["alphabet"], list):
-        tokens = [numbers.get(w, numbers["<unk>"]) for w in re.findall(r"\S+|\n", word)]
-    elif unseen := set(word) - set(numbers):
-        raise ValueError(f"The model never saw {sorted(unseen)}")
-    else:
-        tokens = [numbers[character] for character in word] + ([] if about["boundary"] else [0])
-    return sum(float(_next(module, about, tokens[:i])[token]) for i, token in enumerate(tokens))
+    numbers = _token_numbers(about, word)
+    total = 0.0
+    for position, number in enumerate(numbers):
+        total += float(_next_log_probs(module, about, numbers[:position])[number])
+    return total
+
+
+def main(words: list[str]) -> None:
+    model = load()
+    if words:
+        for word in words:
+            print(word, log_prob(model, word))
+        return
+    torch.seed()
+    n_samples = 1 if _is_text(config()) else 20
+    for _ in range(n_samples):
+        print(sample(model))
 
 
 if __name__ == "__main__":
-    model = load()
-    torch.seed()
-    for argument in sys.argv[1:]:
-        print(argument, log_prob(model, argument))
-    for _ in range(0 if sys.argv[1:] else 1 if config()["boundary"] else 20):
-        print(sample(model))
+    main(sys.argv[1:])

@@ -17,10 +17,11 @@ from lmexp.models.parsing import Parts
 from lmexp.models.trust import runnable
 from lmexp.parts import finding
 from lmexp.parts.kinds import KINDS
+from lmexp.parts.loading import with_reads
 from lmexp.parts.part import TAKEN, Part
 from lmexp.parts.source import Source
 from lmexp.settings.defaults import defaults, presets
-from lmexp.store import Run, Store
+from lmexp.store import Store
 from lmexp.terminal import say_once
 
 # The values of lmexp's own settings that a user's part gets, unless its file has others.
@@ -148,19 +149,13 @@ def _pinned_source(kind: str, name: str, run_prefix: str, values: dict[str, str]
         raise LmexpError(f"Run {run.id} has {kind}={run.settings[kind]}. Use that name.")
     trusted = values.get("trust_source", "").lower() == "true"
     source = runnable(store, run, trusted, kind)
-    _refuse_changed_variables(run, source)
+    if name in finding.built_in(kind):
+        return source
+    # The store keeps a run's files, but cannot bring back the variables and paths that they read.
+    source = with_reads(source)
+    if changed := source.changed_reads(run.provenance.versions):
+        raise LmexpError(f"{changed[0]} is not as run {run.id} had it. Make it an argument.")
     return source
-
-
-def _refuse_changed_variables(run: Run, source: Source) -> None:
-    """The store keeps a run's files, but cannot bring back the environment that they read."""
-    then = run.provenance.versions
-    now = source.surroundings
-    code = "".join(source.files.values())
-    for key in then | now:
-        is_its_variable = key.startswith("$") and key[1:] in code
-        if is_its_variable and then.get(key) != now.get(key):
-            raise LmexpError(f"{key} is not as run {run.id} had it. Make it an argument.")
 
 
 def _check_built_in(kind: str, name: str, pinned: Source | None) -> None:

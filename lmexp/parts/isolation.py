@@ -1,5 +1,8 @@
-"""torch's settings and all random numbers belong to the whole process: to lmexp's caller, and to
-the other runs."""
+"""Keep a run apart from the other runs and from lmexp's caller.
+
+torch's settings and all the generators of random numbers belong to the whole process. So threads
+take turns at them, and each leaves them as it found them.
+"""
 
 import random
 import sys
@@ -11,38 +14,29 @@ from typing import Any
 import numpy as np
 
 _turn = threading.RLock()
-
-
-def _swap(threads: int, dtype: Any, precision: str) -> tuple[int, Any, str]:
-    import torch
-
-    old = torch.get_num_threads(), torch.get_default_dtype(), torch.get_float32_matmul_precision()
-    torch.set_num_threads(threads)
-    torch.set_default_dtype(dtype or torch.float32)
-    torch.set_float32_matmul_precision(precision)
-    return old
+# For each open block, the state in which it found each of torch's generators.
+_saved_generators: list[dict[Any, Any]] = []
 
 
 @contextmanager
 def isolated(threads: int = 1, dtype: Any = None) -> Iterator[None]:
-    """Have torch alone, and leave it as it was. One thread is faster on a small model, and sums
-    in the same order whatever `workers` is."""
-    import torch
+    """Give this thread torch to itself, in full precision, and restore all of it afterwards.
 
-    with _turn, torch.random.fork_rng(devices=[]):
-        path, python_state, numpy_state = sys.path[:], random.getstate(), np.random.get_state()
-        before = _swap(threads, dtype, "highest")
+    One thread is faster on a small model, and sums in the same order whatever `workers` is.
+    """
+    with _turn, _generators_restored(), _torch_set_to(threads, dtype), _full_precision():
+        search_path = sys.path.copy()
         try:
             yield
         finally:
-            _swap(*before)
-            sys.path[:] = path
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
+            sys.path[:] = search_path
 
 
 def seed(number: int, device: str = "cpu", beyond_torch: bool = True) -> None:
-    """torch.manual_seed visits every kind of device, which takes as long as a small step."""
+    """Seed the generators that a run uses.
+
+    `torch.manual_seed` visits every kind of device, which takes as long as a small step.
+    """
     import torch
 
     torch.default_generator.manual_seed(number)
@@ -50,5 +44,105 @@ def seed(number: int, device: str = "cpu", beyond_torch: bool = True) -> None:
         random.seed(number)
         np.random.seed(number % 2**32)
     if device != "cpu":
-        with torch.cuda.device(device):
-            torch.cuda.manual_seed(number)
+        _gpu_generator(device).manual_seed(number)
+
+
+def _gpu_generator(device: str) -> Any:
+    import torch
+
+    torch.cuda.init()
+    with torch.cuda.device(device):
+        generator = torch.cuda.default_generators[torch.cuda.current_device()]
+    # A GPU has no generator until CUDA starts, which may have been within the open blocks.
+    for states in _saved_generators:
+        if generator not in states:
+            states[generator] = generator.get_state()
+    return generator
+
+
+@contextmanager
+def _generators_restored() -> Iterator[None]:
+    import torch
+
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    generators = [torch.default_generator, *torch.cuda.default_generators]
+    _saved_generators.append({generator: generator.get_state() for generator in generators})
+    try:
+        yield
+    finally:
+        for generator, state in _saved_generators.pop().items():
+            generator.set_state(state)
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)
+
+
+@contextmanager
+def _torch_set_to(threads: int, dtype: Any) -> Iterator[None]:
+    import torch
+
+    cudnn = torch.backends.cudnn
+    old_threads = torch.get_num_threads()
+    old_dtype = torch.get_default_dtype()
+    old_benchmark = cudnn.benchmark
+    old_deterministic = cudnn.deterministic
+
+    torch.set_num_threads(threads)
+    torch.set_default_dtype(dtype or torch.float32)
+    cudnn.benchmark = False  # it would choose its kernels by the clock
+    cudnn.deterministic = True
+    try:
+        yield
+    finally:
+        torch.set_num_threads(old_threads)
+        torch.set_default_dtype(old_dtype)
+        cudnn.benchmark = old_benchmark
+        cudnn.deterministic = old_deterministic
+
+
+@contextmanager
+def _full_precision() -> Iterator[None]:
+    """Compute float32 as float32, where torch may round to TF32 or bfloat16. cuDNN does by default.
+
+    torch has a `fp32_precision` switch for each operation, and two older settings that overlap with
+    them. Reading an older one raises if the two disagree, so both must be set and restored.
+    """
+    import torch
+
+    old_precisions = [(switch, switch.fp32_precision) for switch in _precision_switches()]
+    for switch in _precision_switches():
+        switch.fp32_precision = "ieee"
+    old_matmul_precision = torch.get_float32_matmul_precision()
+    old_cudnn_tf32 = _cudnn_allowed_tf32()
+
+    torch.set_float32_matmul_precision("highest")
+    torch.backends.cudnn.allow_tf32 = False
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(old_matmul_precision)
+        torch.backends.cudnn.allow_tf32 = old_cudnn_tf32
+        for switch, precision in old_precisions:
+            switch.fp32_precision = "none"  # which follows the broader switch, as it may have done
+            if switch.fp32_precision != precision:
+                switch.fp32_precision = precision
+
+
+def _precision_switches() -> list[Any]:
+    """Return the objects that have a `fp32_precision`, each before those that follow it."""
+    import torch
+
+    backends: Any = torch.backends
+    on_gpu = [backends.cudnn, backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul]
+    on_cpu = [backends.mkldnn.conv, backends.mkldnn.rnn, backends.mkldnn.matmul]
+    return [backends, *on_gpu, *on_cpu]
+
+
+def _cudnn_allowed_tf32() -> bool:
+    """Read cuDNN's older setting, while all the switches forbid TF32."""
+    import torch
+
+    try:
+        return torch.backends.cudnn.allow_tf32
+    except RuntimeError:  # it disagrees with them
+        return True

@@ -1,13 +1,13 @@
-"""The kinds of part."""
+"""The four kinds of part, and what lmexp expects of a file of each kind."""
 
 from typing import NamedTuple
 
 
 class Kind(NamedTuple):
-    folder: str
-    defines: str
-    leading: int  # arguments that are given by position
-    given: tuple[str, ...]  # those that lmexp gives by name, if they are asked for
+    folder: str  # where the user keeps such files
+    defines: str  # the name of the class or function that the file must define
+    n_positional: int  # how many of its first arguments are given by position
+    offered: tuple[str, ...]  # the arguments that lmexp gives by name, if they are asked for
 
 
 KINDS = {

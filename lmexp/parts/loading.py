@@ -1,162 +1,89 @@
-"""A part's text with the user's files that it imports, executed with modules of its own, so that no
-edit goes unseen and two versions of a file can train side by side."""
+"""Execute a part's source, and gather all that belongs to it: the user's other files that it
+imports, and the variables and paths that it reads."""
 
-import builtins
-import linecache
-import os
-import sys
-import traceback
-from collections.abc import Sequence
-from functools import cache
+import re
+from dataclasses import replace
 from importlib import invalidate_caches
-from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import find_spec, resolve_name
 from pathlib import Path
-from types import CodeType, ModuleType
-from typing import Any
+from types import ModuleType
 
-from lmexp.package import PACKAGE, digest
-from lmexp.parts import isolation
-from lmexp.parts.blame import _OWN_FRAME, PartError, blamed
-from lmexp.parts.source import Source, imported, text_of
+from lmexp.parts import isolation, syntax, watching
+from lmexp.parts.blame import blamed
+from lmexp.parts.importer import Importer, SearchingImporter, package_of
+from lmexp.parts.reads import Read, Target
+from lmexp.parts.source import Source
+from lmexp.parts.watching import ReadLog
 
-_SYSTEM = (str(Path(os.__file__).parent), str(PACKAGE), "/proc", "/sys", "/etc", "/usr/share")
-# What these open on a part's behalf is their own business.
-_TOOLS = ("lmexp.", "linecache", "torch._dynamo", "torch._inductor", "numba")
-_UNSEEN_READERS = ("safetensors", "h5py")  # they open files without telling Python
-_NO_DATA = (
-    "A run cannot keep a data file, so an edit to it would go unnoticed. Put its numbers in a "
-    ".py file, and import that with a plain import statement."
-)
-
-
-@cache
-def _is_installed(path: str) -> bool:
-    folders = Path(path).absolute().parents
-    if path.startswith(_SYSTEM) or any(f.name.endswith("-packages") for f in folders):
-        return True
-    return any(any(f.parent.glob(f"{f.name}-*.dist-info")) for f in folders)  # pip --target
-
-
-def _refuse_data(event: str, arguments: tuple[Any, ...]) -> None:
-    if event != "open" or isinstance(arguments[0], int) or arguments[2] & os.O_WRONLY:
-        return
-    for frame, _ in traceback.walk_stack(sys._getframe(1)):
-        if frame.f_globals.get("__name__", "").startswith(_TOOLS):
-            return
-        if own := _OWN_FRAME.fullmatch(frame.f_code.co_filename):
-            path = os.fsdecode(arguments[0])
-            if Path(path).is_file() and not _is_installed(path):
-                raise PartError(f"{own[1]}, line {frame.f_lineno}, reads {path}. {_NO_DATA}")
-            return
-
-
-@cache
-def _watch_files() -> None:
-    sys.addaudithook(_refuse_data)
-
-
-@cache
-def _compiled(file: str, text: str) -> CodeType:
-    name = f"<{file} {digest(text)}>"  # the file itself may have been edited since
-    linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
-    return compile(text, name, "exec", dont_inherit=True)
-
-
-class _Importer:
-    """While `searching`, it reads the user's files from the disk. Otherwise it has the source's."""
-
-    def __init__(self, source: Source, searching: bool) -> None:
-        self.source, self.searching, self.texts = source, searching, dict(source.imports)
-        self.found: dict[str, ModuleSpec] = {}
-        self.modules: dict[str, ModuleType] = {}
-        self.builtins = vars(builtins) | {"__import__": self._import}
-
-    def _locate(self, name: str) -> ModuleSpec | None:
-        """None unless it is one of the user's."""
-        parent, _, last = name.rpartition(".")
-        if parent:
-            folders = self.found[parent].submodule_search_locations if self.file(parent) else None
-            return PathFinder.find_spec(last, list(folders or ()))
-        loaded = getattr(sys.modules.get(name), "__file__", None)
-        if name in sys.stdlib_module_names or (loaded and _is_installed(loaded)):
-            return None
-        folders = [str(Path(self.source.path).absolute().parent), *sys.path, str(Path.cwd())]
-        spec = PathFinder.find_spec(name, folders) or find_spec(name)  # an editable install
-        places = spec and (spec.submodule_search_locations or [str(spec.origin)])
-        return spec if places and not _is_installed(f"{next(iter(places))}/") else None
-
-    def file(self, name: str) -> str | None:
-        """The user's file for this module, if it is theirs."""
-        stem = name.replace(".", "/")
-        if self.searching and name not in self.found and (spec := self._locate(name)):
-            self.found[name] = spec
-            file = f"{stem}/__init__.py" if spec.submodule_search_locations else f"{stem}.py"
-            self.texts[file] = text_of(Path(spec.origin)) if spec.origin else ""
-        return next((f for f in (f"{stem}/__init__.py", f"{stem}.py") if f in self.texts), None)
-
-    def _import(
-        self, name: str, scope: Any = None, _: Any = None, items: Sequence[str] = (), level: int = 0
-    ) -> ModuleType:
-        name = resolve_name("." * level + name, scope["__package__"]) if level else name
-        top = name.partition(".")[0]
-        if top in _UNSEEN_READERS:
-            raise PartError(f"{self.source.path} imports {top}, which reads files. {_NO_DATA}")
-        if not self.file(top):
-            if self._locate(top):
-                raise ImportError(f"import your own '{top}' at the top of the file")
-            return builtins.__import__(name, fromlist=items)
-        module = self._module(name)
-        for item in items or ():
-            if not hasattr(module, item) and self.file(f"{name}.{item}"):
-                self._module(f"{name}.{item}")
-        return module if items else self.modules[top]
-
-    def _module(self, name: str) -> ModuleType:
-        parent, _, last = name.rpartition(".")
-        holder = self._module(parent) if parent else None
-        if name not in self.modules:
-            if not (file := self.file(name)):
-                raise ModuleNotFoundError(f"No module named '{name}'")
-            origin = self.found[name].origin if self.searching else None
-            module = self.run(name, file, self.texts[file], origin)
-            if holder:
-                setattr(holder, last, module)
-        return self.modules[name]
-
-    def run(self, name: str, file: str, text: str, origin: str | None = None) -> ModuleType:
-        module = self.modules[name] = ModuleType(f"lmexp_{digest(text)}")
-        sys.modules[module.__name__] = module  # dataclasses look their module up
-        place = {"__file__": origin or str(Path(file).absolute()), "__package__": _package(file)}
-        vars(module).update(place, __builtins__=self.builtins)
-        exec(_compiled(file, text), vars(module))
-        return module
-
-
-def _package(file: str) -> str:
-    return ".".join(Path(file).parts[:-1])
+# These open their files through Python, where lmexp sees it, except in the functions below.
+_WATCHED_PACKAGES = {"numpy", "torch"}
+_UNWATCHED_FUNCTIONS = re.compile(r"from_file|\bjit\b")
 
 
 def execute(source: Source) -> ModuleType:
-    """Afresh each time, so that no run finds what another has left. The caller isolates it."""
+    """Execute the source afresh, so that no run finds what another has left behind.
+
+    The caller must be inside `isolation.isolated`.
+    """
     if not source.bundled:
-        _watch_files()
+        watching.prepare()
     with blamed(source):
-        return _Importer(source, searching=False).run("", source.path, source.text)
+        return Importer(ReadLog(source)).execute()
 
 
-@isolation.isolated()
 def gather(main: Source) -> Source:
-    """With the user's files that it imports. That takes executing it: it may add to sys.path."""
-    importer, visited = _Importer(main, searching=True), set[str]()
-    _watch_files()
-    invalidate_caches()
-    with blamed(main):
-        importer.run("", main.path, main.text)
-        while waiting := (importer.texts | main.files).keys() - visited:
-            visited.add(file := min(waiting))
-            for name in imported(importer.texts.get(file, main.text), _package(file)):
-                importer.file(name)
-    source = Source(main.path, main.text, tuple(sorted(importer.texts.items())))
+    """Return the whole source of one of the user's files, and note that it is theirs."""
+    source = Source(main.path, main.text, _imported_files(main))
     source.trust()
-    return source
+    return with_reads(source)
+
+
+def _imported_files(main: Source) -> tuple[tuple[str, str], ...]:
+    """Find the user's files that it imports. That takes executing it: it may add to sys.path."""
+    importer = SearchingImporter(ReadLog(main, recording=True))
+    watching.prepare()
+    invalidate_caches()  # a file may be newer than Python's list of its folder
+    with isolation.isolated(), blamed(main):
+        importer.execute()
+        # An import inside a function has not been executed, so the texts are searched too.
+        searched: set[str] = set()
+        while waiting := (main.files | importer.texts).keys() - searched:
+            path = min(waiting)
+            searched.add(path)
+            text = importer.texts.get(path, main.text)
+            for name in syntax.imported_names(text, package_of(path)):
+                importer.path_of(name)
+    return tuple(sorted(importer.texts.items()))
+
+
+def with_reads(source: Source) -> Source:
+    """Execute the source, and return it with what it may read. It needs that in order to train."""
+    log = ReadLog(source, recording=True)
+    watching.prepare()
+    with isolation.isolated(), blamed(source):
+        isolation.seed(0)
+        Importer(log).execute()
+    reads = log.recorded | _named_variables(source) | _named_files(source)
+    return replace(source, reads=frozenset(reads))
+
+
+def _named_variables(source: Source) -> set[Read]:
+    """A variable whose name is spelt out counts from the start, so it may be read at any time."""
+    names = set()
+    for text in source.files.values():
+        names |= syntax.named_variables(text)
+    return {Read(Target.VARIABLE, name) for name in names}
+
+
+def _named_files(source: Source) -> set[Read]:
+    """Compiled code can open a file unseen, so then each file that the source names counts."""
+    texts = source.files.values()
+    has_unwatched_call = any(_UNWATCHED_FUNCTIONS.search(text) for text in texts)
+    if source.packages <= _WATCHED_PACKAGES and not has_unwatched_call:
+        return set()
+    reads = set()
+    for text in texts:
+        for name in syntax.named_files(text):
+            beside_the_part = Path(source.path).parent / name
+            reads.add(Read.at(Target.PATH, name))
+            reads.add(Read.at(Target.PATH, str(beside_the_part)))
+    return reads

@@ -1,10 +1,10 @@
-"""A part's files."""
+"""The files of a part, and all else that its results depend on."""
 
-import ast
 import hashlib
 import os
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,81 +12,98 @@ from pathlib import Path
 
 import platformdirs
 
-from lmexp.package import digest, meaning
-from lmexp.parts.blame import PartError
-from lmexp.parts.installed import installed_version
+from lmexp.errors import LmexpError
+from lmexp.package import digest, meaning, source_hash
+from lmexp.parts import installed
+from lmexp.parts.reads import Read
+from lmexp.parts.syntax import imported_names
+
+_CODE_NAME = re.compile(r"<(.+) [0-9a-f]{16}>")
 
 
 @dataclass(frozen=True)
 class Source:
-    """It needs torch and nothing of lmexp. A run keeps it, and `lmexp export` copies it."""
+    """A part's text, with the user's files that it imports. A run keeps a copy of them all."""
 
     path: str  # as errors show it
     text: str
     imports: tuple[tuple[str, str], ...] = ()  # `import lib.act` gives ("lib/act.py", its text)
     bundled: bool = field(default=False, compare=False)
-    environment: tuple[tuple[str, str], ...] = field(init=False)  # the variables that it may read
+    # The variables and paths that it may read. It is None until `loading.with_reads` finds them.
+    reads: frozenset[Read] | None = None
+    # The key and value of each read that found something when this record was made.
+    environment: tuple[tuple[str, str], ...] = field(init=False)
 
     def __post_init__(self) -> None:
-        texts = [text for text in self.files.values() if "environ" in text or "getenv" in text]
-        quoted = {n.value for text in texts for n in _nodes(text) if isinstance(n, ast.Constant)}
-        found = sorted((f"${k}", digest(os.environ[k])) for k in os.environ if k in quoted)
-        object.__setattr__(self, "environment", tuple(found))
+        values = {read.key: read.value() for read in self.reads or ()}
+        present = sorted((key, value) for key, value in values.items() if value is not None)
+        object.__setattr__(self, "environment", tuple(present))
 
     @cached_property
     def files(self) -> dict[str, str]:
-        return {self.path: self.text} | {k: v for k, v in self.imports if k != self.path}
+        """The text of each file by its path, with the part's own file first."""
+        helpers = {path: text for path, text in self.imports if path != self.path}
+        return {self.path: self.text} | helpers
 
     @cached_property
     def version(self) -> str:
-        helpers = [(name, meaning(text)) for name, text in self.imports]
+        """A hash of its files, which ignores comments, docstrings and layout."""
+        helpers = [(path, meaning(text)) for path, text in self.imports]
         return digest(repr([meaning(self.text), helpers]))
 
     @cached_property
-    def surroundings(self) -> dict[str, str | None]:
-        """The versions of the packages that it imports, and the environment that it may read."""
-        own = {name.removesuffix(".py").partition("/")[0] for name, _ in self.imports}
-        found: dict[str, str | None] = dict(self.environment)
+    def packages(self) -> set[str]:
+        """The top-level modules that it imports, but for the user's and the standard library."""
+        modules = set()
         for text in self.files.values():
-            names = {name.partition(".")[0] for name in imported(text, "")}
-            found |= {n: installed_version(n) for n in names - own - sys.stdlib_module_names}
-        return found
+            modules |= {name.partition(".")[0] for name in imported_names(text)}
+        user_modules = {path.removesuffix(".py").partition("/")[0] for path, _ in self.imports}
+        return modules - user_modules - sys.stdlib_module_names
 
-    @property
-    def _mark(self) -> Path:
-        whole = hashlib.sha256(ascii([self.text, self.imports]).encode()).hexdigest()
-        return platformdirs.user_data_path("lmexp") / "trusted" / whole
+    @cached_property
+    def surroundings(self) -> dict[str, str | None]:
+        """The versions of the packages that it imports, and the values of what it may read."""
+        versions = {name: installed.installed_version(name) for name in self.packages}
+        if "lmexp" in versions:  # a checkout is edited without a change of version
+            versions["lmexp"] = source_hash("**/*.py")
+        return dict(self.environment) | versions
+
+    def changed_reads(self, recorded: Mapping[str, str]) -> list[str]:
+        """Return the keys of the reads whose values are not those that a run has recorded."""
+        values = dict(self.environment)
+        keys = sorted(read.key for read in self.reads or ())
+        return [key for key in keys if values.get(key) != recorded.get(key)]
 
     def trust(self) -> None:
-        """A store may come from anyone, so what was the user's own is noted outside it."""
+        """Note that these files are the user's own. The note is kept outside the store, because a
+        store may come from anyone."""
         with suppress(OSError):
-            self._mark.parent.mkdir(parents=True, exist_ok=True)
-            self._mark.touch()
+            self._trust_marker.parent.mkdir(parents=True, exist_ok=True)
+            self._trust_marker.touch()
 
     @property
     def trusted(self) -> bool:
-        return os.path.exists(self._mark)  # noqa: PTH110 (which never raises)
+        return os.path.exists(self._trust_marker)  # noqa: PTH110 (which never raises)
 
-
-def _nodes(text: str) -> list[ast.AST]:
-    with suppress(SyntaxError, ValueError):  # executing it says so
-        return list(ast.walk(ast.parse(text)))
-    return []
-
-
-def imported(text: str, package: str) -> Iterator[str]:
-    """Each name that may be a module that the text imports, even inside a function."""
-    for node in _nodes(text):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
-            above = package.rsplit(".", node.level - 1)[0] if node.level else ""
-            module = ".".join(filter(None, [above, node.module]))
-            yield from (f"{module}.{alias.name}" for alias in node.names)
+    @property
+    def _trust_marker(self) -> Path:
+        exact_hash = hashlib.sha256(ascii([self.text, self.imports]).encode()).hexdigest()
+        return platformdirs.user_data_path("lmexp") / "trusted" / exact_hash
 
 
 def text_of(path: Path) -> str:
     try:
         return path.read_text("utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
-        raise PartError(f"Cannot read {path}: {error}. Save it as UTF-8 text.") from error
+        raise LmexpError(f"Cannot read {path}: {error}. Save it as UTF-8 text.") from error
+
+
+def code_name(path: str, text: str) -> str:
+    """Return the file name to compile a part's text under. The real file may be edited later."""
+    return f"<{path} {digest(text)}>"
+
+
+def path_in(name: str) -> str | None:
+    """Return the path within a `code_name`, or None if this is the name of other code."""
+    match = _CODE_NAME.fullmatch(name)
+    return match[1] if match else None
