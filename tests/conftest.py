@@ -15,12 +15,11 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
-from hydra._internal.core_plugins.importlib_resources_config_source import (
-    ImportlibResourcesConfigSource,
-)
 from hydra._internal.hydra import Hydra
+from hydra._internal.sources_registry import SourcesRegistry
+from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.plugins import Plugins
 from PIL import Image
 from wandb_server import Server
 
@@ -64,10 +63,13 @@ def _remember(owner, method, key):
 
 # Hydra parses the same files and overrides three times for each command, and composes it once only
 # to find that no config sets hydra.mode. The commands that run as processes have Hydra as it is.
-for source in (FileConfigSource, ImportlibResourcesConfigSource):
-    _remember(source, "load_config", lambda self: self.path)
+Plugins.instance()  # which executes the sources' modules again, and so makes their classes anew
+for scheme in ("file", "pkg"):
+    _remember(SourcesRegistry.instance().resolve(scheme), "load_config", lambda self: self.path)
 _remember(OverridesParser, "parse_rule", lambda self: None)
 Hydra.get_mode = lambda *_, **__: None
+# Each composition would copy every registered config, although it only reads them.
+ConfigStore.__deepcopy__ = lambda self, memo: self
 
 
 @cache
