@@ -33,13 +33,12 @@ benchmark: .venv/.benchmark
 notebooks: .venv/.dev
 	$(BIN)/python analysis/refresh.py $(ARGS)
 
+.venv/.dev: EXTRAS = [dev]
+.venv/.benchmark: EXTRAS = [benchmark]
+
 # An environment that another version of Python made is made again.
-.venv/.base: pyproject.toml constraints.txt lmexp/launch/shim.py
+.venv/.base .venv/.dev .venv/.benchmark: pyproject.toml constraints.txt lmexp/launch/shim.py
 	@$(BIN)/python -c '$(SUPPORTED)' 2>/dev/null || \
 		{ $(PYTHON) -c '$(SUPPORTED)' && $(PYTHON) -m venv --clear .venv; }
-	$(INSTALL) -e .
-	touch $@
-
-.venv/.dev .venv/.benchmark: .venv/.%: .venv/.base
-	$(INSTALL) -e '.[$*]'
-	touch $@
+	$(INSTALL) -e '.$(EXTRAS)'
+	touch .venv/.base $@

@@ -19,7 +19,7 @@ from lmexp.studies.study import candidate
 
 QUICK = ("steps=2000", "evals=1", NO_WANDB)
 BAND = Band(0.01)
-VERDICT_STATUSES = (0, 3)  # crowned, and not crowned
+VERDICT_STATUSES = (0, 3, 4)  # crowned, not crowned, and out of time
 
 
 class Pair(NamedTuple):

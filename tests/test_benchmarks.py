@@ -22,6 +22,7 @@ def offline(monkeypatch):
     monkeypatch.setattr(pooch, "retrieve", refuse)
 
 
+@pytest.mark.filterwarnings("ignore:.*found in sys.modules")  # a script that is also imported
 @pytest.mark.parametrize("name", SECTIONS)
 def test_a_section_reports_finite_figures(name, here, offline):
     bench = TinyBench(here)
