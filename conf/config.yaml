@@ -4,8 +4,8 @@ defaults:
   - part_keys  # the settings of the files that the command names; see lmexp/launch/registry.py
   - model: mlp
   - optional per_model: ${model}  # a sweep file's settings for that model alone
-  - optimizer: sgd
   - schedule: step
+  - optimizer: sgd  # after schedule, since a schedule-free one chooses another
   - loss: cross_entropy
   - data: names
   - experiment: null

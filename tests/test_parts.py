@@ -145,11 +145,6 @@ def test_a_run_resumes_to_the_same_bits_with_nothing_pickled(words, monkeypatch)
             "def loss(x, y): return F.cross_entropy(x, y, reduction='none')",
             "the mean loss",
         ),
-        (
-            "losses",
-            "n = []\ndef loss(x, y): n.append(1); return len(n) * F.cross_entropy(x, y)",
-            "checkpoint",
-        ),
     ],
 )
 def test_what_cannot_work_is_refused_before_training(path, text, message):

@@ -90,7 +90,8 @@ def test_the_bundled_families_stack_with_their_dropout(name, seeds, data):
     [
         ("self.mix = torch.randn(12, 12)", "x = x @ self.mix", "a parameter or a buffer"),
         ("self.mix = [1e-9 * np.random.rand()]", "x = x + self.mix[0]", "a parameter or a buffer"),
-        ("m = torch.randn(12, 12); self.mix = lambda x: x @ m", "x = self.mix(x)", "other values"),
+        ("m = torch.randn(12, 12); self.mix = lambda x: x @ m", "x = self.mix(x)", "varies"),
+        ("pass", "torch.manual_seed(0); x = F.dropout(x, 0.5, self.training)", "other values"),
         (
             "self.steps = 0",
             "self.steps += self.training; x = x * (1 if self.steps < 20 else 2)",

@@ -12,6 +12,7 @@ from lmexp.models.family import under
 from lmexp.store import Store
 from lmexp.store.folder import pack
 from lmexp.training.loop import Checkpoint
+from lmexp.training.snapshot import Snapshot
 
 CHECKSUM_BYTES = 4
 TENSOR_FIELDS = ("engine_state", "selector_state", "pending")  # of a Checkpoint
@@ -39,6 +40,7 @@ def save(store: Store, run_id: str, saved: SavedRun) -> None:
         for field in TENSOR_FIELDS:
             for name, value in fields.pop(field).items():
                 tensors[f"{number} {field} {name}"] = value.copy()
+        fields["snapshot"] = vars(fold.snapshot)
         fold_notes.append(fields)
     notes = vars(saved) | {"folds": fold_notes}
     tensors["notes"] = np.frombuffer(json.dumps(notes).encode(), np.uint8)
@@ -62,6 +64,7 @@ def load(store: Store, run_id: str) -> SavedRun | None:
     for number, fields in enumerate(notes.pop("folds")):
         for field in TENSOR_FIELDS:
             fields[field] = under(tensors, f"{number} {field} ")
+        fields["snapshot"] = Snapshot(**fields["snapshot"])
         folds.append(Checkpoint(**fields))
     return SavedRun(folds=folds, **notes)
 

@@ -19,7 +19,9 @@ from lmexp.models import families
 from lmexp.parts.blame import PartError
 from lmexp.settings.options import Options
 from lmexp.store import WEIGHTS, Store
-from lmexp.training import cost, finder
+from lmexp.terminal import say_once
+from lmexp.training import cost, dispatch, finder
+from lmexp.training.engine import CannotStack
 from lmexp.training.folds import pooled
 from lmexp.training.loop import Checkpoint, Training, advance
 from lmexp.training.result import Result, blown_up
@@ -36,7 +38,10 @@ class Stopped(BaseException):
 
 
 class Computation:
-    """The training of one task, which is a lone run or the runs of a stack."""
+    """The training of one task, which is a lone run or the runs of a stack.
+
+    If a stack gives up, its runs train plainly, and `task` then names the engine that did so.
+    """
 
     def __init__(
         self, task: Task, store: Store, options: Options, emit: Emit, orders: Orders
@@ -56,22 +61,53 @@ class Computation:
         self.last_saved = self.began
         self.found_rate: float | None = None
         self.saved_folds: list[list[Checkpoint]] = []  # [fold][run]
-        saved_runs = self._load_checkpoints()
-        if saved_runs:
-            self.began -= saved_runs[0].seconds
-            self.found_rate = saved_runs[0].rate
-            for fold in range(len(saved_runs[0].folds)):
-                self.saved_folds.append([saved.folds[fold] for saved in saved_runs])
+        self._resume()
         self.resumed_at = sum(max(run.step for run in fold) for fold in self.saved_folds)
+
+    def _resume(self) -> None:
+        """Take up the runs' checkpoints, if they are sure to go on as they would have."""
+        saved_runs = self._load_checkpoints()
+        if not saved_runs:
+            return
+        first = saved_runs[0]
+        self.task = replace(self.task, engine=first.engine)
+        self.found_rate = first.rate
+        folds = [[saved.folds[fold] for saved in saved_runs] for fold in range(len(first.folds))]
+        if doubt := self._doubt_of(folds):
+            say_once(
+                f"model={self.spec.model} starts again, since a checkpoint cannot restore its "
+                f"run: {doubt}. Keep all that changes in a buffer, or in the optimizer's state."
+            )
+            return
+        self.saved_folds = folds
+        self.began -= first.seconds
+
+    def _doubt_of(self, folds: list[list[Checkpoint]]) -> str | None:
+        """Load each checkpoint, and say how an engine then differs from the one that saved it."""
+        if self.task.engine == "fused":  # it runs none of the user's code
+            return None
+        for setups, fold in zip(self._setups_by_fold(), folds, strict=False):
+            for setup, checkpoint in zip(setups, fold, strict=True):
+                try:
+                    restored = Training(setup, checkpoint).engine
+                except PartError as error:
+                    return str(error).partition("\n")[0]
+                if doubt := checkpoint.snapshot.doubt(restored.snapshot()):
+                    return doubt
+        return None
 
     def _load_checkpoints(self) -> list[SavedRun]:
         """Return a checkpoint for every run, or none, since a stack goes on only as a whole."""
+        engines = {self.task.engine}
+        if self._may_leave_stack():
+            engines.add("reference")
         saved_runs = []
         for run_id in self.run_ids:
             saved = checkpoints.load(self.store, run_id)
-            if not saved or saved.engine != self.task.engine or saved.device != self.task.device:
+            if not saved or saved.engine not in engines or saved.device != self.task.device:
                 return []
             saved_runs.append(saved)
+            engines = {saved.engine}
         fold_counts = {len(saved.folds) for saved in saved_runs}
         latest = [saved.folds[-1] for saved in saved_runs]
         steps = {run.step for run in latest if not blown_up(run.history)}
@@ -81,22 +117,40 @@ class Computation:
 
     def results(self) -> list[Result]:
         """Train the runs to their end, and return a result for each of the task's jobs."""
-        setup = self._setup()
         if self.spec.task == "lr_find":
-            return [self._run_finder(finder.find(setup))]
+            return [self._run_finder(finder.find(self._setup()))]
         if self.spec.lr == "auto" and not self.found_rate:
-            self.found_rate = self._find_rate(setup)
+            self.found_rate = self._find_rate(self._setup())
+        try:
+            return self._train_folds()
+        except CannotStack as reason:
+            if not self._may_leave_stack():
+                raise PartError(dispatch.refusal("stacked", str(reason))) from reason
+            dispatch.explain_fallback(self.spec, "stacked", str(reason))
+        # The stack's steps so far are in doubt, so the runs start again.
+        self.task = replace(self.task, engine="reference")
+        self.saved_folds = []
+        return self._train_folds()
 
-        specs = [job.spec.but(lr=self.found_rate or job.spec.lr) for job in self.task.jobs]
-        by_fold = []
-        for fold, data in enumerate(setup.data.folds):
-            setups = [replace(setup, spec=spec, data=data) for spec in specs]
-            by_fold.append(self._train_fold(setups, fold))
+    def _may_leave_stack(self) -> bool:
+        return self.task.engine == "stacked" and self.spec.engine == "auto"
 
-        sizes = [data.mass("val") for data in setup.data.folds]
+    def _train_folds(self) -> list[Result]:
+        setups_by_fold = self._setups_by_fold()
+        by_fold = [self._train_fold(setups, fold) for fold, setups in enumerate(setups_by_fold)]
+        sizes = [setups[0].data.mass("val") for setups in setups_by_fold]
         results = [pooled(folds, sizes) for folds in zip(*by_fold, strict=True)]
         results[0].metrics.suggested_lr = self.found_rate
         return results
+
+    def _setups_by_fold(self) -> list[list[Setup]]:
+        """Return the setup of each run on each fold, as [fold][run]."""
+        setup = self._setup()
+        specs = [job.spec.but(lr=self.found_rate or job.spec.lr) for job in self.task.jobs]
+        by_fold = []
+        for data in setup.data.folds:
+            by_fold.append([replace(setup, spec=spec, data=data) for spec in specs])
+        return by_fold
 
     def _setup(self) -> Setup:
         spec = self.spec
@@ -160,7 +214,9 @@ class Computation:
             if unfinished != stacked_runs:  # a run that has diverged leaves its stack
                 stack = setup.stack([run.engine for run in unfinished])
                 stacked_runs = unfinished
-            unfinished[0].engine.threads = cores.threads()
+            threads = cores.threads()
+            for run in unfinished:
+                run.engine.threads = threads
             advance(unfinished, stack)
 
             self._report(runs, unfinished[0], fold, rows_sent)

@@ -94,7 +94,7 @@ class Work:
         for job, result in zip(jobs, results, strict=True):
             status: Status = "diverged" if result.diverged else "finished"
             run = recording.record(
-                store, self.task, job, tracking[job.id], status, seconds_each, result.metrics
+                store, computation.task, job, tracking[job.id], status, seconds_each, result.metrics
             )
             store.publish(run, recording.files(job, result))
             checkpoint_of(store, job.id).unlink(missing_ok=True)

@@ -138,7 +138,10 @@ def _register_part(
         return None
     part = Part(kind, source or finding.find(kind, name), taken)
     parts[kind, name] = part
-    _store_config(kind, name, {kind: name} | PART_DEFAULTS.get(kind, {}) | part.defaults())
+    config: dict[str, Any] = {kind: name} | PART_DEFAULTS.get(kind, {}) | part.defaults()
+    if kind == "optimizer" and "schedule" in config:  # a preset's or a typed choice still wins
+        config["defaults"] = [{"override /schedule": config.pop("schedule")}]
+    _store_config(kind, name, config)
     return part
 
 

@@ -128,9 +128,12 @@ def _usual_settings(
     names_an_optimizer = "optimizer" in fixed_keys
     if "optimizer" in dimensions or (names_an_optimizer and start.optimizer != "adamw"):
         usual |= conf["other_optimizers"]
-    if names_an_optimizer and part.of(start, "optimizer"):  # so search around the file's own rate
+    optimizer_part = part.of(start, "optimizer")
+    if names_an_optimizer and optimizer_part:  # so search around the file's own rate
         rate = 1.0 if start.lr == "auto" else float(start.lr)
         usual["lr"] = f"tag(log,interval({rate / 5:.2g},{rate * 10:.2g}))"
+        if "schedule" in optimizer_part.defaults():  # it is schedule-free
+            del usual["schedule"]
     return usual
 
 

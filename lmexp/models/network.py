@@ -92,6 +92,8 @@ class Network:
         else:
             form = "[B, vocab]"
             hint = "To predict at every position, it sets `sequence = True`."
+        if isinstance(got, list) and got[:-1] == wanted[:-1] and got[-1] > self.vocab:
+            hint = "If it pads its vocabulary, return only `logits[..., :vocab]`."
         return PartError(
             f"{self.source.path}: forward gave the wrong shape. For an input of "
             f"{list(inputs.shape)} it returned {got}, and it must return logits {form}, "

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from pydantic import ValidationError
 
 from lmexp.errors import LmexpError
 from lmexp.parts import isolation, signature
+from lmexp.parts.blame import blamed
 from lmexp.parts.kinds import KINDS
 from lmexp.parts.loading import execute
+from lmexp.parts.schedule_free import STAND_IN_VOCAB, makes_schedule_free
 from lmexp.parts.signature import REQUIRED, Argument
 from lmexp.parts.source import Source
 from lmexp.settings.options import Options
@@ -60,6 +62,8 @@ class Part:
                 defaults[name] = parameter.default
         for name, argument in self.arguments.items():
             defaults[self.key(name)] = argument.default
+        if self.kind == "optimizer" and _is_schedule_free(self.source):
+            defaults["schedule"] = "constant"
         return defaults
 
     def settings(self) -> Flat:
@@ -90,6 +94,20 @@ class Part:
         isolation.seed(0)  # for what the file draws as it is imported
         function = getattr(execute(self.source), kind.defines)
         return partial(function, **dict(self.values), **wanted)
+
+
+@cache
+def _is_schedule_free(source: Source) -> bool:
+    """Tell whether an optimizer's file makes a schedule-free one, with its default settings."""
+    offered = {
+        "vocab": STAND_IN_VOCAB,
+        "lr": 0.01,
+        "weight_decay": 0.0,
+        "beta1": 0.9,
+        "beta2": 0.99,
+    }
+    with isolation.isolated(), blamed(source):
+        return makes_schedule_free(Part("optimizer", source).load(**offered))
 
 
 def of(spec: RunSpec, kind: str) -> Part | None:

@@ -50,7 +50,7 @@ def validate(spec: RunSpec, data: Dataset) -> None:
     if spec.engine in ("fused", "stacked"):
         reason = _unsupported(spec.engine, spec)
         if reason:
-            raise _refusal(spec.engine, reason)
+            raise LmexpError(refusal(spec.engine, reason))
 
 
 def choose(spec: RunSpec, data: Dataset, device: str, stack: bool = False) -> str:
@@ -62,8 +62,8 @@ def choose(spec: RunSpec, data: Dataset, device: str, stack: bool = False) -> st
     if not reason:
         return engine
     if spec.engine == engine:
-        raise _refusal(engine, reason)
-    say_once(f"model={spec.model} uses the slower reference engine: {engine} {reason}.")
+        raise LmexpError(refusal(engine, reason))
+    explain_fallback(spec, engine, reason)
     return "reference"
 
 
@@ -93,8 +93,13 @@ def _mismatch(engine: str, spec: RunSpec, data: Dataset, device: str) -> str | N
         return parity.mismatch(spec)
     from lmexp.training import stack_check
 
-    return stack_check.mismatch(spec, data)
+    return stack_check.mismatch(spec, data, device)
 
 
-def _refusal(engine: str, reason: str) -> LmexpError:
-    return LmexpError(f"engine={engine} {reason}. Use engine=auto or engine=reference.")
+def refusal(engine: str, reason: str) -> str:
+    """Return the message for an engine that was asked for by name, and cannot train the run."""
+    return f"engine={engine} {reason}. Use engine=auto or engine=reference."
+
+
+def explain_fallback(spec: RunSpec, engine: str, reason: str) -> None:
+    say_once(f"model={spec.model} uses the slower reference engine: {engine} {reason}.")

@@ -8,7 +8,9 @@ import numpy as np
 from lmexp.data.dataset import Array, Dataset, Split
 from lmexp.data.sequences import shuffled
 from lmexp.models.family import Weights
+from lmexp.parts.blame import PartError
 from lmexp.settings.spec import RunSpec
+from lmexp.training.snapshot import Snapshot
 
 # One number for each step, under "batch_loss" and under any other name that the loss logs.
 StepLogs = dict[str, Array]
@@ -44,6 +46,13 @@ class Engine(Protocol):
 
     def load(self, state: Weights) -> None:
         """Overwrite the tensors that `state` names."""
+
+    def snapshot(self) -> Snapshot:
+        """Describe all that decides its later steps, including what `state` leaves out."""
+
+
+class CannotStack(PartError):
+    """A stack cannot do what the plain loop would. The message says why, as a clause."""
 
 
 class StackedEngines(Protocol):

@@ -14,6 +14,7 @@ from lmexp.training.engine import Measure, StackedEngines, StepLogs
 from lmexp.training.result import Result, blown_up, divergence_nll, finite, summarise
 from lmexp.training.schedules import lr_share, spread
 from lmexp.training.setup import Setup
+from lmexp.training.snapshot import Snapshot
 
 LOSS_POINTS = 100  # rows of the history that give the batches' loss
 LOOKS_A_PASS = 30  # the most looks for early stopping in one pass over a text
@@ -26,6 +27,7 @@ class Checkpoint:
     selector_state: Weights
     history: list[Row]
     pending: StepLogs  # of the steps since the history's last row
+    snapshot: Snapshot  # an engine that has loaded this checkpoint must have the same
 
 
 def _affordable_evals(spec: RunSpec, data: Dataset) -> int:
@@ -137,6 +139,7 @@ class Training:
             selector_state=self.selector.state(),
             history=self.history,
             pending=self.pending,
+            snapshot=self.engine.snapshot(),
         )
 
     @np.errstate(all="ignore")
@@ -168,15 +171,18 @@ class Training:
 
 @np.errstate(all="ignore")
 def advance(runs: Sequence[Training], stack: StackedEngines | None = None) -> None:
-    """Train a lone run or a stack for one chunk, which ends at the next pause at the latest."""
+    """Train the runs for one chunk, up to the next pause: as a stack, or else one by one."""
     first = runs[0]
     start = first.step
-    chunk = stack.chunk if stack else first.engine.chunk
+    chunk = stack.chunk if stack else max(1, first.engine.chunk // len(runs))
     stop = min(first.next_pause(), start + chunk)
     shares = lr_share(first.spec, np.arange(start, stop))
     rates = np.outer([run.spec.lr for run in runs], shares)  # [runs, steps]
 
     measures = [run.engine.watch() if stop in run.eval_steps else None for run in runs]
-    logs = stack.advance(start, rates) if stack else [first.engine.advance(start, rates[0])]
+    if stack:
+        logs = stack.advance(start, rates)
+    else:
+        logs = [run.engine.advance(start, rates[i]) for i, run in enumerate(runs)]
     for i, run in enumerate(runs):
         run.record(rates[i], logs[i], measures[i])

@@ -3,77 +3,98 @@
 from functools import lru_cache
 
 import numpy as np
-from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from lmexp.data.dataset import Array, Dataset
 from lmexp.settings.spec import RunSpec
+from lmexp.training.engine import CannotStack
 from lmexp.training.engines.module import ModuleEngine
-from lmexp.training.engines.stacked import Stack
+from lmexp.training.engines.stacked import (
+    Stack,
+    errors_as_reasons,
+    hidden_state,
+    require_same,
+    tensors_of,
+)
+from lmexp.training.engines.tensors import arrays
 from lmexp.training.rehearsal import shortened
 from lmexp.training.setup import Setup
+from lmexp.training.snapshot import Snapshot
 
 STEPS = 6  # by then a sequence model has met some shape twice
 RATES = (0.05, 0.02)  # of the two runs
-HIDDEN = "needs all that varies between runs or steps to be a parameter or a buffer"
+PAIRS_OF_SEEDS = 4  # the most that are tried, for a model that gives NaN on some seeds
 
 
-def mismatch(spec: RunSpec, data: Dataset) -> str | None:
-    """Say why this run cannot share a stack, or return None if it can."""
+def mismatch(spec: RunSpec, data: Dataset, device: str) -> str | None:
+    """Say why this run cannot share a stack on this device, or return None if it can."""
     trial = shortened(spec).but(optimizer="sgd", weight_decay=0, grad_clip=1)
-    setup = Setup("reference", trial, data)
+    setup = Setup("reference", trial, data, device)
     if reason := _step_mismatch(setup):
         return reason
-    if _hidden_state_of(setup, spec.seed) != _hidden_state_of(setup, 0):
-        return HIDDEN
+    try:
+        require_same(_hidden_state_with(setup, seed=0), _hidden_state_with(setup, seed=spec.seed))
+    except CannotStack as error:
+        return str(error)
     return None
 
 
-@lru_cache(maxsize=1024)
-def _hidden_state_of(setup: Setup, seed: int) -> str:
+@lru_cache(maxsize=256)
+def _hidden_state_with(setup: Setup, seed: int) -> Snapshot:
     return hidden_state(setup.but(seed=seed).plain_engine())
-
-
-def hidden_state(engine: ModuleEngine) -> str:
-    """Describe what the forward pass may read besides its parameters and buffers."""
-    model_class = type(engine.module)
-    scopes = [vars(layer) for layer in engine.module.modules()]
-    scopes += [dict(vars(model_class)), model_class.forward.__globals__]
-    values = [
-        v for scope in scopes for k, v in scope.items() if k not in ("_parameters", "_buffers")
-    ]
-    leaves = [v.tolist() if isinstance(v, Tensor | np.ndarray) else v for v in tree_leaves(values)]
-    return repr([leaf for leaf in leaves if isinstance(leaf, int | float | str | list)])
 
 
 @lru_cache(maxsize=256)
 def _step_mismatch(setup: Setup) -> str | None:
     """Say how the first steps of a stack of two runs depart from those of the runs alone."""
-    # A sequence model's batches have other shapes under another seed.
-    seeds = (0, 0) if setup.plain_engine().sequence else (0, 1)
-    alone = [setup.but(seed=seed).plain_engine() for seed in seeds]
-    stacked = [setup.but(seed=seed).plain_engine() for seed in seeds]
+    is_sequence = setup.plain_engine().sequence
+    for seed in range(0, 2 * PAIRS_OF_SEEDS, 2):
+        # A sequence model's batches have other shapes under another seed.
+        seeds = (seed, seed) if is_sequence else (seed, seed + 1)
+        try:
+            if _compare([setup.but(seed=run_seed) for run_seed in seeds]):
+                return None
+        except CannotStack as error:
+            return str(error)
+    return "cannot be checked, since the model gives NaN in its first steps without a stack too"
+
+
+def _compare(setups: list[Setup]) -> bool:
+    """Raise CannotStack if a stack departs from these runs. Return False if they give NaN alone."""
     rates = np.outer(RATES, np.ones(STEPS))
-    hidden = hidden_state(stacked[0])
-    try:
+    alone = [setup.plain_engine() for setup in setups]
+    stacked = [setup.plain_engine() for setup in setups]
+    with errors_as_reasons():
+        before = [_arrays_of(engine) for engine in alone]
+        for engine, run_rates in zip(alone, rates, strict=True):
+            losses = _train_and_score(engine, run_rates)
+            if not np.isfinite(losses).all():
+                return False
         Stack(stacked).advance(0, rates)
-        if any(hidden_state(engine) != hidden for engine in stacked):
-            return HIDDEN
-    except Exception as error:
-        first_line = str(error).strip().partition("\n")[0]
-        return f"cannot take its step ({first_line[:90]})"
-    for plain_engine, stacked_engine, run_rates in zip(alone, stacked, rates, strict=True):
-        initial = plain_engine.state()
-        plain_engine.advance(0, run_rates)
-        stacked_state = stacked_engine.state()
-        for name, expected in plain_engine.state().items():
-            if not _agrees(stacked_state[name], expected, initial[name]):
-                return f"would give {name} other values than the plain loop does"
-    return None
+        for plain_engine, stacked_engine, initial in zip(alone, stacked, before, strict=True):
+            actual = _arrays_of(stacked_engine)
+            for name, expected in _arrays_of(plain_engine).items():
+                if not _agrees(actual[name], expected, initial[name]):
+                    raise CannotStack(f"would give {name} other values than the plain loop does")
+    return True
+
+
+def _train_and_score(engine: ModuleEngine, rates: Array) -> Array:
+    """Return the losses of plain steps, and require that they leave the hidden state as it was."""
+    before = hidden_state(engine)
+    logs = engine.advance(0, rates)
+    engine.next_log_probs(np.zeros((1, 0), int))
+    require_same(before, hidden_state(engine))
+    return logs["batch_loss"]
+
+
+def _arrays_of(engine: ModuleEngine) -> dict[str, Array]:
+    return arrays(tensors_of(engine.module))
 
 
 def _agrees(actual: Array, expected: Array, initial: Array) -> bool:
     """Allow a thousandth of the distance that the tensor has moved, and its rounding."""
+    if np.array_equal(actual, expected, equal_nan=True):  # such as a mask that holds -inf
+        return True
     expected = expected.astype(float)
     error = np.linalg.norm(actual - expected)
     moved = np.linalg.norm(initial - expected)

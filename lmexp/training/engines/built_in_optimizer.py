@@ -90,7 +90,7 @@ class BuiltInOptimizer:
         """Do nothing, for the same reason."""
 
     def _named_slots(self) -> Tensors:
-        named = {}
+        named: Tensors = {}
         for slot, tensors in self.slots.items():
             named |= {f"{slot}/{name}": tensor for name, tensor in tensors.items()}
         return named

@@ -5,16 +5,26 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor, nn, optim
 from torch.utils import _pytree as pytree
 
 from lmexp.models.family import Weights
 from lmexp.parts.blame import PartError, blamed
 from lmexp.parts.part import Part
+from lmexp.parts.schedule_free import is_schedule_free, optimizers_in
 from lmexp.settings.spec import RunSpec
+from lmexp.terminal import say_once
 from lmexp.training.engines.tensors import Tensors, arrays
+from lmexp.wording import listed
 
 TREE = "optimizer/tree"  # the name in a state of all that is no tensor, as the bytes of JSON
+INTERFACE = ("step", "param_groups", "state_dict", "load_state_dict")
+# For these, lr is the size of a step, so a decay of lr * weight_decay is what lmexp's own has.
+# Others may take lr as a mere multiplier, or keep copies of the weights that must decay as well.
+STEPPING_BY_LR = (
+    *(optim.SGD, optim.ASGD, optim.Adagrad, optim.RMSprop, optim.Adafactor, optim.Muon),
+    *(optim.Adam, optim.AdamW, optim.Adamax, optim.NAdam, optim.RAdam, optim.SparseAdam),
+)
 
 
 class FileOptimizer:
@@ -33,56 +43,77 @@ class FileOptimizer:
         self.optimizers = self._checked(made)
         self.lr_shares = [float(group.get("lr") or 0) / peak_lr for group in self._groups()]
 
-        # A file that does not ask for weight_decay gets lmexp's, and then none of its own.
-        self.decay = 0 if part.takes("weight_decay") else spec.weight_decay
-        for group in self._groups():
-            if self.decay and "weight_decay" in group:
-                group["weight_decay"] = 0.0
+        self.decayed_here: list[Any] = []  # the optimizers whose weights lmexp decays
+        if spec.weight_decay and not part.takes("weight_decay"):
+            for optimizer in self.optimizers:
+                self._arrange_decay(optimizer)
 
-        # A schedule-free optimizer trains other weights than those that are scored.
-        self.schedule_free = [
-            optimizer
-            for optimizer in self.optimizers
-            if hasattr(optimizer, "train") and hasattr(optimizer, "eval")
-        ]
-        self.training_weights: Tensors = {}
+        self.schedule_free = [each for each in self.optimizers if is_schedule_free(each)]
+        self.training_weights: Tensors = {}  # a schedule-free optimizer's, while it is scored
 
     def _checked(self, made: Any) -> list[Any]:
         """Return what the file's function has made as a list of optimizers, or refuse it."""
-        optimizers = list(made) if isinstance(made, list | tuple) and made else [made]
+        optimizers = optimizers_in(made)
         for optimizer in optimizers:
             name = f"{self.source.path}: {type(optimizer).__name__}"
-            if not isinstance(optimizer, torch.optim.Optimizer):
+            missing = [member for member in INTERFACE if not hasattr(optimizer, member)]
+            if missing:
                 raise PartError(
-                    f"{name} is no optimizer. Return one of torch's, or a list of them."
+                    f"{name} is no optimizer, since it has no {missing[0]}. Return one of torch's, "
+                    f"anything else with {listed(INTERFACE)}, or a list of them."
                 )
-            if isinstance(optimizer, torch.optim.LBFGS):
+            if isinstance(optimizer, optim.LBFGS):
                 raise PartError(f"{name} needs the same batch many times over. Choose another.")
         return optimizers
+
+    def _arrange_decay(self, optimizer: Any) -> None:
+        """See that the weights decay exactly once, although the file does not take weight_decay."""
+        groups = optimizer.param_groups
+        name = f"{self.source.path}: {type(optimizer).__name__}"
+        stepping = getattr(optimizer.step, "__self__", None)  # a wrapper may only pass the call on
+        if type(stepping) in STEPPING_BY_LR and not is_schedule_free(optimizer):
+            self.decayed_here.append(optimizer)
+            for group in groups:
+                if "weight_decay" in group:
+                    group["weight_decay"] = 0.0
+        elif all("weight_decay" in group for group in groups):
+            say_once(f"{name} is handed weight_decay, and applies it in its own way.")
+            for group in groups:
+                group["weight_decay"] = self.spec.weight_decay
+                if "decoupled_weight_decay" in group:  # torch's Adam would add it to the gradient
+                    group["decoupled_weight_decay"] = True
+        else:
+            raise PartError(
+                f"{name} has no weight_decay, and lmexp cannot tell how far its steps go. Take "
+                "weight_decay as an argument in the file and apply it there, or set weight_decay=0."
+            )
 
     def _groups(self) -> list[dict[str, Any]]:
         return [group for optimizer in self.optimizers for group in optimizer.param_groups]
 
     def step(self, loss: Tensor, lr: Tensor, number: Tensor) -> Tensors:
         """Take a step, and return the gradients that it used."""
-        for p in self.trained.values():
-            p.grad = None
         loss.backward()
         if self.spec.grad_clip is not None:
             nn.utils.clip_grad_norm_(self.trained.values(), self.spec.grad_clip)
         for group, share in zip(self._groups(), self.lr_shares, strict=True):
             group["lr"] = share * float(lr)
-            if self.decay:
-                self._decay(group)
-        with blamed(self.source, " in a step"):
+        for optimizer in self.decayed_here:
+            self._decay(optimizer)
+        with blamed(self.source, " in step(), which lmexp calls with no closure"):
             for optimizer in self.optimizers:
                 optimizer.step()
-        return {name: p.grad for name, p in self.trained.items() if p.grad is not None}
+        grads = {name: p.grad for name, p in self.trained.items() if p.grad is not None}
+        for p in self.trained.values():
+            p.grad = None  # no checkpoint has them, so the next step must not find them
+        return grads
 
-    def _decay(self, group: dict[str, Any]) -> None:
-        for p in group["params"]:
-            if p.requires_grad:
-                p.data.mul_(1 - group["lr"] * self.decay)
+    def _decay(self, optimizer: Any) -> None:
+        for group in optimizer.param_groups:
+            shrink = 1 - group["lr"] * self.spec.weight_decay
+            for p in group["params"]:
+                if p.requires_grad:
+                    p.data.mul_(shrink)
 
     def train(self) -> None:
         """Put the weights that are trained into the model."""
@@ -136,4 +167,6 @@ class FileOptimizer:
 
 def _counters(optimizer: object) -> dict[str, float]:
     """Return the numbers that an optimizer keeps as attributes, which its state_dict leaves out."""
-    return {name: value for name, value in vars(optimizer).items() if type(value) in (int, float)}
+    return {
+        name: value for name, value in vars(optimizer).items() if type(value) in (bool, int, float)
+    }

@@ -19,9 +19,12 @@ from lmexp.parts.blame import PartError, blamed
 from lmexp.parts.part import Part
 from lmexp.settings.spec import RunSpec
 from lmexp.training.engine import Measure, StepLogs, draws, update_ratios
+from lmexp.training.engines import batch_norm
 from lmexp.training.engines.built_in_optimizer import BuiltInOptimizer
 from lmexp.training.engines.file_optimizer import FileOptimizer
+from lmexp.training.engines.reach import take_snapshot
 from lmexp.training.engines.tensors import Tensors, arrays
+from lmexp.training.snapshot import Snapshot
 
 CHUNK_SECONDS = 0.3  # between two reports of progress, which is also how soon a run can stop
 FIRST_CHUNK = 2  # steps, until they have been timed
@@ -85,9 +88,6 @@ class ModuleEngine(Network):
         self.chunk = FIRST_CHUNK
         self.grads: Tensors = {}  # of the latest step
         self.sequences = Sequences(data, "train", self.block_size) if self.sequence else None
-        # Seeding Python and NumPy at every step is slow, so it is done only where they may be used.
-        texts = [text for file_part in spec.parts for text in file_part.source.files.values()]
-        self.draws_beyond_torch = any("random" in text for text in texts)
 
         with isolation.isolated(1, self.dtype):
             self.module = self._trainable_module()
@@ -99,6 +99,10 @@ class ModuleEngine(Network):
             self.file_loss = None
             if loss_part := part.of(spec, "loss"):
                 self.file_loss = FileLoss(loss_part, self.module, padded=self.sequence)
+
+        # Seeding Python and NumPy at every step is slow, so it is done only where they may be used.
+        reach = take_snapshot(self._roots(), tensor_values=False)
+        self.draws_beyond_torch = reach.draws_random or reach.unexamined is not None
 
     def _trainable_module(self) -> nn.Module:
         """Return the module to train. The MLP's engine has another than the one that it scores."""
@@ -112,11 +116,11 @@ class ModuleEngine(Network):
                 layer.sparse = False  # the built-in optimizers need dense gradients
         return BuiltInOptimizer(self.spec, self.trained)
 
-    def batches(self, start: int, steps: int) -> list[Batch]:
-        """Return the batches of `steps` steps from number `start` on."""
-        examples, keys = draws(self.spec, self.data, start, steps)
+    def batches(self, start: int, steps: int, size: int | None = None) -> list[Batch]:
+        """Return the batches of `steps` steps from number `start` on, by default at batch_size."""
+        size = size or self.spec.batch_size
+        examples, keys = draws(self.spec.but(batch_size=size), self.data, start, steps)
         seeds = keys[:, 0].tolist()
-        size = self.spec.batch_size
         batches = []
         if self.sequences:
             for step, seed in enumerate(seeds, start):
@@ -155,9 +159,26 @@ class ModuleEngine(Network):
                 losses.append(loss.detach().float())
                 logged.append(extras)
             self.optimizer.eval()
+            if self.is_schedule_free:
+                self._measure_batch_norm()
             self.module.eval()
         self.chunk = chunk_for(len(rates), began)
         return {"batch_loss": torch.stack(losses).cpu().numpy()} | _by_name(logged)
+
+    @property
+    def is_schedule_free(self) -> bool:
+        return isinstance(self.optimizer, FileOptimizer) and bool(self.optimizer.schedule_free)
+
+    def _measure_batch_norm(self) -> None:
+        """Make batch norm's statistics those of the present weights. Call it in training mode."""
+        layers = batch_norm.tracking_layers(self.module)
+        if layers:
+            self.module.eval()
+            batch_norm.measure(layers, self.logits, self._measuring_inputs())
+
+    def _measuring_inputs(self) -> list[Tensor]:
+        size = min(batch_norm.BATCH_SIZE, self.positions)
+        return [batch.inputs[0] for batch in self.batches(0, batch_norm.BATCHES, size)]
 
     def _loss(self, batch: Batch) -> tuple[Tensor, dict[str, float]]:
         logits = self.logits(*batch.inputs).flatten(0, -2)  # [targets, vocab]
@@ -185,6 +206,18 @@ class ModuleEngine(Network):
     def load(self, state: Weights) -> None:
         super().load(weights_of(state))
         self.optimizer.load(state)
+
+    def snapshot(self) -> Snapshot:
+        return take_snapshot(self._roots())
+
+    def _roots(self) -> dict[str, object]:
+        """Return the objects through which a step runs the user's code."""
+        roots: dict[str, object] = {"model": self.module}
+        if isinstance(self.optimizer, FileOptimizer):
+            roots["optimizer"] = self.optimizer.optimizers
+        if self.file_loss:
+            roots["loss"] = self.file_loss.function
+        return roots
 
 
 def _by_name(logged: list[dict[str, float]]) -> StepLogs:

@@ -2,17 +2,21 @@
 
 Each run keeps its own engine, which scores and saves it. The stack only takes their steps: it
 records the first one on a tape, and plays that tape for the others.
+
+The tape freezes whatever the model does in Python. That is right if nothing that the model can
+reach has changed, since it would then do the same again. So the stack compares snapshots after
+each pass through the model, and raises CannotStack unless it is sure.
 """
 
-import random
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.func import functional_call, grad_and_value, vmap
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -21,11 +25,14 @@ from torch.overrides import TorchFunctionMode
 from lmexp.data.dataset import Array
 from lmexp.models.network import logits_in
 from lmexp.parts import isolation
-from lmexp.training.engine import StepLogs
+from lmexp.parts.blame import blamed
+from lmexp.training.engine import CannotStack, StepLogs
 from lmexp.training.engines.built_in_optimizer import BuiltInOptimizer, descend
 from lmexp.training.engines.module import FIRST_CHUNK, Batch, ModuleEngine, chunk_for
+from lmexp.training.engines.reach import take_snapshot
 from lmexp.training.engines.tape import Tape
 from lmexp.training.engines.tensors import Tensors
+from lmexp.training.snapshot import Snapshot
 
 warnings.filterwarnings("ignore", "There is a performance drop")  # vmap loops over some layers
 ROW_ALIGNMENT = 16  # numbers; rows that are aligned alike also round alike
@@ -57,8 +64,64 @@ class _SwappedLayers(TorchFunctionMode):
 
 
 def _embedding(tokens: Tensor, table: Tensor) -> Tensor:
+    """Look tokens up with a backward pass that adds in the same order every time.
+
+    By torch's notes on use_deterministic_algorithms, gather has one only on a CPU, and indexing
+    has one only on a GPU.
+    """
+    if not table.is_cpu:
+        return table[tokens]
     rows = tokens.reshape(-1, 1).expand(-1, table.shape[1])
     return table.gather(0, rows).unflatten(0, tokens.shape)
+
+
+def hidden_state(engine: ModuleEngine) -> Snapshot:
+    """Describe what the model can reach besides its parameters and buffers."""
+    return take_snapshot({"model": engine.module}, tensor_values=False)
+
+
+def require_same(expected: Snapshot, actual: Snapshot) -> None:
+    """Raise CannotStack unless one tape is sure to serve for both of these hidden states."""
+    if doubt := expected.doubt(actual):
+        raise CannotStack(
+            f"needs all that varies between runs or steps to be a parameter or a buffer ({doubt})"
+        )
+    if actual.draws_random:
+        raise CannotStack("cannot draw random numbers outside torch")
+
+
+@contextmanager
+def errors_as_reasons() -> Iterator[None]:
+    """Turn any error into CannotStack. If the model is at fault, the plain loop will say so."""
+    try:
+        yield
+    except CannotStack:
+        raise
+    except Exception as error:
+        first_line = str(error).strip().partition("\n")[0]
+        raise CannotStack(f"cannot take its step ({first_line[:90]})") from error
+
+
+def _places(module: nn.Module) -> dict[str, str]:
+    """Map each place that holds a parameter or a buffer to the first name of its tensor.
+
+    Tied weights have several places. A layer that is used twice is listed once, since torch would
+    otherwise swap its tensors twice, and put the wrong ones back.
+    """
+    first_names = {tensor: name for name, tensor in tensors_of(module).items()}
+    places = {}
+    for prefix, layer in module.named_modules():
+        for name, tensor in [
+            *layer.named_parameters(prefix, recurse=False, remove_duplicate=False),
+            *layer.named_buffers(prefix, recurse=False, remove_duplicate=False),
+        ]:
+            places[name] = first_names[tensor]
+    return places
+
+
+def tensors_of(module: nn.Module) -> Tensors:
+    """Return every parameter and buffer once, including the buffers that are not stored."""
+    return dict(module.named_parameters()) | dict(module.named_buffers())
 
 
 class Dropout(NamedTuple):
@@ -94,7 +157,7 @@ def _join_untrained(engines: Sequence[ModuleEngine]) -> Tensors:
     """Stack each buffer and frozen parameter. The runs' own tensors become views of the stacks."""
     runs = []
     for engine in engines:
-        tensors = [*engine.module.named_parameters(), *engine.module.named_buffers()]
+        tensors = tensors_of(engine.module).items()
         runs.append({name: tensor for name, tensor in tensors if name not in engine.trained})
     stacks = {}
     for name in runs[0]:
@@ -116,9 +179,15 @@ def _join_slots(engines: Sequence[ModuleEngine]) -> list[Tensor]:
 class Stack:
     """Takes the steps of several engines at once. All go through the first one's module."""
 
+    @errors_as_reasons()
     def __init__(self, engines: Sequence[ModuleEngine]) -> None:
         self.engines = engines
         self.first = engines[0]
+        self.hidden_state = hidden_state(self.first)
+        self._require_all_unchanged()
+        if any(p._backward_hooks for p in self.first.trained.values()):
+            raise CannotStack("would leave out the hooks on the model's parameters")
+        self.places = _places(self.first.module)
         self.chunk = FIRST_CHUNK
         self.weights = _join([engine.trained for engine in engines])  # [runs, parameters]
         self.trained = _split(self.weights, like=self.first.trained)
@@ -135,6 +204,37 @@ class Stack:
 
     def advance(self, start: int, rates: Array) -> list[StepLogs]:
         """Take steps from number `start` on. `rates` is [runs, steps]."""
+        with (
+            isolation.isolated(1, self.first.dtype),
+            blamed(self.first.source),
+            errors_as_reasons(),
+        ):
+            logs = self._take_steps(start, rates)
+            self._require_all_unchanged()  # scoring a run may have changed its model
+        return logs
+
+    def _require_all_unchanged(self) -> None:
+        for engine in self.engines:
+            require_same(self.hidden_state, hidden_state(engine))
+
+    @contextmanager
+    def _leaving_no_trace(self) -> Iterator[None]:
+        """Require that one pass through the model changes nothing, since a second may undo it."""
+        before = hidden_state(self.first)
+        yield
+        require_same(before, hidden_state(self.first))
+
+    def _forward(self, tensors: Tensors, inputs: tuple[Tensor, ...]) -> Any:
+        """Call the model with these parameters and buffers in place of its own."""
+        module = self.first.module
+        by_place = {place: tensors[name] for place, name in self.places.items()}
+        output = functional_call(module, by_place, inputs, tie_weights=False)
+        for place, name in self.places.items():
+            if by_place[place] is not tensors[name]:  # functional_call has written the new one back
+                raise CannotStack(f"needs {place} to be changed in place, and not assigned again")
+        return output
+
+    def _take_steps(self, start: int, rates: Array) -> list[StepLogs]:
         began = time.monotonic()
         steps = rates.shape[1]
         seeds = [engine.spec.seed for engine in self.engines]
@@ -150,15 +250,11 @@ class Stack:
             scalars[:, 2, run] = [batch.usual_count for batch in batches[seed]]
 
         losses = self.weights.new_empty(steps, len(seeds))
-        with isolation.isolated(1, self.first.dtype):
-            self.first.module.train()
-            before = _random_state()
-            for step, step_scalars in enumerate(self.weights.new_tensor(scalars)):
-                tensors = {seed: self._tensors(batches[seed][step]) for seed in batches}
-                losses[step], grads = self._play(step_scalars, [tensors[seed] for seed in seeds])
-            if before != _random_state():
-                raise RuntimeError("it draws random numbers outside torch")
-            self.first.module.eval()
+        self.first.module.train()
+        for step, step_scalars in enumerate(self.weights.new_tensor(scalars)):
+            tensors = {seed: self._tensors(batches[seed][step]) for seed in batches}
+            losses[step], grads = self._play(step_scalars, [tensors[seed] for seed in seeds])
+        self.first.module.eval()
         self.chunk = chunk_for(steps, began)
 
         named_grads = _split(grads, like=self.first.trained)
@@ -187,21 +283,27 @@ class Stack:
 
         # The pass gets copies of the buffers, since batch norm would update them.
         copies = {name: tensor[0].clone() for name, tensor in self.untrained.items()}
-        with _SwappedLayers(note), torch.no_grad():
-            functional_call(self.first.module, copies, self.first.indices(np.zeros(shape)))
+        tokens = self.first.indices(np.zeros(shape))
+        with self._leaving_no_trace(), _SwappedLayers(note), torch.no_grad():
+            self._forward(self.first.trained | copies, (tokens,))
         return dropouts
 
     def _play(self, scalars: Tensor, runs: list[list[Tensor]]) -> tuple[Tensor, Tensor]:
         """Take one step on each run's tensors, with the tape for batches of their shape."""
         batch = [torch.stack(tensors) for tensors in zip(*runs, strict=True)]
         shape = batch[0].shape
-        if shape not in self.tapes:
-            self.tapes[shape] = Tape(self._step, may_be_released=self.first.sequence)
-        tape = self.tapes[shape]
+        tape = self.tapes.get(shape)
         if self.latest_tape and self.latest_tape is not tape:
             self.latest_tape.release()  # so the memory holds one tape at a time
+        if tape:
+            output = tape.play([scalars, *batch])
+        else:
+            tape = Tape(self._step, may_be_released=self.first.sequence)
+            with self._leaving_no_trace():
+                output = tape.record([scalars, *batch])
+            self.tapes[shape] = tape
         self.latest_tape = tape
-        return tape.play([scalars, *batch])
+        return output
 
     def _step(self, scalars: Tensor, *batch: Tensor) -> tuple[Tensor, Tensor]:
         """Take one step, and return each run's loss and gradients. A tape records this."""
@@ -231,7 +333,7 @@ class Stack:
         inputs = batch[1 : 1 + n_inputs]
         masks = iter(batch[1 + n_inputs :])
         with _SwappedLayers(lambda x, _: x * next(masks)), sdpa_kernel(SDPBackend.MATH):
-            logits = logits_in(functional_call(self.first.module, trained | untrained, inputs))
+            logits = logits_in(self._forward(trained | untrained, inputs))
         if self.first.sequence:
             summed = F.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="sum")
             loss = summed / usual_count
@@ -240,7 +342,3 @@ class Stack:
             loss = target_log_probs.sum() / -usual_count
         grads = torch.autograd.grad(loss, list(trained.values()), materialize_grads=True)
         return loss.detach(), grads
-
-
-def _random_state() -> object:
-    return random.getstate(), np.random.get_state(legacy=False)["state"]["pos"]

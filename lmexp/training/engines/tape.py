@@ -67,13 +67,16 @@ class Tape(TorchDispatchMode):
         self.released = False
 
     @torch.no_grad()
+    def record(self, inputs: list[Tensor]) -> Any:
+        """Call the function, and return its output. Each `play` overwrites that."""
+        self.inputs = [tensor.clone() for tensor in inputs]
+        with self:
+            self.output = self.function(*self.inputs)
+        return self.output
+
+    @torch.no_grad()
     def play(self, inputs: list[Tensor]) -> Any:
-        """Return the function's output, which the next call overwrites. The first call records."""
-        if not self.kernels:
-            self.inputs = [tensor.clone() for tensor in inputs]
-            with self:
-                self.output = self.function(*self.inputs)
-            return self.output
+        """Return the function's output for other inputs, without calling it."""
         if self.released:
             for storage, size in self.storages:
                 storage.resize_(size)

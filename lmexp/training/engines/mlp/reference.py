@@ -60,6 +60,19 @@ class Reference(ModuleEngine, MlpDiagnostics):
         weights = MLP.initial(self.spec, self.data)
         return TrainableMlp(self.spec, weights).to(self.device).eval()
 
+    @torch.no_grad()
+    def _measure_batch_norm(self) -> None:
+        """From zero, one large batch leaves the momentum's share of its own statistics."""
+        if not self.spec.batchnorm:
+            return
+        for statistic in self.module.buffers():
+            statistic.zero_()
+        contexts = torch.cat(self._measuring_inputs())
+        tensors = dict(self.module.state_dict())
+        definition.layers(tensors, contexts, self.spec, drop=lambda x, rate, layer: x)
+        for statistic in self.module.buffers():
+            statistic.div_(definition.BATCHNORM_MOMENTUM)
+
     def probe_nll(self, size: int) -> float:
         contexts, targets = self.probe(size)
         target_log_probs = self.log_probs(contexts)[np.arange(size), targets]

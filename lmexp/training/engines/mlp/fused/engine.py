@@ -17,6 +17,7 @@ from lmexp.training.engines.mlp.fused import passes
 from lmexp.training.engines.mlp.fused.matmul import LANES, padded, round_up
 from lmexp.training.engines.mlp.fused.pointwise import ACTIVATION_CODES
 from lmexp.training.optimizer_constants import ADAM_EPS, SLOTS
+from lmexp.training.snapshot import Snapshot
 
 # As in the definition, which cannot be imported without torch. The parity check compares them.
 BATCHNORM_EPS = 1e-5
@@ -146,6 +147,9 @@ class Fused(MlpDiagnostics):
     def load(self, state: Weights) -> None:
         for name, value in state.items():
             self.views[name][...] = value
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot({})  # it runs none of the user's code, so `state` leaves nothing out
 
     def advance(self, start: int, rates: Array) -> StepLogs:
         examples, keys = draws(self.spec, self.data, start, len(rates))
