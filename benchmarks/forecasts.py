@@ -9,6 +9,7 @@ import pandas as pd
 import lmexp
 from benchmarks.harness import NO_WANDB, Bench, NotMeasured, section, swept
 from benchmarks.project import project
+from lmexp.data.files import BUNDLED
 
 SGD = "lr=0.05,0.1,0.2,0.4,0.8"
 ADAMW = "optimizer=adamw schedule=linear lr=0.001,0.003,0.009,0.027"
@@ -61,6 +62,19 @@ CURVES = [
     Curve(f"{ADAMW} {FEW} {TEXT} block_size=4 n_hidden=300", "data.fraction", 0.1),
 ]
 TINY_CURVES = [Curve("lr=0.1", "steps", 320), Curve(f"lr=0.1 {TEXT}", "steps", 320)]
+
+# Small lists, on which most of these overfit before the sizes ahead. None chose the method. Each
+# number keeps one in so many of the bundled names.
+SMALL_LISTS = [
+    (16, Curve(SGD, "steps", 2000)),
+    (16, Curve("lr=0.1", "steps", 2000)),
+    (32, Curve(f"{SGD} block_size=4", "steps", 1600)),
+    (8, Curve(f"{ADAMW} block_size=5 activation=gelu", "steps", 1600)),
+    (64, Curve(f"{ADAMW} activation=relu", "steps", 320)),
+    (8, Curve(f"{SGD} n_layers=2 n_hidden=100", "steps", 3200)),
+    (16, Curve(f"{ADAMW} steps=3000 block_size=4", "n_hidden", 16)),
+]
+TINY_SMALL_LISTS = [(64, Curve("lr=0.1", "steps", 320))]
 
 
 class Answer(NamedTuple):
@@ -125,6 +139,23 @@ def forecasts(bench: Bench) -> None:
             bench.line("median error", error, "{:.1%}", most=0.01)
             half_width = median(answer.half_width for answer in answers)
             bench.line("median half-width", half_width, "{:.1%}", most=0.03)
+
+
+@section
+def overfitting(bench: Bench) -> None:
+    """Seven curves on small lists, where a forecast should cover the truth or decline."""
+    names = BUNDLED.read_text("utf-8").split()
+    store = bench.new_store()
+    cases = []
+    for stride, curve in bench.size(SMALL_LISTS, tiny=TINY_SMALL_LISTS):
+        path = bench.folder / f"every{stride}.txt"
+        path.write_text("\n".join(names[::stride]), "utf-8")
+        on_list = curve._replace(settings=f"{curve.settings} data.path={path}")
+        cases += _forecast_and_train(bench, on_list, store)
+    answers = _answers(cases)
+    missed = sum(not answer.covered for answer in answers)
+    bench.line(f"of {len(cases)} forecasts, answered", len(answers), "{}")
+    bench.line("answered, and missed the truth", missed, "{}", most=1)
 
 
 @section

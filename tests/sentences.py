@@ -143,6 +143,9 @@ def check_doubt(clause, ranking):
         "the best lr.* is at the edge of those tried": lambda: ranking.unfair[0].at_edge,
         "the best lr.* has not been found, .*": lambda: not ranking.unfair[0].rate_found,
         ".* may do as well at a rate that diverges on some seeds": lambda: ranking.unlucky,
+        ".* may be as good, and may have diverged by bad luck": lambda: (
+            ranking.set_aside[0].diverged
+        ),
         ".* may gain more beyond the largest value tried": lambda: ranking.gaining,
         "one seed cannot show how much of this is chance": lambda: len(choice.losses) == 1,
         rf"it may give up as much as ({NUMBER}){words}": lambda amount, said: (

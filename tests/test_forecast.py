@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import follow, loaded, report, train
+from conftest import NAMES, follow, loaded, report, train
 
 import lmexp
 from lmexp import LmexpError, figures
@@ -127,6 +127,30 @@ def test_a_share_of_the_words_is_forecast_beyond_all_of_them(extra):
 def test_what_is_no_size_is_refused(wanted, stored):
     with pytest.raises(LmexpError, match="one to three sizes"):
         lmexp.forecast(wanted)
+
+
+def test_a_model_that_can_memorise_a_small_list_is_not_forecast():
+    Path("words.txt").write_text("\n".join(NAMES[::2]))
+    train("-m", "steps=125,250,500,1000,2000", "evals=1")
+    best_so_far = lmexp.load_runs().val_nll.min()
+    found = lmexp.forecast({"steps": 20_000})
+    assert found.value is None and "by heart" in found.summary
+    assert "2000,20000" in found.next_command and "early_stop=true" in found.next_command
+    assert lmexp.forecast({"steps": 1500}).value  # which lies among the runs
+    train("steps=20000", "evals=1")
+    assert lmexp.load_runs(sweep="latest").val_nll.min() > best_so_far + 0.05
+
+
+def test_the_training_loss_shows_an_upturn_that_the_validation_loss_does_not():
+    losses = 2.2 + 0.4 * (SIZES / 1000) ** -0.5
+
+    def memorises(gaps, times):
+        trend = Trend(SIZES[:, None], losses, training_losses=losses - gaps)
+        return trend.memorises(times * SIZES[-1:], eps=0.01)
+
+    assert memorises(SIZES / 200_000, times=4)
+    assert not memorises(0.3, times=1000)  # the training words are only easier
+    assert not memorises(SIZES / 1_500_000, times=10) and memorises(SIZES / 1_500_000, times=100)
 
 
 def test_a_context_is_not_forecast():

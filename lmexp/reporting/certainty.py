@@ -82,7 +82,7 @@ def doubt_of(ranking: Ranking, limit: bool = False) -> str:
     if ranking.choice.diverged:
         return "every configuration diverges on some seeds"
     if ranking.unfair:
-        return _doubt_of_rate(ranking.unfair[0])
+        return doubt_of_rate(ranking.unfair[0])
     if ranking.unlucky:
         name = name_of(ranking.unlucky[0])
         return f"{name} may do as well at a rate that diverges on some seeds"
@@ -90,6 +90,8 @@ def doubt_of(ranking: Ranking, limit: bool = False) -> str:
         return f"{listed(ranking.gaining)} may gain more beyond the largest value tried"
     if ranking.one_seed:
         return "one seed cannot show how much of this is chance"
+    if ranking.set_aside:
+        return doubt_of_divergence(ranking.set_aside[0])
     doubt = ranking.doubts[0]
     if doubt.subject is ranking.choice:
         at_most = amount(ranking.gives_up_at_most(ranking.choice), ranking.band)
@@ -110,7 +112,11 @@ def _needs_more_words(ranking: Ranking, doubt: Doubt) -> bool:
     return gain.high - gain.low > ranking.band.upper - ranking.band.lower
 
 
-def _doubt_of_rate(candidate: Candidate) -> str:
+def doubt_of_divergence(candidate: Candidate) -> str:
+    return f"{name_of(candidate)} may be as good, and may have diverged by bad luck"
+
+
+def doubt_of_rate(candidate: Candidate) -> str:
     best_rate = "the best lr"
     if candidate.values.keys() != {"lr"}:
         best_rate += f" of {name_of(candidate)}"

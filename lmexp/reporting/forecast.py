@@ -111,7 +111,7 @@ def _declined(extrapolation: Extrapolation, obstacle: Obstacle, study: Study | N
     command = _helpful_sweep(extrapolation, obstacle, study) if study else None
     ending = ":" if command else "."
     summary = f"No forecast: {_obstacle_in_words(extrapolation, obstacle)}{ending}"
-    self_tested = obstacle in (Obstacle.UPWARD, Obstacle.FAILED)
+    self_tested = obstacle in (Obstacle.UPWARD, Obstacle.FAILED, Obstacle.OVERFITS)
     miss = extrapolation.trend.miss if self_tested else None
     return Forecast(None, None, None, miss, summary, _on_fixed_keys(extrapolation), command)
 
@@ -134,6 +134,12 @@ def _obstacle_in_words(extrapolation: Extrapolation, obstacle: Obstacle) -> str:
         case Obstacle.FAILED:
             miss = amount(extrapolation.trend.miss, extrapolation.band)
             return f"the smaller sizes missed the largest by {miss}. Try larger ones"
+        case Obstacle.OVERFITS:
+            passes = f"{extrapolation.passes:.0f}" if extrapolation.passes else "many"
+            return (
+                "the model can learn its training words by heart, and that run would see "
+                f"each of them {passes} times. It may overfit, and do worse than now. Train it"
+            )
 
 
 def _helpful_sweep(extrapolation: Extrapolation, obstacle: Obstacle, study: Study) -> str | None:
@@ -149,7 +155,7 @@ def _helpful_sweep(extrapolation: Extrapolation, obstacle: Obstacle, study: Stud
     rate = best_run.settings["lr"]
     if "lr" not in study.keys and isinstance(rate, float):
         changes["lr"] = ",".join(f"{rate * factor:g}" for factor in RATE_FACTORS)
-    if obstacle is Obstacle.UPWARD:
+    if obstacle in (Obstacle.UPWARD, Obstacle.OVERFITS):
         changes["early_stop"] = "true"
     return command_lines.of_sweep(study.sweep, **changes)
 
@@ -157,7 +163,7 @@ def _helpful_sweep(extrapolation: Extrapolation, obstacle: Obstacle, study: Stud
 def _sizes_to_add(extrapolation: Extrapolation, obstacle: Obstacle) -> list[float]:
     largest = extrapolation.trend.sizes.max()
     match obstacle:
-        case Obstacle.CONTEXT:
+        case Obstacle.CONTEXT | Obstacle.OVERFITS:
             return list(extrapolation.target)
         case Obstacle.UPWARD:
             return []

@@ -6,17 +6,18 @@ from typing import Any
 
 from lmexp.errors import LmexpError
 from lmexp.reporting import command_lines
+from lmexp.reporting.certainty import doubt_of_divergence, doubt_of_rate
 from lmexp.reporting.curve import Curve, judged
 from lmexp.reporting.remarks import symptom
 from lmexp.settings.values import Flat
-from lmexp.stats import Band, Candidate, best_of
+from lmexp.stats import Candidate, best_of
 from lmexp.stats.plateau import Judgement, Point, along
 from lmexp.stats.rates import TUNED
 from lmexp.store import Run, SweepKind
-from lmexp.studies import FRACTION, Study, answers, trained
+from lmexp.studies import FRACTION, Answer, Study, answers, trained
 from lmexp.studies.effects import linked
 from lmexp.studies.rises import cause_of_rise
-from lmexp.studies.study import Entry, names_data
+from lmexp.studies.study import Entry, grouped, names_data
 from lmexp.wording import counted, label, listed, literal
 
 
@@ -61,25 +62,24 @@ def _not_varied(study: Study, key: str) -> LmexpError:
 def _curves(study: Study, key: str, eps: float) -> list[Curve]:
     key_curves = []
     for word_list in study.by_data():
-        for fixed, judgement in _judgements(study, word_list, key, eps):
-            key_curves.append(_curve(study, key, fixed, judgement))
+        if not word_list.trained or len(word_list.tokens(word_list.best())) < 2:
+            continue
+        answer = answers.answer(word_list, eps)
+        for fixed, judgement in _judgements(study, word_list, key, answer):
+            key_curves.append(_curve(study, key, fixed, judgement, answer))
     return key_curves
 
 
 def _judgements(
-    study: Study, word_list: Study, key: str, eps: float
+    study: Study, word_list: Study, key: str, answer: Answer
 ) -> list[tuple[Flat, Judgement]]:
-    """Judge the key on one of the study's word lists, in agreement with the recommendation."""
-    if not word_list.trained:
-        return []
+    """Judge the key on one of the study's word lists, in agreement with its recommendation."""
     tokens = word_list.tokens(word_list.best())
-    if len(tokens) < 2:
-        return []
-    answer = answers.answer(word_list, eps)
+    band = answer.ranking.band
     # The curve is the grid's, so it cannot borrow the spread of a later stage.
     usual_spread = answer.ranking.estimate.usual if answer.study.stage == "grid" else None
     ordered = key in study.sizes or key == FRACTION
-    judge = partial(Judgement, tokens=tokens, band=Band(eps), ordered=ordered, usual=usual_spread)
+    judge = partial(Judgement, tokens=tokens, band=band, ordered=ordered, usual=usual_spread)
     judgements = list(along(key, _options(word_list), best_of, judge))
     if answer.settled:
         for _, judgement in judgements:
@@ -96,7 +96,7 @@ def _options(study: Study) -> list[Candidate]:
     return options
 
 
-def _curve(study: Study, key: str, fixed: Flat, judgement: Judgement) -> Curve:
+def _curve(study: Study, key: str, fixed: Flat, judgement: Judgement, answer: Answer) -> Curve:
     curve = judged(key, fixed, judgement)
     runs = []
     for point, candidate in zip(curve.values, judgement.line.values(), strict=True):
@@ -112,15 +112,50 @@ def _curve(study: Study, key: str, fixed: Flat, judgement: Judgement) -> Curve:
     edge_warnings = [] if judgement.settled else _edge_warnings(study, curve)
     curve.summary += f" {_scope(curve, runs, at_edge=bool(edge_warnings))}"
 
+    entries = _entries_with(study, fixed)
+    if not judgement.settled and not curve.provisional:
+        doubt = _doubt_of_runs(study, entries, runs, curve.eps)
+        doubt = doubt or _doubt_of_luck(key, judgement, answer)
+        if doubt:
+            curve.provisional = True
+            curve.summary = f"Provisional: {doubt}. {curve.summary}"
+
     is_sure = judgement.settled or (judgement.answer and not curve.provisional)
     if not is_sure:
         curve.settle = _settling_command(study)
 
-    curve.warnings = study.troubles(_entries_with(study, fixed)) + edge_warnings
+    curve.warnings = study.troubles(entries) + edge_warnings
     curve.rise_warning = _rise_warning(study, runs, curve.eps)
     if curve.rise_warning:
         curve.warnings.append(curve.rise_warning)
     return curve
+
+
+def _doubt_of_runs(study: Study, entries: list[Entry], runs: list[Run], eps: float) -> str | None:
+    """Return a clause on what is wrong with the curve's runs, if that could change its verdicts."""
+    if any(entry.status == "failed" for entry in entries):
+        return "some runs failed"
+    for _, seeds in grouped(entries, study.keys):
+        if not any(entry.has_result for entry in seeds):
+            return "some configurations have no result"
+    if any(run.rise > eps for run in runs):
+        return "it rests on runs that ended above their best"
+    return None
+
+
+def _doubt_of_luck(key: str, judgement: Judgement, answer: Answer) -> str | None:
+    """Return a clause on a value that may only have been unlucky in its rate or its seeds."""
+    if key == "lr":
+        return None  # the rate is the question, and is itself to blame if a run diverges
+    on_line = [candidate.values for candidate in judgement.line.values()]
+    for candidate in answer.ranking.unfair:
+        # Sizes may be compared at one rate, even where the sweep's other keys may not.
+        if candidate.values in on_line and (candidate.at_edge or not judgement.ordered):
+            return doubt_of_rate(candidate)
+    diverged = judgement.ranking.unlucky + judgement.ranking.set_aside
+    if diverged:
+        return doubt_of_divergence(judgement.line[diverged[0].values["value"]])
+    return None
 
 
 def _scope(curve: Curve, runs: list[Run], at_edge: bool) -> str:

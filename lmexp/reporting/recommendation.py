@@ -223,6 +223,9 @@ def _standing_of_runs(answer: Answer) -> Standing | None:
     if not answer.complete:
         same_command = command_lines.of_sweep(sweep)
         return Standing("Not settled: some configurations have no result.", same_command)
+    if answer.failed:
+        reason = f"Not settled: it failed on {counted(len(answer.failed), 'seed')}."
+        return Standing(reason, command_lines.of_sweep(sweep))
     if answer.risen:
         stopping_early = command_lines.of_sweep(sweep, early_stop="true")
         trouble = _what_they_do(answer.study.store, answer.risen)

@@ -26,7 +26,9 @@ def rate_runs(evidence: Evidence, band: Band) -> list[Flat]:
             continue
         if ranking and ranking.hopeless(candidate):
             continue
-        if not candidate.rate_found:
+        if not candidate.losses:
+            runs += _after_divergence(candidate)
+        elif not candidate.rate_found:
             runs += _runs_at(candidate, _next_rates(candidate, evidence, band))
         elif ranking and ranking.gives_up.get(candidate, 0) > FAR * band.eps:
             runs += _try_far_lower(candidate, evidence)
@@ -49,10 +51,24 @@ def _runs_at(candidate: Candidate, rates: list[float]) -> list[Flat]:
     return runs
 
 
+def _after_divergence(candidate: Candidate) -> list[Flat]:
+    """Every run so far has diverged. Either the rate or the seed is to blame, so change each."""
+    if candidate.rate_found:
+        return []
+    lowest = candidate.rates[min(candidate.rates)]
+    runs = _runs_at(lowest, [min(candidate.rates) / LEAP])
+    if len(lowest.seeds) == 1:
+        runs.append(lowest.values | {"seed": _second_seed(lowest)})
+    return runs
+
+
+def _second_seed(candidate: Candidate) -> int:
+    return 1 if candidate.seeds[0] == 0 else 0
+
+
 def _next_rates(candidate: Candidate, evidence: Evidence, band: Band) -> list[float]:
     """Return the next steps of the walk, for a candidate whose rate is not yet found."""
-    if not candidate.losses or not candidate.rate:  # every rate so far has diverged
-        return [min(candidate.rates) / LEAP]
+    assert candidate.rate  # only a candidate with a rate has `rates`
     if len(candidate.rates) == 1:
         leader = _leader(candidate, evidence)
         if leader is not candidate and not leader.rate_found:
@@ -109,7 +125,7 @@ def _try_far_lower(candidate: Candidate, evidence: Evidence) -> list[Flat]:
 def _retry_cliff(candidate: Candidate) -> list[Flat]:
     """The next higher rate may have diverged by bad luck, so it gets another seed."""
     cliff = candidate.cliff
-    if not candidate.losses or not cliff or cliff.losses:
+    if not cliff or cliff.losses:
         return []
     untried = [seed for seed in CLIFF_SEEDS if seed not in cliff.seeds]
     return [candidate.values | {"lr": cliff.rate, "seed": seed} for seed in untried[:1]]
@@ -117,11 +133,11 @@ def _retry_cliff(candidate: Candidate) -> list[Flat]:
 
 def _break_tie(candidate: Candidate, evidence: Evidence, band: Band) -> list[Flat]:
     """One seed cannot tell apart rates whose losses are within ε, so they get a second."""
-    if not candidate.rate or not candidate.losses or len(candidate.seeds) > 1:
+    if not candidate.rate or len(candidate.seeds) > 1:
         return []
     neighbours = [rate for rate in candidate.neighbours() if rate]
     close = [rate for rate in neighbours if _lead(candidate, rate, evidence) < band.eps]
     if not close:
         return []
-    seed = 1 if candidate.seeds[0] == 0 else 0
+    seed = _second_seed(candidate)
     return [candidate.values | {"lr": rate, "seed": seed} for rate in [candidate.rate, *close]]

@@ -18,6 +18,7 @@ from lmexp.wording import label, listed
 
 RUNGS = (2, 3, 5, 8, 12, MOST_SEEDS)  # the numbers of seeds that a configuration passes through
 ENOUGH_FOR_A_SPREAD = 3  # seeds
+AFTER_DIVERGING = 5  # the most seeds for a configuration that has diverged on one
 FOLDS = 5
 LONGER = 4  # times the steps, in the final check
 CHECK_SEEDS = 2
@@ -38,9 +39,13 @@ def settle(look: Look, band: Band, all_settings: AllSettings) -> Search:
             return
         ranking = Ranking(evidence, band)
         batch = _larger_size(ranking) or _more_seeds(ranking)
+        if stage == "grid":
+            batch = batch or _seeds_that_diverged(ranking) or _fresh_seeds(ranking)
         if batch:
             yield _over_folds(batch) if stage == "folds" else batch
             continue
+        if ranking.set_aside or ranking.unlucky:
+            return  # folds would leave those out, and so settle an answer that they may beat
         if ranking.doubts and stage == "grid" and can_fold(all_settings(ranking.choice.values)):
             stage = "folds"
             yield _over_folds(_still_in_the_race(ranking))
@@ -122,6 +127,8 @@ def _seed_targets(ranking: Ranking) -> dict[Candidate, int]:
             next_rung = next(rung for rung in RUNGS if rung > fewest)
             for candidate in pair:
                 targets[candidate] = max(next_rung, targets.get(candidate, 0))
+    for candidate in ranking.set_aside:
+        targets[candidate] = AFTER_DIVERGING if candidate.losses else 2
     return targets
 
 
@@ -140,6 +147,30 @@ def _more_seeds(ranking: Ranking) -> Batch | None:
         return None
     which = listed(names) if len(names) < 3 else f"{len(names)} configurations"
     return Batch(f"Chance could change the answer, so adding seeds to {which}", wanted)
+
+
+def _seeds_that_diverged(ranking: Ranking) -> Batch | None:
+    """Where a rate failed on only some seeds, those seeds may fail at the chosen rate too."""
+    choice = ranking.choice
+    seeds = []
+    for option in choice.rates.values():
+        if option.losses:
+            seeds += [seed for seed in option.diverged if seed not in choice.seeds]
+    if not seeds:
+        return None
+    wanted = [choice.values | {"seed": seed} for seed in dict.fromkeys(seeds)]
+    return Batch("Trying the seeds that diverged at another rate", wanted)
+
+
+def _fresh_seeds(ranking: Ranking) -> Batch | None:
+    """The seeds that chose a rate flatter it, so the answer must not rest on just two of those."""
+    choice = ranking.choice
+    fresh = [seed for seed in choice.seeds if seed not in choice.tuning_seeds]
+    if len(fresh) >= 2 or len(choice.losses) >= ENOUGH_FOR_A_SPREAD or not choice.tuning_seeds:
+        return None
+    unused = (seed for seed in _seeds(ranking) if seed not in choice.seeds)
+    wanted = [choice.values | {"seed": seed} for seed in islice(unused, 2 - len(fresh))]
+    return Batch("Adding seeds that had no part in choosing the rate", wanted)
 
 
 def _still_in_the_race(ranking: Ranking) -> Batch:

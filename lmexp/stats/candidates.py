@@ -39,6 +39,7 @@ class Candidate:
     rates: dict[float, "Candidate"] = field(default_factory=dict)
     tuning_seeds: list[Value] = field(default_factory=list)  # the seeds that chose its rate
     entries: Sequence[Any] = ()  # the caller's records of its runs
+    missing_rates: Sequence[float] = ()  # asked for, and with a result only in other configurations
 
     @property
     def seeds(self) -> list[Value]:
@@ -71,6 +72,14 @@ class Candidate:
         if not self.losses:
             return min(self.rates) <= LOWEST_RATE
         return None not in self.neighbours()
+
+    @property
+    def awaits_rate(self) -> bool:
+        """Whether a missing rate could be its best, because no rate between the two did worse."""
+        if not self.rate:
+            return False
+        lower, higher = self.neighbours(within=math.inf)
+        return any((lower or 0) < rate < (higher or math.inf) for rate in self.missing_rates)
 
     @property
     def cliff(self) -> "Candidate | None":

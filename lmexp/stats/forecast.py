@@ -23,6 +23,11 @@ NO_CEILING = 1e9  # times the target: a ceiling so far away that it has no effec
 # the target lies off them if it is more than ASIDE from them all.
 NARROW = 0.5
 ASIDE = 0.35
+# A model is learning its data by heart if more than this share of its recent gain on the training
+# data is absent on validation. Beyond USUAL_LEAP, the share that is allowed falls.
+LOST_SHARE = 0.3
+USUAL_LEAP = 10  # times the largest size
+CLEAR_STEP = 3  # the least factor in size over which that share is measured, since it is noisy
 
 
 class Obstacle(StrEnum):
@@ -33,6 +38,7 @@ class Obstacle(StrEnum):
     TIED = "tied"  # the runs keep the sizes in one proportion, and the target has another
     UPWARD = "upward"  # the loss gets worse again at the largest size
     FAILED = "failed"  # the self-test missed
+    OVERFITS = "overfits"  # the model can learn its data by heart, and would see it often
 
 
 class Prediction(NamedTuple):
@@ -59,6 +65,7 @@ class Trend:
     noise: float = 0.0  # how far chance moves one of the losses
     ceilings: Sequence[Array | float] = ()  # plausible sizes at which the data has run out
     floor: float | None = 0.0  # the least loss that there can be, if that is known
+    training_losses: Array | None = None  # [points] if they are known
 
     def _distances(self, target: Array) -> Array:
         """Return how far each point is from the target, in the logarithm of size."""
@@ -121,7 +128,7 @@ class Trend:
     def _smaller(self) -> "Trend":
         """The trend without the points that are kept back."""
         rest = ~self.kept_back
-        return replace(self, sizes=self.sizes[rest], losses=self.losses[rest])
+        return replace(self, sizes=self.sizes[rest], losses=self.losses[rest], training_losses=None)
 
     @cached_property
     def tests(self) -> Array:
@@ -169,6 +176,26 @@ class Trend:
         if self.miss > max(last_gain, eps) + self.noise:
             return Obstacle.FAILED
         return None
+
+    def memorises(self, target: Array, eps: float) -> bool:
+        """Say whether so much of the training loss's fall is lost that the loss may turn up.
+
+        The validation losses alone cannot show this. They fall smoothly until just before the turn.
+        """
+        if self.training_losses is None:
+            return False
+        volumes = self.sizes.prod(axis=1)
+        largest = volumes.argmax()
+        # The lost share grows about as the square root of the size.
+        leap = max(target.prod() / volumes[largest], USUAL_LEAP)
+        allowed_share = LOST_SHARE * np.sqrt(USUAL_LEAP / leap)
+
+        earlier = volumes <= max(volumes[largest] / CLEAR_STEP, volumes.min())
+        training_gains = self.training_losses[earlier] - self.training_losses[largest]
+        validation_gains = self.losses[earlier] - self.losses[largest]
+        lost = training_gains - validation_gains
+        too_much = (lost > allowed_share * training_gains) & (lost > max(eps, self.noise))
+        return bool(too_much.any())
 
     def predict(self, target: Array) -> Prediction:
         """Forecast the loss at the target. Four sources of error are added in squares."""

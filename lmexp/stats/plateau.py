@@ -247,4 +247,10 @@ def _line(key: str, options: Sequence[Candidate], choose: Chooser) -> Line:
     values = list(by_value)
     if all(isinstance(value, int | float) for value in values):
         values.sort()
-    return {value: choose(by_value[value]) for value in values}
+    line = {}
+    for value in values:
+        best = choose(by_value[value])
+        if best.awaits_rate and key != "lr":
+            best = replace(best, losses={})  # its loss may only show that its best rate is missing
+        line[value] = best
+    return line

@@ -182,18 +182,50 @@ class Ranking:
         unlucky = []
         for candidate in self.contenders:
             is_behind = self.mean_loss[candidate] > self.mean_loss[self.choice] + margin
-            if not is_behind or not candidate.cliff:
+            if not is_behind:
                 continue
             if self._hopeful_loss(candidate) < self._hopeful_loss(self.choice) + margin:
                 unlucky.append(candidate)
         return unlucky
 
     def _hopeful_loss(self, candidate: Candidate) -> float:
-        """Return its mean loss, or that of the runs that finished at its cliff, if it is lower."""
-        if not candidate.cliff:
-            return self.mean_loss[candidate]
-        at_cliff = candidate.cliff.total() / self.evidence.tokens.sum()
-        return min(self.mean_loss[candidate], at_cliff)
+        """Return its mean loss, or less if it did better on the seeds that survived some rate."""
+        tokens = self.evidence.tokens
+        losses = [self.mean_loss[candidate]]
+        for option in candidate.rates.values():
+            # In a later stage, the rates are still the grid's, which was scored on other words.
+            same_words = all(len(row) == len(tokens) for row in option.losses.values())
+            if option.diverged and same_words:
+                losses.append(option.total() / tokens.sum())
+        return min(losses)
+
+    @cached_property
+    def set_aside(self) -> list[Candidate]:
+        """The candidates that could change the answer, and are out only for diverging by chance."""
+        out = [c for c in self.evidence.candidates if c.diverged and c not in self._rows]
+        return [c for c in out if self._could_matter(c) and not self._surely_unstable(c)]
+
+    def _could_matter(self, candidate: Candidate) -> bool:
+        """Say whether the seeds that finished leave it open that it would be the better choice."""
+        if not candidate.losses:
+            return True
+        losses = [self.choice.losses, self.best.losses, candidate.losses]
+        estimate = Estimate(losses, self.evidence.tokens, self.band, self.estimate.usual)
+        may_be_much_better = estimate.gain(0, 2).high >= self.band.upper
+        may_be_good_enough = estimate.gain(2, 1).low <= self.band.lower
+        is_cheaper = self._is_cheaper(candidate, self.choice)
+        return may_be_much_better or (is_cheaper and may_be_good_enough)
+
+    def _surely_unstable(self, candidate: Candidate) -> bool:
+        """Say whether it diverges too often for chance, given that the choice never did."""
+        if not candidate.losses:
+            options = [candidate, *candidate.rates.values()]
+            return len({seed for option in options for seed in option.diverged}) > 1
+        # This is Fisher's exact test: the chance that all the failures fall on its side.
+        failures = len(candidate.diverged)
+        seeds = len(candidate.seeds)
+        chance = math.comb(seeds, failures) / math.comb(seeds + len(self.choice.seeds), failures)
+        return chance < ALPHA
 
     @property
     def one_seed(self) -> bool:
@@ -204,7 +236,7 @@ class Ranking:
     def settled(self) -> bool:
         if self.one_seed or self.choice.diverged:
             return False
-        return not (self.unfair or self.unlucky or self.doubts or self.gaining)
+        return not (self.unfair or self.unlucky or self.set_aside or self.doubts or self.gaining)
 
     @property
     def close_call(self) -> Candidate | None:
@@ -227,6 +259,8 @@ class Ranking:
             values = candidate.values
             if key not in values or values[key] == self.choice.values[key]:
                 continue
+            if candidate.awaits_rate and key != "lr":
+                continue  # its loss may only show that its best rate is missing
             if all(values[name] == fixed[name] for name in fixed if name in values):
                 by_value.setdefault(values[key], candidate)
         return list(by_value.values())

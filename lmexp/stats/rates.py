@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from lmexp.settings.values import Value
-from lmexp.stats.candidates import Candidate, grouped_without
+from lmexp.stats.candidates import NEIGHBOURLY, Candidate, grouped_without
 from lmexp.stats.estimator import Losses
 
 Chooser = Callable[[Sequence[Candidate]], Candidate]
@@ -23,44 +23,90 @@ def best_of(options: Sequence[Candidate]) -> Candidate:
     It is scored on the seeds that had no part in the choice, if it has two. Otherwise it is scored
     on the words that had none.
     """
-    eligible = _most_reliable(options)
-    best = min(eligible, key=Candidate.total)
+    eligible = _most_stable(options)
+    best = _winner(eligible)
 
     rival_seeds = {seed for option in options if option is not best for seed in option.seeds}
     tuning_seeds = [seed for seed in best.seeds if seed in rival_seeds]
     losses: Losses = {seed: row for seed, row in best.losses.items() if seed not in rival_seeds}
     if len(losses) < 2:
-        losses = _cross_fit(eligible) or best.losses
-    return replace(best, losses=losses, rates=_by_rate(options, best), tuning_seeds=tuning_seeds)
+        losses = _cross_fit(eligible, best) or best.losses
+    # A doomed seed counts against the configuration, even if it was never run at the best rate.
+    diverged = list(dict.fromkeys([*best.diverged, *_doomed_seeds(options)]))
+    rates = _by_rate(options, best)
+    return replace(best, losses=losses, diverged=diverged, rates=rates, tuning_seeds=tuning_seeds)
 
 
-def _most_reliable(options: Sequence[Candidate]) -> list[Candidate]:
-    """A rate that survives on one seed in three must not win on that seed's luck."""
+def _most_stable(options: Sequence[Candidate]) -> list[Candidate]:
+    """Keep the options that have a result, and that diverged on the fewest seeds.
 
-    def reliability(option: Candidate) -> tuple[bool, int, int]:
-        return bool(option.losses), -len(option.diverged), len(option.losses)
+    A rate that survives on one seed in three must not win on that seed's luck.
+    """
+    doomed = _doomed_seeds(options)
 
-    most = max(map(reliability, options))
-    return [option for option in options if reliability(option) == most]
+    def divergences(option: Candidate) -> int:
+        return sum(seed not in doomed for seed in option.diverged)
+
+    scored = [option for option in options if option.losses] or options
+    fewest = min(map(divergences, scored))
+    return [option for option in scored if divergences(option) == fewest]
 
 
-def _cross_fit(options: Sequence[Candidate]) -> Losses:
+def _doomed_seeds(options: Sequence[Candidate]) -> list[Value]:
+    """Find the seeds that diverge whatever the rate, and so say nothing of which rate is best.
+
+    Such a seed has never finished, not even at a rate far below one at which another seed did.
+    """
+    finished = {seed for option in options for seed in option.losses}
+    highest_to_finish = max((option.rate or 0 for option in options if option.losses), default=0)
+    doomed = []
+    for option in options:
+        if option.rate and option.rate * NEIGHBOURLY < highest_to_finish:
+            doomed += [seed for seed in option.diverged if seed not in finished]
+    return doomed
+
+
+def _winner(options: Sequence[Candidate]) -> Candidate:
+    """Find the option with the lowest loss, comparing each pair on the seeds that it shares.
+
+    Such comparisons can go in a circle. So to win, an option must beat all that have more seeds.
+    """
+    most_seeds_first = sorted(options, key=lambda option: len(option.losses), reverse=True)
+    winner = most_seeds_first[0]
+    for option in most_seeds_first[1:]:
+        if not _beats(option, winner):
+            continue
+        with_more_seeds = [other for other in options if len(other.losses) > len(option.losses)]
+        if all(_beats(option, other) for other in with_more_seeds):
+            winner = option
+    return winner
+
+
+def _beats(a: Candidate, b: Candidate) -> bool:
+    """Say whether A has the lower loss on the seeds that both have, or on all if there are none."""
+    shared = [seed for seed in a.losses if seed in b.losses]
+    return a.total(shared) < b.total(shared)
+
+
+def _cross_fit(options: Sequence[Candidate], best: Candidate) -> Losses:
     """Score each half of the words by the option that did best on the other half.
 
-    The result is empty if there is no choice to make, or there are no two halves.
+    The options that have all of the best one's seeds take part, on those seeds. The result is empty
+    if there is no choice to make, or there are no two halves.
     """
-    if len(options) < 2 or not options[0].losses:
+    seeds = best.losses.keys()
+    rivals = [option for option in options if option.losses.keys() >= seeds]
+    if len(rivals) < 2 or not seeds:
         return {}
-    words = len(next(iter(options[0].losses.values())))
+    words = len(next(iter(best.losses.values())))
     if words < 2:
         return {}
-    best_on_even = min(options, key=lambda option: option.total(words=EVEN_WORDS))
-    best_on_odd = min(options, key=lambda option: option.total(words=ODD_WORDS))
+    best_on_even = min(rivals, key=lambda option: option.total(seeds, EVEN_WORDS))
+    best_on_odd = min(rivals, key=lambda option: option.total(seeds, ODD_WORDS))
     mixed = {}
-    for seed, row in best_on_odd.losses.items():
-        if seed in best_on_even.losses:
-            mixed[seed] = row.copy()
-            mixed[seed][ODD_WORDS] = best_on_even.losses[seed][ODD_WORDS]
+    for seed in seeds:
+        mixed[seed] = best_on_odd.losses[seed].copy()
+        mixed[seed][ODD_WORDS] = best_on_even.losses[seed][ODD_WORDS]
     return mixed
 
 
@@ -69,24 +115,35 @@ def best_by_seeds(options: Sequence[Candidate]) -> Candidate:
 
     Each seed is scored at the rate that the other seeds choose.
     """
-    best = min(options, key=Candidate.total)
+    eligible = _most_stable(options)
+    best = _winner(eligible)
     losses = dict(best.losses)
-    if len(losses) > 1:
+    if len(losses) > 1 and len(eligible) > 1:
         for seed in losses:
-            losses[seed] = _best_without_seed(options, seed).losses[seed]
+            losses[seed] = _winner_without(seed, eligible).losses[seed]
     return replace(best, losses=losses, rates=_by_rate(options, best))
 
 
-def _best_without_seed(options: Sequence[Candidate], seed: Value) -> Candidate:
+def _winner_without(seed: Value, options: Sequence[Candidate]) -> Candidate:
     """Among the options that have this seed and others, find the one that the others favour."""
-    eligible = [option for option in options if seed in option.losses and len(option.losses) > 1]
-    return min(eligible, key=lambda option: option.total(option.losses.keys() - {seed}))
+    originals = {}
+    for option in options:
+        other_seeds = {other: row for other, row in option.losses.items() if other != seed}
+        if seed in option.losses and other_seeds:
+            originals[replace(option, losses=other_seeds)] = option
+    return originals[_winner(list(originals))]
 
 
 def _by_rate(options: Sequence[Candidate], best: Candidate) -> dict[float, Candidate]:
     if not best.rate:  # lr=auto finds its own rate, and so has no neighbours
         return {}
-    return {option.rate: option for option in options if option.rate}
+    doomed = _doomed_seeds(options)
+    by_rate = {}
+    for option in options:
+        only_doomed = bool(option.diverged) and all(seed in doomed for seed in option.seeds)
+        if option.rate and not only_doomed:  # with no other seed, the rate has not been tried
+            by_rate[option.rate] = option
+    return by_rate
 
 
 def at_own_rates(options: Sequence[Candidate], choose: Chooser = best_of) -> list[Candidate]:
@@ -96,7 +153,7 @@ def at_own_rates(options: Sequence[Candidate], choose: Chooser = best_of) -> lis
         return [choose(rates) for rates in configurations]
 
     # The rate is the question, so each stays a candidate. Only the best has neighbours to find.
-    best = min(options, key=lambda option: (bool(option.diverged), option.total()))
+    best = _winner(_most_stable(options))
     candidates = []
     for option in options:
         rates = _by_rate(options, best) if option is best else {}

@@ -41,7 +41,7 @@ def _pairs(ranking: Ranking, key: str) -> list[_Pair]:
     having_key = [candidate for candidate in ranking.contenders if key in candidate.values]
     pairs = []
     for group in grouped_without(having_key, key, "lr"):
-        if len(group) == 2:
+        if len(group) == 2 and not any(candidate.awaits_rate for candidate in group):
             off, on = sorted(group, key=lambda candidate: bool(candidate.values[key]))
             pairs.append(_Pair(off, on))
     return pairs

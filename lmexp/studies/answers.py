@@ -6,7 +6,7 @@ from typing import NamedTuple
 from lmexp.stats import Band, Candidate, Ranking
 from lmexp.store import Run, Stage
 from lmexp.studies.evidence import evidence, risen_runs
-from lmexp.studies.study import Study, trained
+from lmexp.studies.study import Entry, Study, trained
 
 LATER_STAGES: tuple[Stage, ...] = ("final", "longer", "folds")  # that can decide, latest first
 
@@ -24,8 +24,13 @@ class Answer:
     longer: Ranking | None  # the same question at four times the steps
 
     @property
+    def failed(self) -> list[Entry]:
+        """The choice's seeds that crashed. Those that finished may only be its lucky ones."""
+        return [entry for entry in self.ranking.choice.entries if entry.status == "failed"]
+
+    @property
     def settled(self) -> bool:
-        if self.study.sweep.stopped or not self.complete or self.risen:
+        if self.study.sweep.stopped or not self.complete or self.risen or self.failed:
             return False
         return self.ranking.settled
 
@@ -41,19 +46,20 @@ def answer(study: Study, eps: float | None = None) -> Answer:
     """Answer a study of one word list. By default, ε is the one that the sweep was run with."""
     band = Band.of(eps, study.sweep.eps)
     decisive = deciding(study)
+    decisive.best()  # which explains a sweep that has no trained model
     ranking = Ranking(evidence(decisive), band)
     runs = trained(ranking.choice.entries)
     models = _on_the_usual_split(study, decisive.stage, ranking.choice) or runs
 
     check = study.at("check")
-    longer = Ranking(evidence(check), band) if _is_complete(check) else None
+    longer = Ranking(evidence(check), band) if check.is_complete else None
     return Answer(
         study=decisive,
         ranking=ranking,
         runs=runs,
         run=models[0],  # the first seed, because the best would be the luckiest
         risen=risen_runs(ranking.evidence, band.eps),
-        complete=_is_complete(decisive),
+        complete=decisive.is_complete,
         longer=longer,
     )
 
@@ -62,17 +68,9 @@ def deciding(study: Study) -> Study:
     """Return the latest stage that can be judged."""
     for stage in LATER_STAGES:
         later = study.at(stage)
-        if _is_complete(later):
+        if later.is_complete:
             return later
     return study
-
-
-def _is_complete(study: Study) -> bool:
-    """Say whether the stage has a model, and each of its configurations has a result."""
-    for _, entries in study.configurations:
-        if not any(entry.status in ("finished", "diverged") for entry in entries):
-            return False
-    return bool(study.trained)
 
 
 def _on_the_usual_split(study: Study, decisive_stage: Stage, choice: Candidate) -> list[Run]:

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from lmexp.data.audit import Audit
 from lmexp.errors import LmexpError
 from lmexp.settings.values import Flat, Value
-from lmexp.stats import Candidate
+from lmexp.stats import Candidate, without
 from lmexp.stats.estimator import Array
 from lmexp.store import WORDS, Damaged, Run, Series, Stage, Store, Sweep, SweepKind, word_lists
 from lmexp.store.records import Status
@@ -30,6 +30,11 @@ class Entry:
     values: Flat  # of the varied keys that its model has
     status: EntryStatus
     run: Run | None
+
+    @property
+    def has_result(self) -> bool:
+        """Whether it says something of its configuration, as a run that diverged does too."""
+        return self.status in ("finished", "diverged")
 
 
 def _read_entry(store: Store, run_id: str, values: Flat) -> Entry:
@@ -76,6 +81,10 @@ def candidate(store: Store, values: Flat, runs: Sequence[Run]) -> Candidate:
 def names_data(key: str) -> bool:
     """Say whether the key changes the validation words. Runs that differ in it are not compared."""
     return key.startswith("data.") and key != FRACTION
+
+
+def _apart_from_rate(values: Flat) -> str:
+    return repr(without(values, "lr"))
 
 
 def _data_values(values: Flat) -> Flat:
@@ -204,6 +213,14 @@ class Study:
                 entries[entry.id] = entry
         return replace(self, everything=entries)
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether the stage has a model, and each of its configurations has a result."""
+        for _, entries in self.configurations:
+            if not any(entry.has_result for entry in entries):
+                return False
+        return bool(self.trained)
+
     def best(self) -> Run:
         """Return the run with the lowest loss. The caller sees to it that they share their data."""
         if not self.trained:
@@ -218,8 +235,23 @@ class Study:
         for values, entries in grouped(among, self.keys):
             runs = [entry.run for entry in entries if entry.run and entry.status != "failed"]
             if runs and runs[0].settings["task"] == "train":
-                candidates.append(replace(candidate(self.store, values, runs), entries=entries))
+                option = candidate(self.store, values, runs)
+                missing_rates = self._missing_rates.get(_apart_from_rate(values), [])
+                candidates.append(replace(option, entries=entries, missing_rates=missing_rates))
         return candidates
+
+    @cached_property
+    def _missing_rates(self) -> dict[str, list[float]]:
+        """For each configuration, the rates at which it has no result though another has one."""
+        with_result = {entry.values.get("lr") for entry in self.entries if entry.has_result}
+        missing = defaultdict(list)
+        for values, entries in self.configurations:
+            rate = values.get("lr")
+            if any(entry.has_result for entry in entries):
+                continue
+            if isinstance(rate, int | float) and rate in with_result:
+                missing[_apart_from_rate(values)].append(rate)
+        return missing
 
     def tokens(self, run: Run) -> Array:
         """Return the number of tokens in each of the run's validation words."""
