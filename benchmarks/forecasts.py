@@ -63,11 +63,13 @@ CURVES = [
 ]
 TINY_CURVES = [Curve("lr=0.1", "steps", 320), Curve(f"lr=0.1 {TEXT}", "steps", 320)]
 
-# Small lists, on which most of these overfit before the sizes ahead. None chose the method. Each
-# number keeps one in so many of the bundled names.
+# Small lists, on which the larger models can overfit before the sizes ahead. None chose the method.
+# Each number keeps one in so many of the bundled names.
 SMALL_LISTS = [
     (16, Curve(SGD, "steps", 2000)),
     (16, Curve("lr=0.1", "steps", 2000)),
+    (8, Curve("lr=0.1", "steps", 2000)),
+    (16, Curve("lr=0.1 n_hidden=30", "steps", 2000)),
     (32, Curve(f"{SGD} block_size=4", "steps", 1600)),
     (8, Curve(f"{ADAMW} block_size=5 activation=gelu", "steps", 1600)),
     (64, Curve(f"{ADAMW} activation=relu", "steps", 320)),
@@ -143,7 +145,7 @@ def forecasts(bench: Bench) -> None:
 
 @section
 def overfitting(bench: Bench) -> None:
-    """Seven curves on small lists, where a forecast should cover the truth or decline."""
+    """Nine curves on small lists, where a forecast should cover the truth or decline."""
     names = BUNDLED.read_text("utf-8").split()
     store = bench.new_store()
     cases = []
@@ -154,7 +156,7 @@ def overfitting(bench: Bench) -> None:
         cases += _forecast_and_train(bench, on_list, store)
     answers = _answers(cases)
     missed = sum(not answer.covered for answer in answers)
-    bench.line(f"of {len(cases)} forecasts, answered", len(answers), "{}")
+    bench.line(f"of {len(cases)} forecasts, answered", len(answers), "{}", least=1)
     bench.line("answered, and missed the truth", missed, "{}", most=1)
 
 

@@ -100,7 +100,9 @@ class Tally(NamedTuple):
 def outcomes(shape, noise, trials) -> Tally:
     settled = 0
     broken = 0
-    for trial in range(trials):
+    # Each noise gets trials of its own, so that one unlucky draw does not count in all of them.
+    first = trials * list(NOISES).index(noise)
+    for trial in range(first, first + trials):
         world = World(*CURVES[shape], trial, noise)
         found = world.settle()
         if found.settled:

@@ -86,7 +86,7 @@ def test_parameters_and_tokens_say_how_to_split_a_compute_unless_they_were_never
 
 
 def test_a_sweep_is_forecast_in_its_closing_lines_and_report_and_knows_that_its_list_runs_out():
-    train("steps=1600", "evals=1")
+    train("steps=1600", "n_hidden=20", "evals=1")  # too narrow to learn the list by heart
     declined = lmexp.forecast({"steps": 16_000})
     assert "too few sizes" in declined.summary
     assert "Four times the steps (steps=6400) would" in follow(declined.next_command).stdout
@@ -98,7 +98,7 @@ def test_a_sweep_is_forecast_in_its_closing_lines_and_report_and_knows_that_its_
 
     lmexp.load_runs(sweep="latest").to_csv("runs.csv")
     endless = lmexp.forecast({"steps": 16_000}, table="runs.csv", metric="val_nll")
-    train("-m", "steps=16000", "lr=0.05,0.1,0.2", "evals=1")
+    train("-m", "steps=16000", "lr=0.05,0.1,0.2,0.4", "n_hidden=20", "evals=1")
     truth = lmexp.load_runs(sweep="latest").val_nll.min()
     assert endless.value + 0.02 < found["value"] and found["low"] < truth < found["high"]
 
