@@ -135,8 +135,10 @@ class FileOptimizer:
 
     def state(self) -> Weights:
         """Return each tensor of the optimizers under a name of its own, and the rest as JSON."""
+        with blamed(self.source):
+            states = [optimizer.state_dict() for optimizer in self.optimizers]
         tree = {
-            "states": [optimizer.state_dict() for optimizer in self.optimizers],
+            "states": states,
             "counters": [_counters(optimizer) for optimizer in self.optimizers],
             "training_weights": self.training_weights,
         }
@@ -161,7 +163,8 @@ class FileOptimizer:
         tree = pytree.tree_unflatten(leaves, pytree.treespec_loads(structure))
         self.training_weights = tree["training_weights"]
         for i, optimizer in enumerate(self.optimizers):
-            optimizer.load_state_dict(tree["states"][i])
+            with blamed(self.source):
+                optimizer.load_state_dict(tree["states"][i])
             vars(optimizer).update(tree["counters"][i])
 
 

@@ -285,7 +285,8 @@ def _is_shared_randomness(value: object) -> bool:
 
 def _is_readable(kind: type) -> bool:
     """Tell whether all of an instance's state is in its attributes and items."""
-    return all(base in READABLE_CLASSES or not _is_compiled(base) for base in kind.__mro__)
+    other_bases: list[Any] = [base for base in kind.__mro__ if base not in READABLE_CLASSES]
+    return not any(_is_compiled(base) for base in other_bases)
 
 
 @lru_cache(maxsize=1024)
