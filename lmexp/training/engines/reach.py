@@ -176,7 +176,8 @@ class _Walk:
 
     def _attributes(self, value: object) -> dict[str, Any]:
         attributes = dict(getattr(value, "__dict__", {}))
-        for name in _slot_names(type(value)):
+        kind: type = type(value)
+        for name in _slot_names(kind):
             attributes[name] = getattr(value, name, _ABSENT)
         if isinstance(value, nn.Module):
             return _layer_attributes(value, attributes, self.tensor_values)
@@ -285,8 +286,7 @@ def _is_shared_randomness(value: object) -> bool:
 
 def _is_readable(kind: type) -> bool:
     """Tell whether all of an instance's state is in its attributes and items."""
-    other_bases: list[Any] = [base for base in kind.__mro__ if base not in READABLE_CLASSES]
-    return not any(_is_compiled(base) for base in other_bases)
+    return all(base in READABLE_CLASSES or not _is_compiled(base) for base in kind.__mro__)
 
 
 @lru_cache(maxsize=1024)
