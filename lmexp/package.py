@@ -10,6 +10,7 @@ import hashlib
 import sys
 import threading
 import uuid
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -82,11 +83,11 @@ _loaded: dict[Path, _LoadedModule] = {}
 _edit_times: dict[Path, int] = {}  # as they were at the last look
 
 
-def _look_over_files() -> None:
-    """Note the text of each module that has been imported since the last look."""
+def _look_over(files: Iterable[Path]) -> None:
+    """Note the text of each of these files whose module has been imported since the last look."""
     with _lock:
         is_first_look = not _edit_times
-        for file in PACKAGE.rglob("*.py"):
+        for file in files:
             with suppress(FileNotFoundError):  # an editor's temporary file
                 edit_time = file.stat().st_mtime_ns
                 was_edited = not is_first_look and _edit_times.get(file) != edit_time
@@ -108,13 +109,13 @@ def _note_import(file: Path, was_edited: bool) -> None:
 
 def refresh() -> None:
     """Call this when a command starts, since files may have been edited or reloaded."""
-    _look_over_files()
+    _look_over(PACKAGE.rglob("*.py"))
     _source_hash.cache_clear()
 
 
 def as_loaded(file: Path) -> str:
     """Return the text of a module as it was imported, or as it would be imported now."""
-    _look_over_files()
+    _look_over([file])
     return _text_as_loaded(file)
 
 
@@ -134,8 +135,8 @@ def source_hash(*patterns: str) -> str:
 @lru_cache(maxsize=32)
 def _source_hash(patterns: tuple[str, ...], n_modules: int) -> str:
     """`n_modules` is part of the cache's key, so that any import leads to another look."""
-    _look_over_files()
     files = _matching(patterns)
+    _look_over(files)
     code_hash = _hash_of_texts([_text_as_loaded(file) for file in files])
     doubts = "".join(_loaded[file].doubt for file in files if file in _loaded)
     return digest(code_hash + doubts) if doubts else code_hash
@@ -156,8 +157,9 @@ def _hash_of_texts(texts: list[str]) -> str:
 
 def outdated(*patterns: str) -> list[Path]:
     """Return the matching files that may do something else now than their imported modules."""
-    _look_over_files()
-    return [file for file in _matching(patterns) if file in _loaded and _is_outdated(file)]
+    files = _matching(patterns)
+    _look_over(files)
+    return [file for file in files if file in _loaded and _is_outdated(file)]
 
 
 def _is_outdated(file: Path) -> bool:
@@ -168,4 +170,4 @@ def _is_outdated(file: Path) -> bool:
     return text != module.text and meaning(text) != meaning(module.text)
 
 
-_look_over_files()
+refresh()  # the first look, before any module that computes is imported

@@ -128,6 +128,12 @@ def test_ordinary_things_are_not_refused_and_nothing_stays_in_place():
     assert not [finder for finder in sys.meta_path if "lmexp" in type(finder).__module__]
 
 
+def test_a_compiled_function_works_each_time_that_its_file_is_executed():
+    model()
+    model("compiled", top="f = torch.compile(lambda x: x.tanh(), backend='eager')", act="f")
+    assert trained("model=compiled")["val_nll"] == trained("model=mine")["val_nll"]
+
+
 def test_an_edit_is_seen_in_a_project_under_a_name_like_site_packages(monkeypatch):
     save("my-packages/site-packages/words.txt", Path("words.txt").read_text())
     monkeypatch.chdir("my-packages/site-packages")

@@ -6,6 +6,7 @@ unseen, and two versions of a file can train side by side.
 
 import builtins
 import linecache
+import marshal
 import sys
 from collections.abc import Sequence
 from functools import cache
@@ -27,12 +28,18 @@ def package_of(path: str) -> str:
     return ".".join(Path(path).parts[:-1])
 
 
-@cache
 def _compiled(path: str, text: str) -> CodeType:
+    """Return a new copy of the code. `torch.compile` ties a code object to one module's globals."""
+    code: CodeType = marshal.loads(_bytecode(path, text))
+    return code
+
+
+@cache
+def _bytecode(path: str, text: str) -> bytes:
     name = code_name(path, text)
     # Tracebacks take their lines from here.
     linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
-    return compile(text, name, "exec", dont_inherit=True)
+    return marshal.dumps(compile(text, name, "exec", dont_inherit=True))
 
 
 class Importer:

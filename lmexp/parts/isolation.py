@@ -109,8 +109,9 @@ def _full_precision() -> Iterator[None]:
     """
     import torch
 
-    old_precisions = [(switch, switch.fp32_precision) for switch in _precision_switches()]
-    for switch in _precision_switches():
+    switches = _precision_switches()
+    old_precisions = [(switch, switch.fp32_precision) for switch in switches]
+    for switch in switches:
         switch.fp32_precision = "ieee"
     old_matmul_precision = torch.get_float32_matmul_precision()
     old_cudnn_tf32 = _cudnn_allowed_tf32()
