@@ -136,6 +136,17 @@ def test_a_seed_that_diverges_at_every_rate_does_not_drag_the_rate_down(doomed_s
     assert len(world.study.runs) < 35
 
 
+def test_a_search_stops_once_every_configuration_has_a_doomed_seed():
+    def truth(n, lr):
+        return 2 + 0.4 / n + 0.02 * np.log2(lr / 0.2) ** 2
+
+    world = World(truth, {"n": (1, 2), "lr": (0.1,)}, 0, sizes=["n"])
+    world.simulator._diverges = lambda job, values: job.settings["seed"] == 0
+    found = world.settle()
+    assert found.ranking.choice.values == {"n": 2, "lr": 0.2} and not found.settled
+    assert len(world.study.runs) < 30
+
+
 def remove(run_id):
     shutil.rmtree(Path("runs/results", run_id))
 

@@ -86,12 +86,12 @@ def doubt_of(ranking: Ranking, limit: bool = False) -> str:
     if ranking.unlucky:
         name = name_of(ranking.unlucky[0])
         return f"{name} may do as well at a rate that diverges on some seeds"
+    if ranking.set_aside and not ranking.one_seed:
+        return doubt_of_divergence(ranking.set_aside[0])
     if ranking.gaining:
         return f"{listed(ranking.gaining)} may gain more beyond the largest value tried"
     if ranking.one_seed:
         return "one seed cannot show how much of this is chance"
-    if ranking.set_aside:
-        return doubt_of_divergence(ranking.set_aside[0])
     doubt = ranking.doubts[0]
     if doubt.subject is ranking.choice:
         at_most = amount(ranking.gives_up_at_most(ranking.choice), ranking.band)

@@ -231,7 +231,10 @@ def _standing_of_runs(answer: Answer) -> Standing | None:
         trouble = _what_they_do(answer.study.store, answer.risen)
         return Standing(f"Not settled: it rests on runs that {trouble}.", stopping_early)
     if answer.ranking.choice.diverged:
-        return Standing(f"Not settled: {doubt_of(answer.ranking)}. Try a lower lr.")
+        # A search that was free to choose the rate has tried lower ones already.
+        has_searched = sweep.kind is SweepKind.SETTLE and not sweep.rate_is_fixed
+        advice = "A lower lr does not prevent it." if has_searched else "Try a lower lr."
+        return Standing(f"Not settled: {doubt_of(answer.ranking)}. {advice}")
     return None
 
 

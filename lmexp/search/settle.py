@@ -38,6 +38,8 @@ def settle(look: Look, band: Band, all_settings: AllSettings) -> Search:
         if not any(candidate.losses for candidate in evidence.candidates):
             return
         ranking = Ranking(evidence, band)
+        if ranking.choice.diverged:
+            return  # every configuration does so on some seed, which no further run can undo
         batch = _larger_size(ranking) or _more_seeds(ranking)
         if stage == "grid":
             batch = batch or _seeds_that_diverged(ranking) or _fresh_seeds(ranking)
@@ -97,6 +99,8 @@ def _numbers(configurations: Iterable[Flat], key: str) -> list[float]:
 def _larger_size(ranking: Ranking) -> Batch | None:
     """If the largest value of a size is still gaining, try one that is 1.5 to 2 times as large."""
     if not ranking.gaining:
+        return None
+    if ranking.set_aside:  # it may only seem to gain, because a smaller value diverged
         return None
     key = ranking.gaining[0]
     evidence = ranking.evidence
