@@ -140,7 +140,7 @@ def check_the_initial_scales(runs):
 def test_2_diminishing_returns():
     eps = 0.04
     budget = [WORDS, "steps=1000", "evals=2", f"eps={eps}", "budget=600"]
-    notebook = InProcess("2_diminishing_returns", BUDGET=budget, STEPS=[60, 120, 240, 480, 960])
+    notebook = InProcess("2_diminishing_returns", BUDGET=budget, STEPS=[50, 100, 200, 400, 800])
 
     # The settled answer is the cheapest that gives up less than eps, and surely less than 1.5 eps.
     answer = lmexp.recommend(notebook.context)
@@ -165,10 +165,10 @@ def test_2_diminishing_returns():
             )
             assert (point.verdict == "enough") == (point.gain_high < eps)
 
-    longer = lmexp.run_sweep(*budget, "steps=9600", "lr=0.1,0.2,0.4,0.8")
+    longer = lmexp.run_sweep(*budget, "steps=8000", "lr=0.1,0.2,0.4,0.8")
     truth = lmexp.load_runs(sweep=longer).val_nll.min()
     assert notebook.forecast.low < truth < notebook.forecast.high < truth + 0.1
-    assert "Ten times the steps (steps=9600) would reach about" in notebook.printed
+    assert "Ten times the steps (steps=8000) would reach about" in notebook.printed
 
     capacity = lmexp.load_runs(sweep=notebook.sweep).query("emb_dim == 30 and n_hidden == 300")
     gap = (capacity.val_nll - capacity.train_nll).mean()
