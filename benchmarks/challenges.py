@@ -6,12 +6,13 @@ from statistics import fmean
 from typing import NamedTuple
 
 import lmexp
-from benchmarks import worlds
+from benchmarks import edits
+from benchmarks.edits import EPS, Edit
 from benchmarks.harness import NO_WANDB, Bench, section, swept
 from benchmarks.project import edit_residual, project, write_residual
 from benchmarks.quality import mean_nll_by_rate
 from benchmarks.timing import standard_second
-from lmexp.search.challenge import ALPHA
+from lmexp.stats.duel import CROWN_RISK
 from lmexp.stats.estimator import Array, gain
 from lmexp.stats.metric import Band, Gain
 from lmexp.store.folder import WORDS, Store
@@ -46,16 +47,51 @@ PAIRS = [
 
 @section
 def simulated(bench: Bench) -> None:
-    """Challenges among simulated runs, with the noise of the bundled names."""
-    series = bench.size(60, tiny=1)
-    edits = bench.size(100, tiny=2)
-    any_crowned = ["better" in worlds.series(0.0, "names", edits, trial) for trial in range(series)]
-    name = f"of {series} series of {edits} idle edits, any crowned"
-    bench.line(name, fmean(any_crowned), "{:.0%}", most=0.05)
+    """The real workflow on simulated edits, by default at a seed noise of 0.5 ε."""
+    trials = bench.size(200, tiny=1)
+    series = bench.size(20, tiny=1)
+    length = bench.size(100, tiny=2)
+    for name, noise in {"seeds only": edits.SEEDS_ONLY, "with words": edits.WITH_WORDS}.items():
+        runs = edits.runs_an_edit(noise, False, series, length)
+        bench.line(f"{name}: mean runs an edit, rates found", runs, "{:.1f}", most=6)
+        runs = edits.runs_an_edit(noise, True, series, length)
+        bench.line(f"{name}: mean runs an edit, rate held", runs, "{:.1f}", most=4)
+        share = edits.idle_series_with_a_crown(noise, series, length)
+        bench.line(f"{name}: idle series with any crown, of {series}", share, "{:.0%}", most=0.05)
+        share = edits.share_crowned(Edit(noisiness=4), noise, trials)
+        bench.line(f"{name}: idle edits four times as noisy, crowned", share, "{:.1%}", most=0.01)
+        share = edits.share_crowned(Edit(gain=2 * EPS), noise, trials)
+        bench.line(f"{name}: gains of 2 ε crowned", share, "{:.0%}", least=0.8)
+        share = edits.share_crowned(Edit(gain=3 * EPS, ruined=0.2, ruin=30 * EPS), noise, trials)
+        bench.line(f"{name}: ruined on one seed in five, crowned", share, "{:.0%}", most=0.15)
+        share = edits.share_ruled_out(Edit(gain=1.5 * EPS), noise, 2 * trials)
+        bench.line(f"{name}: gains of 1.5 ε wrongly ruled out", share, "{:.1%}", most=0.05)
 
-    trials = bench.size(300, tiny=2)
-    crowned = worlds.crowned(0.02, "names", trials)
-    bench.line(f"a true gain of 2 ε is crowned, of {trials}", crowned, "{:.0%}", least=0.8)
+    share = edits.idle_series_with_a_crown(edits.HEAVY_TAILS, series, length)
+    bench.line(f"heavy tails: idle series with any crown, of {series}", share, "{:.0%}", most=0.05)
+    share = edits.share_crowned(Edit(gain=2 * EPS), edits.NOISY, trials)
+    bench.line("seed noise of ε: gains of 2 ε crowned", share, "{:.0%}", least=0.7)
+
+
+@section
+def keep_if_lower(bench: Bench) -> None:
+    """Nights of 100 simulated edits, with the noise of the bundled names; means of 10 nights."""
+    nights = range(bench.size(10, tiny=1))
+    length = bench.size(100, tiny=2)
+    challenged = [edits.night_of_challenges(edits.WITH_WORDS, night, length) for night in nights]
+    same_edits = [edits.night_of_keep_if_lower(edits.WITH_WORDS, night, length) for night in nights]
+    same_runs = []
+    for night, harvest in zip(nights, challenged, strict=True):
+        same_runs.append(edits.night_of_keep_if_lower(edits.WITH_WORDS, night, harvest.runs - 1))
+    rules = {
+        "challenges": challenged,
+        "keep if lower, at equal edits": same_edits,
+        "keep if lower, at equal runs": same_runs,
+    }
+    for rule, harvests in rules.items():
+        bench.line(f"{rule}: runs", fmean(h.runs for h in harvests), "{:.0f}")
+        bench.line(f"{rule}: true gain in ε", fmean(h.true_gain for h in harvests) / EPS, "{:.1f}")
+        bench.line(f"{rule}: useless edits kept", fmean(h.useless_kept for h in harvests), "{:.1f}")
 
 
 @section
@@ -63,15 +99,15 @@ def idle_edits(bench: Bench) -> None:
     """The residual model on makemore's list, edited to draw some random numbers first."""
     store = bench.new_store()
     overrides = (bench.makemore, "model=residual", *QUICK)
-    edits = bench.size(20, tiny=1)
+    count = bench.size(20, tiny=1)
     outcomes = []
     kept_if_lower = 0
     with project(bench):
         first = bench.call(lmexp.run_challenge, *overrides, store=store)
         champion = lmexp.show(first.run, store)
         rate = champion["settings"]["lr"]
-        lowest_nll = champion["val_nll"]
-        for draws in range(1, edits + 1):
+        lowest_nll = champion["val_nll"]  # of one run, as that rule would have it
+        for draws in range(1, count + 1):
             edit_residual("super().__init__()", f"super().__init__()\n        torch.rand({draws})")
             challenge = bench.call(lmexp.run_challenge, *overrides, store=store)
             outcomes.append(challenge.outcome)
@@ -80,7 +116,8 @@ def idle_edits(bench: Bench) -> None:
             if nll < lowest_nll:
                 kept_if_lower += 1
                 lowest_nll = nll
-    bench.line(f"crowned, of {edits}", outcomes.count("better"), "{}", most=0)
+    bench.line("mean runs an edit", len(lmexp.load_runs(store)) / count, "{:.1f}", most=6)
+    bench.line(f"crowned, of {count}", outcomes.count("better"), "{}", most=0)
     for outcome in ("same", "undecided", "worse"):
         bench.line(outcome, outcomes.count(outcome), "{}")
     bench.line("kept by the rule: keep if lower", kept_if_lower, "{}")
@@ -123,7 +160,7 @@ def _compare_with_grid(bench: Bench, pair: Pair, grid_store: Path) -> None:
 
     before = _exhaustive(bench, grid_store, pair.champion, pair.lowest_rate)
     after = _exhaustive(bench, grid_store, pair.challenger, pair.lowest_rate)
-    true_gain = gain(before.losses, after.losses, before.tokens, BAND, ALPHA)
+    true_gain = gain(before.losses, after.losses, before.tokens, BAND, CROWN_RISK.words)
     verdict = _verdict(true_gain)
     apart = max(before.rate / after.rate, after.rate / before.rate)
     name = (
@@ -157,7 +194,7 @@ def timed_challenge(bench: Bench) -> None:
         edit_residual("torch.tanh", "nn.functional.gelu")
         usage = bench.command("challenge", *overrides, store=store, statuses=VERDICT_STATUSES)
         bench.require(usage.status == 0, f"GELU was not crowned:\n{usage.output}")
-        run_counts[engine] = len(lmexp.load_runs(store, sweep="latest"))
+        run_counts[engine] = lmexp.load_challenges(store=store)[-1].runs_trained
         return usage.seconds
 
     timers = {engine: partial(time_challenge, engine) for engine in ("auto", "reference")}

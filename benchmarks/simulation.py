@@ -94,19 +94,23 @@ class Simulator:
     sizes: Sequence[str] = ()  # the keys that multiply the number of parameters
     risk: Callable[..., float] = _never  # of diverging, beside that of the noise
     noisiness: Callable[..., float] = _one  # a factor on the noise from seeds
+    # The share of a configuration's seeds that are ruined at any rate, and by how much.
+    setback: Callable[..., tuple[float, float]] | None = None
     runs: list[Run] = field(default_factory=list)  # all that it has made
 
     def run(self, assignment: Assignment, emit) -> list[Run]:
-        made = [self._simulate(job, assignment.sweep.id) for job in assignment.jobs]
+        made = [self.simulate(job, assignment.sweep.id) for job in assignment.jobs]
         self.runs += made
         return made
 
     def close(self) -> None:
         pass
 
-    def _simulate(self, job: Job, sweep_id: str) -> Run:
+    def simulate(self, job: Job, sweep_id: str = "") -> Run:
         values = {key: job.settings[key] for key in self.keys}
-        losses = None if self._diverges(job, values) else self._losses(job, values)
+        losses = self._losses(job, values) + self._ruin(job, values)
+        if not np.isfinite(losses).all():
+            losses = None
         score = None if losses is None else float(losses.mean())
         run = Run(
             id=job.id,
@@ -132,13 +136,16 @@ class Simulator:
         """Return a generator that gives the same numbers whenever the causes are the same."""
         return np.random.default_rng([self.trial, zlib.crc32(repr(causes).encode())])
 
-    def _diverges(self, job: Job, values: Flat) -> bool:
-        if self._random("risk", job.id).random() < self.risk(**values):
-            return True
-        if not self.noise.failing:
-            return False
+    def _ruin(self, job: Job, values: Flat) -> float:
+        """Return what bad luck adds to the run's loss, which is infinite if it diverges."""
+        risk = self.risk(**values)
+        if risk and self._random("risk", job.id).random() < risk:
+            return math.inf
+        share, ruin = self.setback(**values) if self.setback else (self.noise.failing, math.inf)
+        if not share:
+            return 0.0
         chance = self._random("failing", _but_the_rate(values), job.settings["seed"])
-        return chance.random() < self.noise.failing
+        return ruin if chance.random() < share else 0.0
 
     def _losses(self, job: Job, values: Flat) -> np.ndarray:
         """Return the loss on each validation word. Their mean is the run's score."""

@@ -7,12 +7,9 @@ from collections import Counter
 from itertools import product
 from typing import NamedTuple
 
-import numpy as np
-
 from benchmarks.simulation import MemoryStore, Noise, SimulatedJobs, Simulator, plan_of, silently
 from lmexp.stats import without
 from lmexp.studies import Answer, Study, answer
-from lmexp.workflows.challenge import run_challenge
 from lmexp.workflows.settle import run_settle
 
 EPS = 0.01
@@ -141,26 +138,3 @@ def runs_on_three_keys(trials) -> tuple[float, float]:
                 settling += folds * len(runs)
                 everywhere += folds * len(seeds) * max(seeds.values())
     return settling / trials, everywhere / trials
-
-
-def series(gain, noise, edits, trial, risk=None):
-    """Return the outcomes of edits that each gain this much over the first champion."""
-
-    def truth(edit, lr):
-        return 2.1 - gain * bool(edit) + 0.012 * np.log2(lr / (0.5 if risk else 0.25)) ** 2
-
-    def diverging(edit, lr):
-        return risk * (lr > 0.3) + (lr > 0.6) if risk else 0
-
-    store = MemoryStore()
-    simulator = Simulator(store, ["edit", "lr"], truth, NOISES[noise], trial, risk=diverging)
-    found = []
-    for edit in range(edits + 1):
-        factory = SimulatedJobs({"edit": edit, "lr": 0.1})
-        plan = plan_of([factory.job({"seed": 0})], store)
-        found.append(silently(run_challenge, plan, factory, simulator).challenge.outcome)
-    return found[1:]
-
-
-def crowned(gain, noise, trials):
-    return np.mean([series(gain, noise, 1, trial) == ["better"] for trial in range(trials)])

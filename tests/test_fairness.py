@@ -145,8 +145,9 @@ def test_a_series_from_its_first_champion_to_its_report(here):
     assert [row["outcome"] for row in rows] == ["first", "same", "better", "worse", "worse"]
     assert rows[2]["differences"]["steps"] == [300, 1200]
     seeds = lmexp.load_runs().set_index("id").seed
-    assert seeds[worse.champion_scored].min() > seeds[better.scored].max() > 1
-    assert seeds[worse.scored].tolist() == seeds[worse.champion_scored].tolist()
+    assert seeds[better.scored].tolist() == seeds[better.champion_scored].tolist()
+    assert seeds[better.scored].tolist() == list(range(10, 20))  # none of which chose a rate
+    assert worse.champion_scored == better.scored and worse.runs_trained < len(better.scored)
 
     assert (
         loaded("eval", "champion")["id"] == lmexp.load_model("champion:challenge").id == better.run
@@ -187,22 +188,15 @@ def test_interrupted_or_simultaneous_challenges_crown_no_one_wrongly():
         wait_until(lambda: len(Store("runs").run_ids()) > before)
         process.send_signal(signal.SIGKILL)
     assert len(loaded("challenges")) == 1
-    assert challenge("steps=6000", "budget=0.0001").outcome == "undecided"
+    spent = challenge("steps=6000", "budget=0.0001")
+    assert (spent.outcome, spent.exit_status) == ("undecided", 4)
     both = [subprocess.Popen(command) for _ in range(2)]
     assert sorted(process.wait(120) for process in both) == [0, 3]
     assert [row["outcome"] for row in loaded("challenges")] == ["first", "better", "same"]
 
 
-def test_simulated_series_crown_true_gains_and_not_luck():
-    assert worlds.crowned(0.0, "noisy seeds", 300) == 0
-    assert worlds.crowned(0.02, "names", 60) >= 0.8
-
-
 @pytest.mark.parametrize("risk", [0.1, 0.3])
 def test_luck_in_which_side_diverges_decides_nothing(risk):
-    outcomes = [o for trial in range(30) for o in worlds.series(0.0, "names", 4, trial, risk)]
-    assert outcomes.count("better") + outcomes.count("worse") <= 1 and "same" in outcomes
-
     def truth(kind, lr):
         return 2.1 + 0.03 * abs(np.log2(lr / 0.4))
 

@@ -6,6 +6,7 @@ import hydra
 from omegaconf import OmegaConf
 
 from lmexp.data.splits import load
+from lmexp.errors import LmexpError
 from lmexp.launch.command import Abort, Command
 from lmexp.launch.composing import resolved
 from lmexp.launch.help import help_text
@@ -42,9 +43,13 @@ def run(
             hydra.main(str(CONF), "config", version_base=HYDRA_VERSION)(command)()
     except Abort as abort:
         raise abort.error from abort.error.__cause__
-    if command.ending:
-        raise_if_runs_failed(command.ending.results, with_reasons=quiet)
-    return command.ending
+    ending = command.ending
+    if ending and ending.challenge:  # its verdict says which failures count
+        if ending.challenge.outcome == "failed" and quiet:
+            raise LmexpError(ending.challenge.lines[0])
+    elif ending:
+        raise_if_runs_failed(ending.results, with_reasons=quiet)
+    return ending
 
 
 def compose_spec(arguments: list[str]) -> RunSpec:

@@ -1,122 +1,216 @@
-"""The search of a challenge: it finds the challenger's rate, then adds seeds to both sides."""
+"""The search of a challenge, which decides after every run what to run next, if anything.
+
+Most edits lose, and a loser needs only to be shown no winner. So it spends its runs on the few that
+may win. docs/challenges.md explains the rules.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from lmexp.search.batch import Batch, Search
-from lmexp.search.rates import rate_runs
-from lmexp.settings.values import Flat
-from lmexp.stats import Band, Candidate, Estimate, Evidence, Gain, best_of
-from lmexp.stats.estimator import Array, Losses, gain
-from lmexp.stats.ranking import MOST_SEEDS
-from lmexp.store.records import Outcome
+from lmexp.search.challenger_rate import RateSearch, runs_at
+from lmexp.stats import Candidate, Gain
+from lmexp.stats.candidates import NEIGHBOURLY
+from lmexp.stats.duel import FEWEST_TO_DEFEND, Duel, deciding, failed_seeds
+from lmexp.stats.rate_curve import FIRST_DECIDING_SEED
+from lmexp.store.records import Ground, Outcome
 
-ALPHA = 0.005  # a series takes this risk with every edit
-FIRST_SEED = 2  # those below it choose rates
-RUNGS = (3, 5, 8, 12, MOST_SEEDS)
+CROWN_SEEDS = 10  # a failure on one seed in five goes unseen in ten seeds 11% of the time
+MOST_SEEDS = 60
+# A challenger that fails as often as the champion gets past this many of its failures 0.4% of
+# the time.
+MENDED_FAILURES = 8
 
 
 @dataclass(frozen=True)
-class Duel:
-    """What the runs so far show.
+class Rules:
+    """What the command and the series allow."""
 
-    The seeds below `fresh` chose a rate or crowned the champion, and so have no say.
-    """
-
-    options: list[Candidate]  # the challenger at each rate
-    champion: Candidate | None
-    tokens: Array
-    band: Band
-    rate_is_fixed: bool
-    fresh: int
-    champion_cliff: Candidate | None = None
-
-    @property
-    def challenger(self) -> Candidate:
-        return best_of(self.options)
-
-    @property
-    def rate_runs(self) -> list[Flat]:
-        """What is still needed to find its rate."""
-        sides = [self.challenger]
-        if self.champion:
-            sides.append(replace(self.champion, values={"champion": True}))
-        evidence = Evidence(sides, self.tokens, (), ["champion"], (), self.rate_is_fixed)
-        return rate_runs(evidence, self.band)
-
-    def _scores(self, side: Candidate | None) -> Losses:
-        if side is None:
-            return {}
-        return {seed: row for seed, row in side.losses.items() if seed >= self.fresh}
-
-    def _gain(self, hopeful: bool, seeds: int = 1) -> Gain | None:
-        """If `hopeful`, a side counts at its cliff if it does better there when it finishes."""
-        challenger = next(option for option in self.options if option.rate == self.challenger.rate)
-        losses = [self._scores(self.champion), self._scores(challenger)]
-        if min(map(len, losses)) < RUNGS[0]:
-            return None
-        if hopeful:
-            for side, cliff in enumerate([self.champion_cliff, self.challenger.cliff]):
-                survivors = self._scores(cliff)
-                if survivors and gain(losses[side], survivors, self.tokens, self.band).value > 0:
-                    losses[side] = survivors
-        return Estimate(losses, self.tokens, self.band).gain(0, 1, ALPHA, seeds)
-
-    @property
-    def hedged(self) -> bool:
-        """Whether a win would rest on which side has been seen to diverge."""
-        plain = self._judge(self._gain(hopeful=False))
-        hopeful = self._judge(self._gain(hopeful=True))
-        return plain in ("better", "worse") and hopeful != plain
-
-    def gain(self, seeds: int = 1) -> Gain | None:
-        """With `seeds`, it is what to expect of the bounds once each side has that many."""
-        return self._gain(self.hedged, seeds)
-
-    @property
-    def words_are_the_limit(self) -> bool:
-        """Whether all the seeds that are left would hardly narrow the interval."""
-        now = self.gain()
-        then = self.gain(MOST_SEEDS)
-        return bool(now and then and now.high - now.low < 1.1 * (then.high - then.low))
-
-    def outcome(self) -> Outcome:
-        if self.rate_runs:
-            return "undecided"
-        if self.challenger.diverged:  # at its best rate, and so at every rate
-            return "worse"
-        outcome = self._judge(self.gain()) if self.champion else "first"
-        return "undecided" if self.hedged and outcome != "same" else outcome
-
-    def _judge(self, found: Gain | None) -> Outcome:
-        if found and max(found.low, -found.high) > self.band.lower:
-            return "better" if found.value > 0 else "worse"
-        return "same" if found and self.band.is_negligible(found) else "undecided"
+    finds_rate: bool  # False if the user gave the challenger's rate, or it is lr=auto
+    champion_found_rate: bool
+    rates_are_alike: bool  # whether the series' experience of rates applies to this challenger
 
 
-def challenge(look: Callable[[], Duel]) -> Search:
-    """Go on from a first run of the challenger."""
-    seeds, rate = 0, None
-    while True:
-        duel = look()
-        if wanted := duel.rate_runs:
-            yield Batch("Finding its best lr", wanted)
-            continue
-        challenger = duel.challenger
-        if challenger.rate != rate:  # the best one may diverge on a later seed
-            seeds, rate = 0, challenger.rate
-        decided = challenger.diverged or (seeds and duel.outcome() != "undecided")
-        if decided or (seeds > RUNGS[0] and duel.words_are_the_limit) or seeds == MOST_SEEDS:
-            return
-        seeds = next(rung for rung in RUNGS if rung > seeds)
-        new = range(duel.fresh, duel.fresh + seeds)
-        cliff = challenger.cliff if duel.champion else None
-        yield Batch(
-            "Adding seeds that have had no part in any choice",
-            _on_seeds([challenger, cliff], new),
-            wanted_of_champion=_on_seeds([duel.champion, duel.champion_cliff], new),
-        )
+@dataclass(frozen=True)
+class Finding:
+    """An outcome, with what it rests on."""
+
+    outcome: Outcome
+    ground: Ground
+    option: Candidate | None = None  # the challenger at the rate that it is judged at
+    gain: Gain | None = None
 
 
-def _on_seeds(options: list[Candidate | None], seeds: range) -> list[Flat]:
-    return [option.values | {"seed": seed} for seed in seeds for option in options if option]
+def deciding_seeds(count: int) -> range:
+    return range(FIRST_DECIDING_SEED, FIRST_DECIDING_SEED + count)
+
+
+def challenge(look: Callable[[], Duel], rules: Rules) -> Search:
+    """Go on from a first run of the challenger, and the champion's known runs."""
+    last_step = None
+    while isinstance(step := next_step(look(), rules), Batch):
+        assert step != last_step, "a challenge must not ask for the same runs for ever"
+        last_step = step
+        yield step
+
+
+def next_step(duel: Duel, rules: Rules) -> Batch | Finding:
+    """Return the outcome if the runs so far decide it, and otherwise the runs to add."""
+    if any(option.failed for option in duel.challenger):
+        return Finding("failed", Ground.CRASHED)
+    if duel.champion and len(duel.champion[0].losses) < FEWEST_TO_DEFEND:
+        return Finding("failed", Ground.CHAMPION_FAILS)
+    if rules.finds_rate:
+        return _step_among_rates(duel, rules)
+
+    (option,) = duel.challenger
+    if option.diverged:
+        return Finding("worse", Ground.DIVERGES)
+    if duel.champion and _is_ruled_out(duel, option):
+        return _rejection(duel, option, [option])
+    return _step_at_rate(duel, rules, option)
+
+
+def _step_among_rates(duel: Duel, rules: Rules) -> Batch | Finding:
+    curve = duel.curve
+    search = RateSearch(duel, rules.rates_are_alike)
+    if curve.fails_at_any_rate:
+        return Finding("worse", Ground.UNRELIABLE)
+    if wanted := search.after_divergence():
+        return Batch("Finding out why it diverges", wanted)
+    if curve.best is None or curve.chosen is None:
+        return Finding("worse", Ground.DIVERGES)
+
+    at_best = curve.usable[curve.best]
+    if search.is_hopeless():
+        return Finding("worse", Ground.FAR_BEHIND, at_best, duel.hopeful_gain(at_best))
+    if wanted := search.to_find_it():
+        return Batch("Finding its best lr", wanted)
+    option = curve.usable.get(curve.chosen)
+    if not duel.champion:
+        return _step_at_rate(duel, rules, option or _untried(curve.chosen))
+
+    if option is None:  # the best rate lies between two that were tried
+        may_win = duel.hopeful_gain(at_best).high + search.room_between() >= duel.band.upper
+    else:
+        may_win = not _is_ruled_out(duel, option)
+    if may_win:
+        if wanted := search.to_make_sure():
+            return Batch("Making sure of its best lr", wanted)
+        return _step_at_rate(duel, rules, option or _untried(curve.chosen))
+
+    for other in curve.usable.values():
+        if not _is_ruled_out(duel, other):
+            if wanted := search.another_seed(other):
+                return Batch("Another lr could still be its best", wanted)
+            return Finding("undecided", Ground.NO_HELP, other, duel.hopeful_gain(other))
+    if wanted := search.to_retry_the_cliff():
+        return Batch("Trying again at the lr that diverged", wanted)
+    room = search.room_between() if option is None else 0.0
+    finishing = [other for other in duel.challenger if other.losses]
+    return _rejection(duel, option or at_best, finishing, room)
+
+
+def _untried(rate: float) -> Candidate:
+    return Candidate({"lr": rate}, (0, 0), {}, rate=rate)
+
+
+def _is_ruled_out(duel: Duel, option: Candidate) -> bool:
+    """Say whether the challenger can no longer win at this rate."""
+    gain = duel.hopeful_gain(option)
+    if gain.high >= duel.band.upper:
+        return False
+    is_worse = gain.high < -duel.band.lower
+    return is_worse or not _could_win_by_never_failing(duel)
+
+
+def _could_win_by_never_failing(duel: Duel) -> bool:
+    """Say whether the champion fails often enough for MOST_SEEDS seeds to prove a mend."""
+    champion = duel.champion[0]
+    failures = len(failed_seeds(champion))
+    seeds = failures + len(champion.losses)
+    on_course = MENDED_FAILURES * seeds / MOST_SEEDS
+    luck = 2 * (1 - seeds / MOST_SEEDS)  # failures that it may lack so far, by chance
+    return failures > 0 and failures >= on_course - luck
+
+
+def _rejection(
+    duel: Duel, option: Candidate, finishing: list[Candidate], room: float = 0.0
+) -> Finding:
+    """It is worse only if it is so at every rate, even one where it has diverged on other seeds."""
+    most_hopeful = max(duel.hopeful_gain(other).high for other in finishing) + room
+    outcome: Outcome = "worse" if most_hopeful < -duel.band.lower else "same"
+    return Finding(outcome, Ground.MEASURED, option, duel.hopeful_gain(option))
+
+
+def _step_at_rate(duel: Duel, rules: Rules, option: Candidate) -> Batch | Finding:
+    """Add deciding seeds at the rate where the challenger may still win, or crown it."""
+    seeds = len(deciding(option))
+    if not duel.champion:
+        if seeds < CROWN_SEEDS:
+            return _more_seeds(duel, option, CROWN_SEEDS)
+        return Finding("first", Ground.MEASURED, option)
+    if not option.losses:
+        return _more_seeds(duel, option, 1)
+
+    if duel.ruined_seeds(option):  # which no crown can have
+        return Finding("undecided", Ground.RUINED, option, duel.hopeful_gain(option))
+    if seeds >= CROWN_SEEDS:
+        if wanted := _champion_at_its_rate(duel, rules, option):
+            return wanted
+        gain = duel.proven_gain(option)
+        if gain.low > duel.band.lower:
+            return Finding("better", Ground.MEASURED, option, gain)
+        if _mends_failures(duel, option):
+            return Finding("better", Ground.MENDS_FAILURES, option, gain)
+    if seeds >= MOST_SEEDS or _more_would_not_help(duel, option):
+        return Finding("undecided", Ground.NO_HELP, option, duel.hopeful_gain(option))
+
+    # A likely winner gets all the seeds that a crown needs at once, since they train faster so.
+    is_promising = duel.hopeful_gain(option).low > duel.band.lower
+    target = CROWN_SEEDS if is_promising and seeds < CROWN_SEEDS else seeds + 1
+    return _more_seeds(duel, option, target)
+
+
+def _more_seeds(duel: Duel, option: Candidate, count: int) -> Batch:
+    """Bring both sides up to this many deciding seeds, which they share."""
+    seeds = deciding_seeds(count)
+    of_champion = []
+    if duel.champion:
+        for rival in dict.fromkeys([duel.champion[0], duel.defender]):
+            of_champion += runs_at(rival, seeds)
+    why = "Adding seeds that have had no part in any choice"
+    return Batch(why, runs_at(option, seeds), wanted_of_champion=of_champion)
+
+
+def _champion_at_its_rate(duel: Duel, rules: Rules, option: Candidate) -> Batch | None:
+    """A challenger must not win by a rate that the champion missed, or lost to one bad seed."""
+    own_rate = duel.champion[0].rate
+    if not (rules.finds_rate and rules.champion_found_rate and own_rate and option.rate):
+        return None
+    factor = max(option.rate / own_rate, own_rate / option.rate)
+    if not 1.05 < factor <= NEIGHBOURLY:
+        return None
+    known = (other for other in duel.champion if other.rate == option.rate)
+    rival = next(known, _untried(option.rate))
+    failures = len(failed_seeds(rival))
+    wanted = runs_at(rival, deciding_seeds(min(FEWEST_TO_DEFEND + failures, CROWN_SEEDS)))
+    if not wanted:
+        return None
+    return Batch("Trying the champion at that lr too", [], wanted_of_champion=wanted)
+
+
+def _mends_failures(duel: Duel, option: Candidate) -> bool:
+    """Say whether it finishes where the champion fails, and is surely no worse elsewhere."""
+    mended = [seed for seed in failed_seeds(duel.champion[0]) if seed in option.losses]
+    return len(mended) >= MENDED_FAILURES and duel.proven_gain(option).low > -duel.band.upper
+
+
+def _more_would_not_help(duel: Duel, option: Candidate) -> bool:
+    """Say whether even MOST_SEEDS seeds would probably neither crown it nor rule it out."""
+    if len(deciding(option)) < FEWEST_TO_DEFEND or _could_win_by_never_failing(duel):
+        return False
+    drift = duel.standard_error(option)
+    could_be_crowned = duel.proven_gain(option, MOST_SEEDS).low + drift > duel.band.lower
+    could_be_dropped = duel.hopeful_gain(option, MOST_SEEDS).high - drift < duel.band.upper
+    return not (could_be_crowned or could_be_dropped)

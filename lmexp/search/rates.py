@@ -7,6 +7,7 @@ from lmexp.settings.values import Flat
 from lmexp.stats import Band, Candidate, Evidence, Ranking
 from lmexp.stats.candidates import LOWEST_RATE
 from lmexp.stats.ranking import FAR
+from lmexp.stats.rate_curve import rounded
 
 HIGHEST_RATE = 1e3
 STEEP = 4  # times ε; where a factor of two gains this much, the best rate is still far off
@@ -35,11 +36,6 @@ def rate_runs(evidence: Evidence, band: Band) -> list[Flat]:
         else:
             runs += _retry_cliff(candidate) or _break_tie(candidate, evidence, band)
     return runs
-
-
-def rounded(rate: float) -> float:
-    """Keep three figures, so that halving and doubling meet the same rates again."""
-    return float(f"{rate:.3g}")
 
 
 def _runs_at(candidate: Candidate, rates: list[float]) -> list[Flat]:

@@ -40,6 +40,7 @@ class Candidate:
     tuning_seeds: list[Value] = field(default_factory=list)  # the seeds that chose its rate
     entries: Sequence[Any] = ()  # the caller's records of its runs
     missing_rates: Sequence[float] = ()  # asked for, and with a result only in other configurations
+    failed: list[Value] = field(default_factory=list)  # the seeds that crashed
 
     @property
     def seeds(self) -> list[Value]:

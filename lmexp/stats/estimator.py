@@ -145,11 +145,11 @@ class Estimate:
         """Turn an amount for each configuration into a matrix of its sum with each rival's."""
         return amounts[:, None] + amounts[self.rivals]
 
-    def _margin(self, alpha: float, at_least: int = 1) -> Array:
+    def _margin(self, alpha: float, at_least: int = 1, word_alpha: float | None = None) -> Array:
         """Return the one-sided margins of `behind`, as expected with `at_least` seeds each.
 
         The variance from the seeds and that from the words each get their own t factor, which is
-        Banerjee's bound.
+        Banerjee's bound. The words take the same risk as the seeds, unless `word_alpha` is given.
         """
         seeds = np.maximum(self.seeds, at_least)
         unpaired = self._pair_sums(self._seed_variance / seeds)
@@ -164,17 +164,24 @@ class Estimate:
         # Quantiles are slow, so each is computed once and then looked up.
         quantiles = t_quantile(np.arange(1, freedom.max() + 1), 1 - alpha)
         seed_factor = quantiles[freedom - 1]
-        word_factor = t_quantile(max(self.words - 1, 1), 1 - alpha)
+        word_factor = t_quantile(max(self.words - 1, 1), 1 - (word_alpha or alpha))
 
         margin = np.sqrt(seed_factor**2 * seed_variance + word_factor**2 * word_variance)
         margin[self.rivals, np.arange(len(self.rivals))] = 0  # a rival against itself
         return margin
 
-    def gain(self, before: int, after: int, alpha: float = ALPHA, at_least: int = 1) -> Gain:
+    def gain(
+        self,
+        before: int,
+        after: int,
+        alpha: float = ALPHA,
+        at_least: int = 1,
+        word_alpha: float | None = None,
+    ) -> Gain:
         """Return the loss of `before` minus that of `after`, which must be among the rivals."""
         column = self._columns[after]
         value = float(self.behind[before, column])
-        margin = float(self.margin(alpha, at_least)[before, column])
+        margin = float(self.margin(alpha, at_least, word_alpha)[before, column])
         return Gain(value, value - margin, value + margin)
 
     def seed_margin(self, number: int) -> float | None:

@@ -14,7 +14,7 @@ READER = 3  # the version of lmexp's readers of files; misreadings.py says how o
 Status = Literal["finished", "diverged", "failed"]
 # Why a search ran a run: "grid" is the sweep proper. docs/store.md explains the others.
 Stage = Literal["grid", "folds", "check", "probe", "longer", "final", "model", "champion"]
-Outcome = Literal["first", "better", "worse", "same", "undecided"]
+Outcome = Literal["first", "better", "worse", "same", "undecided", "failed"]
 Row = dict[str, float | None]  # docs/store.md lists the columns
 
 
@@ -187,30 +187,65 @@ class Sweep:
         return label(self.runs[run_id]) or f"run {run_id}"
 
 
-@dataclass
+class Ground(StrEnum):
+    """What the outcome of a challenge rests on."""
+
+    MEASURED = "measured"  # the gain and its bounds
+    UNCHANGED = "unchanged"  # it is the champion itself
+    FAR_BEHIND = "far behind"  # at two rates, by more than another rate could make up
+    DIVERGES = "diverges"  # at the rate given, or at every rate
+    UNRELIABLE = "unreliable"  # it diverges on some seeds at any rate
+    RUINED = "ruined"  # on some seed it finishes, but far behind
+    MENDS_FAILURES = "mends failures"  # it finishes on the seeds where the champion fails
+    NO_HELP = "more runs would not help"
+    BUDGET_SPENT = "budget spent"  # the same command goes on
+    CRASHED = "crashed"
+    CHAMPION_FAILS = "champion fails"  # on nearly every seed
+    STOPPED = "stopped"  # a job was lost, or could not be made
+
+
+@dataclass(kw_only=True)
 class Challenge(Record):
     """The verdict on one challenger. `gain` is the champion's NLL minus the challenger's."""
 
     outcome: Outcome
-    gain: float | None
-    gain_low: float | None
-    gain_high: float | None
-    val_nll: float | None
+    ground: Ground = Ground.MEASURED
+    gain: float | None = None
+    gain_low: float | None = None
+    gain_high: float | None = None
+    val_nll: float | None = None
     run: str  # the challenger's, at its best rate
     champion: str | None  # the run that it was set against
-    differences: dict[str, tuple[Value, Value]]
+    differences: dict[str, tuple[Value, Value]] = field(default_factory=dict)
     sweep: str
     held: bool  # whether the user gave its rate
-    cliff: float | None  # its next higher rate, if that diverged on some seed
-    scored: list[str]  # the runs that the verdict rests on
-    champion_scored: list[str]
-    fresh: int  # the first seed that has had no part in choosing the champion after it
+    cliff: float | None = None  # its next higher rate, if that diverged on some seed
+    scored: list[str] = field(default_factory=list)  # the runs that the verdict rests on
+    champion_scored: list[str] = field(default_factory=list)
+    champion_seeds: int = 0  # how many the champion has had
+    champion_failures: int = 0  # and on how many of those it diverged or crashed
+    fresh: int  # the first seed that may decide a challenge; those below it choose rates
+    # What later challenges learn from it: stats.estimator.Spread, and RateCurve.bend.
+    spread: tuple[float, float, int] | None = None
+    bend: float | None = None
+    date: str | None = None  # when it ended, in ISO 8601
+    seconds: float | None = None
+    runs_trained: int | None = None  # the champion's included
     lines: list[str] = field(default_factory=list)  # the verdict in words
 
     @property
     def crowned(self) -> bool:
         """Whether the challenger became the champion."""
         return self.outcome in ("first", "better")
+
+    @property
+    def exit_status(self) -> int:
+        """What a loop goes by: 0 keep the edit, 3 or 1 drop it, 4 run the same command again."""
+        if self.crowned:
+            return 0
+        if self.outcome == "failed":
+            return 1
+        return 4 if self.ground is Ground.BUDGET_SPENT else 3
 
 
 @dataclass

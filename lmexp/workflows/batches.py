@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 
 from lmexp.execution.events import Done, Event
@@ -32,6 +31,8 @@ class BatchRunner:
     quiet: bool = False
     deadline: float = math.inf  # by time.monotonic()
     results: dict[str, Run | None] = field(default_factory=dict)  # None for a job that was lost
+    runs_trained: int = 0
+    budget_is_spent: bool = False
 
     def run(
         self, sweep: Sweep, jobs: Sequence[Job], first_number: int = 0, why: str = ""
@@ -58,6 +59,7 @@ class BatchRunner:
         if time.monotonic() <= self.deadline:
             return
         if any(run and run.trained for run in self.results.values()):
+            self.budget_is_spent = True
             raise BudgetSpent
 
     def wait_for_wandb(self) -> None:
@@ -109,7 +111,9 @@ class BatchRunner:
             else:
                 self.check_budget()
 
-        with closing(display):
+        try:
             runs = {run.id: run for run in self.executor.run(assignment, on_event)}
-        for job in assignment.jobs:
-            self.results[job.id] = runs.get(job.id)
+            self.results |= {job.id: runs.get(job.id) for job in assignment.jobs}
+        finally:
+            display.close()
+            self.runs_trained += sum(job.id in self.results for job in assignment.jobs)

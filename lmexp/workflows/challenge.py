@@ -3,135 +3,143 @@
 import sys
 import time
 from dataclasses import replace
-from statistics import fmean
-
-import numpy as np
 
 from lmexp.execution.executor import Executor
+from lmexp.execution.jobs import Job
 from lmexp.package import digest
-from lmexp.reporting import challenges
-from lmexp.search.challenge import FIRST_SEED, Duel, challenge
+from lmexp.reporting.verdict import verdict_lines
+from lmexp.search.challenge import CROWN_SEEDS, Finding, Rules, challenge, deciding_seeds, next_step
 from lmexp.settings.values import Flat
-from lmexp.stats import Band, Candidate, Gain
+from lmexp.stats.duel import Duel
+from lmexp.stats.rate_curve import FIRST_DECIDING_SEED
 from lmexp.store import Challenge, Run, Series, SweepKind
-from lmexp.store.records import Outcome
-from lmexp.studies import Study
-from lmexp.studies.differences import differences, refuse_other_data
-from lmexp.studies.study import candidate
+from lmexp.store.records import Ground
+from lmexp.studies.differences import refuse_other_data
+from lmexp.studies.series import duel_of, experience_of
 from lmexp.terminal import show
-from lmexp.workflows.grid import run_jobs
-from lmexp.workflows.open_sweep import open_sweep
-from lmexp.workflows.plan import Ending, JobFactory, Plan, failures
+from lmexp.workflows.challenge_record import challenge_record
+from lmexp.workflows.open_sweep import OpenSweep, open_sweep
+from lmexp.workflows.plan import Ending, JobFactory, Plan
+from lmexp.workflows.record import Request
 from lmexp.workflows.searching import follow, refuse_unsearchable, until_stopped
+
+DEFAULT_SERIES = "challenge"
 
 
 def run_challenge(plan: Plan, factory: JobFactory, executor: Executor) -> Ending:
+    """The plan has one job, which is the challenger on any seed."""
     refuse_unsearchable(plan, "lmexp.challenge")
-    name = plan.options.name or "challenge"
-    # One at a time, so that each meets the champion that the one before has left.
+    name = plan.options.name or DEFAULT_SERIES
+    # The challenges of a series take turns, so that each meets the champion that the last has left.
     with plan.store.locked(f"series-{digest(name)}", wait=True):
-        series = next((s for s in plan.store.all_series() if s.name == name), Series(name, []))
-        return _run(replace(plan, began=time.monotonic()), factory, executor, series)
+        plan = replace(plan, began=time.monotonic())
+        known = (series for series in plan.store.all_series() if series.name == name)
+        series = next(known, Series(name, []))
+        return _challenge(plan, factory, executor, series)
 
 
-def _run(plan: Plan, factory: JobFactory, executor: Executor, series: Series) -> Ending:
-    store, title = plan.store, series.champion
-    first, defender, unchanged = plan.jobs[0], None, False
-    if title:
-        champion = store.find(title.run)
-        changed = {k: (champion.settings.get(k), v) for k, v in first.settings.items()}
-        refuse_other_data(champion, first.scored_on, changed)
-        defender = factory.as_stored(champion)
-        start = Flat(seed=0)
-        alike = first.settings["optimizer"] == champion.settings["optimizer"]
-        if alike and not plan.rate_is_fixed and champion.settings["lr"] != "auto":
-            start["lr"] = champion.settings["lr"]
-        first = factory.job(start)
-        same_run = first.id == defender.job({"seed": 0}).id
-        unchanged = same_run and (plan.rate_is_fixed or not title.held)
+def _challenge(plan: Plan, factory: JobFactory, executor: Executor, series: Series) -> Ending:
+    challenger = plan.jobs[0]
+    champion = plan.store.find(series.champion.run) if series.champion else None
+    champion_factory = None
+    if champion:
+        _refuse_other_data(champion, challenger)
+        champion_factory = factory.as_stored(champion)
+    rules = _rules(plan, series, champion)
+    start = _start(rules, champion)
+    first_job = factory.job(start)
+    unchanged = _is_unchanged(first_job, start, rules, champion_factory)
+
+    experience = experience_of(series)
 
     def look() -> Duel:
-        return _duel(plan, sweep.study(), title)
+        return duel_of(sweep.study(), experience)
 
-    plan = replace(plan, jobs=[first])
-    salt = [title.run] if title else []
+    plan = replace(plan, jobs=[first_job])
+    salt = [champion.id] if champion else []
     with open_sweep(SweepKind.CHALLENGE, plan, executor, salt) as sweep:
+        sweep.audit_words([first_job])
         with until_stopped(sweep):
-            run_jobs(sweep, [first])
-            if not unchanged:
-                follow(sweep, challenge(look), factory, champion=defender)
-        study = sweep.study()
-        if failures(sweep.runner.results) or not study.runs:
-            return sweep.finish()
-        found = _verdict(plan, study, series, unchanged)
-        earlier = [c for c in series.challenges if c.sweep != found.sweep or c.crowned]
-        store.save_series(replace(series, challenges=[*earlier, found]))
-        executor.close()
-        if not plan.quiet:
-            show("\n".join(["", *found.lines]))
-            sys.stdout.flush()
-        sweep.runner.mirror.verdict(sweep.record, found, *plan.options.wandb.place)
-        return sweep.finish(found)
+            if unchanged:
+                sweep.run([Request(first_job)])
+            else:
+                sweep.run([Request(first_job), *_known_runs(series, champion_factory)])
+                search = challenge(look, rules)
+                follow(sweep, search, factory, champion=champion_factory, tolerates_failures=True)
+
+        duel = look()
+        finding = Finding("same", Ground.UNCHANGED) if unchanged else _finding(sweep, duel, rules)
+        record = challenge_record(sweep, series, duel, finding)
+        record.lines = verdict_lines(plan.store, series, record, duel, sweep.record.stopped)
+        _publish(sweep, series, record)
+        return sweep.finish(record)
 
 
-def _duel(plan: Plan, study: Study, title: Challenge | None) -> Duel:
-    store = plan.store
-    champion = store.find(title.run) if title else None
-    cliff = title.cliff if title else None
-    defending = [run for run in study.at("champion").runs if run.status != "failed"]
-    risky = [run for run in defending if run.settings["lr"] == cliff]
-    defending = [run for run in defending if run not in risky]
-    survivors = candidate(store, {}, risky).losses if risky else {}
-    known = [champion] if champion else study.trained
-    return Duel(
-        options=study.candidates(study.entries),
-        champion=candidate(store, {}, [champion, *defending]) if champion else None,
-        tokens=study.tokens(known[0]) if known else np.ones(1),
-        band=Band(study.sweep.eps),
-        rate_is_fixed=plan.rate_is_fixed,
-        fresh=title.fresh if title else FIRST_SEED,
-        champion_cliff=Candidate({"lr": cliff}, (0, 0), survivors) if cliff else None,
+def _refuse_other_data(champion: Run, challenger: Job) -> None:
+    pairs = {key: (champion.settings.get(key), new) for key, new in challenger.settings.items()}
+    refuse_other_data(champion, challenger.scored_on, pairs)
+
+
+def _rules(plan: Plan, series: Series, champion: Run | None) -> Rules:
+    settings = plan.jobs[0].settings
+    finds_rate = not plan.rate_is_fixed and isinstance(settings["lr"], float)
+    if not series.champion or not champion:
+        return Rules(finds_rate, champion_found_rate=False, rates_are_alike=False)
+    champion_has_a_rate = isinstance(champion.settings["lr"], float)
+    same_optimizer = settings.get("optimizer") == champion.settings.get("optimizer")
+    return Rules(
+        finds_rate,
+        champion_found_rate=champion_has_a_rate and not series.champion.held,
+        rates_are_alike=champion_has_a_rate and same_optimizer,
     )
 
 
-def _verdict(plan: Plan, study: Study, series: Series, unchanged: bool) -> Challenge:
-    store, title = plan.store, series.champion
-    champion = store.find(title.run) if title else None
-    cliff = title.cliff if title else None
-    duel = _duel(plan, study, title)
+def _start(rules: Rules, champion: Run | None) -> Flat:
+    """Return the settings of the challenger's first run."""
+    if not rules.finds_rate:  # so no seed has anything to choose
+        return {"seed": FIRST_DECIDING_SEED}
+    if champion and rules.rates_are_alike:
+        return {"seed": 0, "lr": champion.settings["lr"]}
+    return {"seed": 0}
 
-    def deciding(runs: list[Run]) -> list[Run]:
-        return [run for run in runs if run.trained and run.number("seed") >= duel.fresh]
 
-    at_best = [run for run in study.runs if duel.challenger.rate in (None, run.settings["lr"])]
-    scored = deciding(at_best)
-    defended = deciding([r for r in study.at("champion").runs if r.settings["lr"] != cliff])
-    outcome: Outcome = "same" if unchanged else duel.outcome()
-    gain = None if duel.challenger.diverged else duel.gain()
-    if unchanged:
-        gain = Gain(0.0, 0.0, 0.0)
-    run = champion if unchanged and champion else at_best[0]
-    nll = fmean(r.val_nll for r in scored or [run]) if run.trained else None
-    unshared = run.settings.keys() ^ (champion or run).settings.keys()
-    last_seed = max(int(r.number("seed")) for r in at_best)
-    found = Challenge(
-        outcome=outcome,
-        gain=gain.value if gain else None,
-        gain_low=gain.low if gain else None,
-        gain_high=gain.high if gain else None,
-        val_nll=title.val_nll if title and unchanged else nll,
-        run=run.id,
-        champion=title.run if title else None,
-        differences=differences(champion, run, "seed", *unshared) if champion else {},
-        sweep=study.sweep.id,
-        held=plan.rate_is_fixed,
-        cliff=getattr(duel.challenger.cliff, "rate", None),
-        scored=[r.id for r in scored],
-        champion_scored=[r.id for r in defended],
-        fresh=1 + last_seed if outcome == "better" else duel.fresh,
-    )
-    found.lines = challenges.verdict(store, series, found, study.sweep.stopped)
-    if duel.hedged:
-        hedge = "That counts one side at a higher lr, where it diverges on some seeds."
-        found.lines.insert(1, hedge)
-    return found
+def _is_unchanged(first_job: Job, start: Flat, rules: Rules, champion: JobFactory | None) -> bool:
+    """Finding a rate for a champion that was given one is a change, even with the same files."""
+    if champion is None or (rules.finds_rate and not rules.champion_found_rate):
+        return False
+    return champion.job({"seed": start["seed"]}).id == first_job.id
+
+
+def _known_runs(series: Series, champion: JobFactory | None) -> list[Request]:
+    """Ask for the champion on every seed that it has had. The store usually has them all."""
+    if champion is None or series.champion is None:
+        return []
+    seeds = CROWN_SEEDS
+    for earlier in series.challenges:
+        if earlier.champion == series.champion.run:
+            seeds = max(seeds, earlier.champion_seeds)
+    seeds = max(seeds, len(series.champion.scored))
+    return [Request(champion.job({"seed": seed}), "champion") for seed in deciding_seeds(seeds)]
+
+
+def _finding(sweep: OpenSweep, duel: Duel, rules: Rules) -> Finding:
+    """A search that was stopped has decided nothing, since a run that it lacks may change that."""
+    if not sweep.record.stopped:
+        finding = next_step(duel, rules)
+        assert isinstance(finding, Finding)
+        return finding
+    if sweep.runner.budget_is_spent:
+        return Finding("undecided", Ground.BUDGET_SPENT)
+    return Finding("failed", Ground.STOPPED)
+
+
+def _publish(sweep: OpenSweep, series: Series, record: Challenge) -> None:
+    """Add the challenge to its series, print its verdict, and send that to wandb."""
+    # The same command may have been here before, and run out of budget.
+    earlier = [old for old in series.challenges if old.sweep != record.sweep or old.crowned]
+    sweep.plan.store.save_series(replace(series, challenges=[*earlier, record]))
+    sweep.runner.executor.close()
+    if not sweep.plan.quiet:
+        show("\n".join(["", *record.lines]))
+        sys.stdout.flush()
+    sweep.runner.mirror.verdict(sweep.record, record, *sweep.plan.options.wandb.place)

@@ -14,6 +14,7 @@ _OUTCOME_COLOURS = {
     "worse": RED,
     "same": BLUE,
     "undecided": ORANGE,
+    "failed": INK,
 }
 
 

@@ -1,0 +1,185 @@
+"""A challenge's verdict in plain words. It says what was ruled out, and claims no more."""
+
+from statistics import fmean
+
+from lmexp.reporting import command_lines
+from lmexp.reporting.amounts import amount, effect_on_loss
+from lmexp.stats import Band, Gain
+from lmexp.stats.duel import Duel, failed_seeds
+from lmexp.store import Challenge, Run, Series, Store
+from lmexp.store.records import Ground
+from lmexp.studies.differences import source_diff
+from lmexp.wording import counted, listed, literal
+
+MOST_DIFF_LINES = 30
+NOTABLE_COST = 1.1  # times the other side's
+STAYS = "The champion stays."
+
+
+def verdict_lines(
+    store: Store, series: Series, challenge: Challenge, duel: Duel, stopped: str | None
+) -> list[str]:
+    """`series` does not hold this challenge yet. `stopped` says why it ended early, if it did."""
+    lines = [_opening(challenge, series.name, duel, stopped)]
+    lines += _what_was_ruled_out(challenge, duel)
+    lines += _champions_failures(series, challenge, duel)
+    challenger = store.intact(challenge.run)
+    if challenger and challenge.ground is not Ground.UNCHANGED:
+        scores = _side(store, challenger, challenge.scored, challenge.held, duel.band)
+        lines.append(f"Challenger {scores}")
+    if not series.champion:
+        return lines
+
+    champion = store.find(series.champion.run)
+    scores = _side(store, champion, challenge.champion_scored, series.champion.held, duel.band)
+    lines.append(f"Champion   {scores}")
+    if not challenger:
+        return lines
+    if challenge.gain is not None and challenge.outcome == "better":
+        lines += _advantages(winner=challenger, loser=champion)
+    if challenge.gain is not None and challenge.outcome == "worse":
+        lines += _advantages(winner=champion, loser=challenger)
+    if challenge.differences:
+        lines.append(f"What differs: {changes(challenge)}.")
+    return lines + _diff_lines(store, champion, challenger)
+
+
+def _opening(challenge: Challenge, series_name: str, duel: Duel, stopped: str | None) -> str:
+    """Return the sentence that gives the outcome."""
+    if challenge.outcome == "first":
+        return f"First: this is now the champion of the series '{series_name}'."
+    if challenge.outcome == "failed":
+        return f"Failed: {_why_it_failed(challenge, duel, stopped)}"
+    match challenge.ground:
+        case Ground.UNCHANGED:
+            return "Same: nothing has changed since the champion."
+        case Ground.BUDGET_SPENT:
+            return f"Undecided. {stopped}; the same command goes on."
+        case Ground.DIVERGES:
+            rates = "the rate given" if len(duel.challenger) == 1 else "every rate tried"
+            return f"Worse: it diverges at {rates}."
+        case Ground.UNRELIABLE:
+            return f"Worse: {_unreliability(duel)}"
+        case Ground.RUINED:
+            return f"Undecided: {_ruin(challenge, duel)} {STAYS}"
+
+    assert challenge.gain is not None
+    assert challenge.gain_low is not None and challenge.gain_high is not None
+    gain = Gain(challenge.gain, challenge.gain_low, challenge.gain_high)
+    effect = effect_on_loss(gain, duel.band)
+    if challenge.ground is Ground.MENDS_FAILURES:
+        return f"Better: it never fails, and is the new champion. Where both finish, it {effect}."
+    if challenge.outcome == "better":
+        return f"Better: it {effect}, and is the new champion."
+    if challenge.outcome == "worse":
+        return f"Worse: it {effect}. {STAYS}"
+    if challenge.outcome == "same":
+        return f"Same: it {effect}, so it is no winner. {STAYS}"
+    return f"Undecided: it {effect}. More seeds would hardly tell. {STAYS}"
+
+
+def _why_it_failed(challenge: Challenge, duel: Duel, stopped: str | None) -> str:
+    if challenge.ground is Ground.STOPPED:
+        return f"{stopped}."
+    side = duel.champion if challenge.ground is Ground.CHAMPION_FAILS else duel.challenger
+    errors = [run.error for option in side for run in option.entries if run.error]
+    reason = errors[0].strip().partition("\n")[0] if errors else "it diverges"
+    if challenge.ground is Ground.CHAMPION_FAILS:
+        return f"the champion no longer trains, so there is nothing to compare with: {reason}"
+    return reason
+
+
+def _unreliability(duel: Duel) -> str:
+    curve = duel.curve
+    seed = curve.options[curve.ceiling].diverged[0]
+    return (
+        f"it diverges on seed {seed} even at lr={curve.ceiling:g}, though another seed finishes at "
+        f"lr={curve.highest_finished:g}. So a lower rate is no cure."
+    )
+
+
+def _ruin(challenge: Challenge, duel: Duel) -> str:
+    option = next(o for o in duel.challenger if any(run.id == challenge.run for run in o.entries))
+    seed = duel.ruined_seeds(option)[0]
+    loss = amount(option.total([seed]) / duel.tokens.sum(), duel.band)
+    return f"it is ruined on seed {seed}, with a loss of {loss}, so more runs could not crown it."
+
+
+def _what_was_ruled_out(challenge: Challenge, duel: Duel) -> list[str]:
+    if challenge.gain is None or challenge.outcome not in ("same", "worse"):
+        return []
+    if challenge.ground is Ground.UNCHANGED:
+        return []
+    rates = sorted(duel.curve.usable)
+    where = f" at lr={listed(rates)}" if len(rates) > 1 else ""
+    text = f"A gain of {amount(duel.band.upper, duel.band)} is ruled out{where}"
+    if challenge.ground is Ground.FAR_BEHIND:
+        text += ", and at any other if its loss bends with the rate about as the series' has"
+    if len(challenge.scored) < 3:
+        text += ". That takes its seeds to be as noisy as the series' have been"
+    lines = [f"{text}."]
+    if challenge.cliff:
+        lines.append(f"It cannot use lr={challenge.cliff:g}, where it has diverged.")
+    if duel.defender is not duel.champion[0]:
+        lines.append(f"The champion counts at lr={duel.defender.rate:g}, where it does better too.")
+    return lines
+
+
+def _champions_failures(series: Series, challenge: Challenge, duel: Duel) -> list[str]:
+    """A champion that has ever failed is named in every verdict, even one that trains nothing."""
+    if challenge.champion_failures:
+        seeds = listed(sorted(failed_seeds(duel.champion[0]), key=str))
+        share = f"{challenge.champion_failures} of its {challenge.champion_seeds} seeds"
+        return [f"The champion fails on {share} ({seeds}). Its loss is that of the others."]
+    for earlier in reversed(series.challenges):
+        if earlier.champion == challenge.champion and earlier.champion_failures:
+            share = f"{earlier.champion_failures} of its {earlier.champion_seeds} seeds"
+            return [f"The champion has failed on {share}."]
+    return []
+
+
+def _side(store: Store, run: Run, scored_ids: list[str], rate_was_given: bool, band: Band) -> str:
+    """Describe the challenger or the champion: its run, its loss, its rate and its cost."""
+    result = f"at lr={literal(run.settings['lr'])}"
+    if rate_was_given:
+        result += " as given"
+    if scored_ids:
+        loss = fmean(store.find(run_id).val_nll for run_id in scored_ids)
+        result = f"loss {amount(loss, band)} on {counted(len(scored_ids), 'seed')} {result}"
+    cost = f"{run.n_params:,} parameters, {run.number('steps'):,} steps in {run.seconds:.1f} s"
+    return f"{run.id}: {result}; {cost}."
+
+
+def _advantages(winner: Run, loser: Run) -> list[str]:
+    """Point out a winner that is larger or trains longer, since that alone may explain it."""
+    advantages = []
+    size_ratio = winner.n_params / loser.n_params
+    if size_ratio > NOTABLE_COST:
+        advantages.append(f"has {size_ratio:.1f} times the parameters")
+    if _examples_seen(winner) > NOTABLE_COST * _examples_seen(loser):
+        length_ratio = _examples_seen(winner) / _examples_seen(loser)
+        advantages.append(f"trains {length_ratio:.1f} times as long")
+    if not advantages:
+        return []
+    return [f"The winner {listed(advantages)}, which may be all there is to it."]
+
+
+def _examples_seen(run: Run) -> float:
+    return run.number("steps") * run.number("batch_size")
+
+
+def changes(challenge: Challenge) -> str:
+    """List the settings that differ from the champion's, each with its two values."""
+    texts = []
+    for key, (old, new) in challenge.differences.items():
+        texts.append(f"{key} {literal(old)} → {literal(new)}")
+    return ", ".join(texts)
+
+
+def _diff_lines(store: Store, champion: Run, challenger: Run) -> list[str]:
+    """Return the start of what differs in their code."""
+    lines = source_diff(store, champion, challenger).splitlines()
+    if len(lines) <= MOST_DIFF_LINES:
+        return lines
+    command = command_lines.reading(store, "compare", champion.id, challenger.id)
+    return [*lines[:MOST_DIFF_LINES], f"`{command}` has the rest."]
