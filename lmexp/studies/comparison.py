@@ -169,6 +169,10 @@ def _rate_found(store: Store, run: Run) -> bool:
     """Say whether the run found its own rate, or some sweep shows its rate to be its best."""
     if run.settings["lr"] == "auto":
         return True
+    for series in store.all_series():
+        # A challenge may end between two rates that it tried, which no sweep would call found.
+        if any(run.id in c.scored and c.bend is not None for c in series.challenges):
+            return True
     for sweep in store.sweeps():
         if run.id not in sweep.runs:
             continue
