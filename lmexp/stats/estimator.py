@@ -5,6 +5,7 @@ with a single word, and then the seeds are all the uncertainty that is counted.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -55,17 +56,6 @@ def _summarise(losses: Losses, tokens: Array) -> _Summary:
     )
 
 
-def _luck_by_seed(summaries: Sequence[_Summary]) -> Array:
-    """Return a matrix [configurations, seeds], with zero where a seed was not run."""
-    seeds = dict.fromkeys(seed for summary in summaries for seed in summary.luck)
-    columns = {seed: column for column, seed in enumerate(seeds)}
-    luck = np.zeros((len(summaries), len(columns)))
-    for row, summary in enumerate(summaries):
-        for seed, amount in summary.luck.items():
-            luck[row, columns[seed]] = amount
-    return luck
-
-
 class Estimate:
     """The mean losses of some configurations, and the margins of their differences.
 
@@ -85,6 +75,7 @@ class Estimate:
     ) -> None:
         summaries = [_summarise(by_seed, tokens) for by_seed in losses]
         self.words = len(tokens)
+        self._largest_gain = band.metric.largest_gain
         self.seeds = np.array([len(by_seed) for by_seed in losses])
         self.mean_loss = np.array([summary.mean_loss for summary in summaries])
         self.rivals = np.argsort(self.mean_loss, kind="stable")[:most_rivals]
@@ -107,8 +98,7 @@ class Estimate:
 
     def _count_seeds(self, summaries: Sequence[_Summary], band: Band, usual: Spread | None) -> None:
         """Find each configuration's variance over seeds, and the part that two of them share."""
-        luck = _luck_by_seed(summaries)
-        squares = (luck**2).sum(axis=1)
+        squares = np.array([sum(luck**2 for luck in each.luck.values()) for each in summaries])
         scatter = np.array([summary.scatter for summary in summaries])
         self.usual = usual or self._spread_of_leaders(squares, scatter, band)
 
@@ -118,8 +108,7 @@ class Estimate:
         self._scatter = (BORROWED_FREEDOM * self.usual.scatter + scatter) / weight
 
         # Runs with the same seed see the same batches, and the luck that they share cancels.
-        covariance = luck @ luck[self.rivals].T / weight[:, None]
-        self._seed_covariance = np.where(self._same_seeds(summaries), covariance, 0)
+        self._seed_covariance = self._shared_luck(summaries) / weight[:, None]
 
     def _spread_of_leaders(self, squares: Array, scatter: Array, band: Band) -> Spread:
         """Pool the configurations near the best, or all of them if those have one seed each."""
@@ -134,12 +123,21 @@ class Estimate:
             freedom=pooled_freedom,
         )
 
-    def _same_seeds(self, summaries: Sequence[_Summary]) -> Array:
-        """Return a matrix that says which pairs were run on exactly the same seeds."""
-        seed_sets = [frozenset(summary.luck) for summary in summaries]
-        numbers = {seeds: number for number, seeds in enumerate(seed_sets)}
-        set_numbers = np.array([numbers[seeds] for seeds in seed_sets])
-        return set_numbers[:, None] == set_numbers[self.rivals]
+    def _shared_luck(self, summaries: Sequence[_Summary]) -> Array:
+        """Sum the products of each pair's luck over their seeds, if those are exactly the same."""
+        rows_by_seeds = defaultdict(list)
+        for row, summary in enumerate(summaries):
+            rows_by_seeds[frozenset(summary.luck)].append(row)
+        products = np.zeros(self.behind.shape)
+        for rows in rows_by_seeds.values():
+            places = [place for place, row in enumerate(rows) if row in self._columns]
+            if not places:
+                continue
+            seeds = list(summaries[rows[0]].luck)
+            luck = np.array([[summaries[row].luck[seed] for seed in seeds] for row in rows])
+            columns = [self._columns[rows[place]] for place in places]
+            products[np.ix_(rows, columns)] = luck @ luck[places].T
+        return products
 
     def _pair_sums(self, amounts: Array) -> Array:
         """Turn an amount for each configuration into a matrix of its sum with each rival's."""
@@ -182,7 +180,9 @@ class Estimate:
         column = self._columns[after]
         value = float(self.behind[before, column])
         margin = float(self.margin(alpha, at_least, word_alpha)[before, column])
-        return Gain(value, value - margin, value + margin)
+        low = max(value - margin, -self._largest_gain)
+        high = min(value + margin, self._largest_gain)
+        return Gain(value, low, high)
 
     def seed_margin(self, number: int) -> float | None:
         """Return the margin of the 90% interval of one configuration's mean over its seeds."""

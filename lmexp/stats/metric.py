@@ -32,6 +32,21 @@ class Metric:
     def to_score(self, loss: Scores) -> Scores:
         return -loss if self.higher_is_better else loss
 
+    def within_range(self, score: float) -> float:
+        """Move a score, such as the end of an interval, to the nearest one that there can be."""
+        if self.lowest is not None:
+            score = max(score, self.lowest)
+        if self.highest is not None:
+            score = min(score, self.highest)
+        return score
+
+    @property
+    def largest_gain(self) -> float:
+        """The width of the range, which no gain can exceed."""
+        if self.lowest is None or self.highest is None:
+            return math.inf
+        return self.highest - self.lowest
+
     @property
     def least_loss(self) -> float | None:
         """The loss of a perfect score, or None if the range has no known end on that side."""

@@ -16,6 +16,7 @@ from lmexp.stats.rates import TUNED
 
 MOST_SEEDS = 20
 RIVALS = 200  # only the best of a huge sweep are compared with
+MOST_PAIRS = 2_000_000  # so there are fewer rivals beyond 10,000 configurations, to save memory
 SAME_COST = 1.05  # no choice is worth giving up for a smaller saving
 FAR = 10  # times ε; a configuration that is further behind needs no fine tuning of its rate
 
@@ -52,7 +53,8 @@ class Ranking:
         self._rows = {candidate: row for row, candidate in enumerate(self.contenders)}
 
         losses = [candidate.losses for candidate in self.contenders]
-        self.estimate = Estimate(losses, evidence.tokens, band, usual, RIVALS)
+        most_rivals = min(RIVALS, MOST_PAIRS // len(losses))
+        self.estimate = Estimate(losses, evidence.tokens, band, usual, most_rivals)
         self._rivals = [self.contenders[row] for row in self.estimate.rivals]
         # One rival that beats a configuration is enough to call it worse. Among many rivals, one
         # may do so by luck, so the allowed risk is divided among them.
@@ -100,7 +102,7 @@ class Ranking:
         """Return the amount that it surely gives up no more than, against any rival."""
         row = self._rows[candidate]
         upper_bounds = self.estimate.behind[row] + self.estimate.margin(ALPHA)[row]
-        return float(upper_bounds.max())
+        return min(float(upper_bounds.max()), self.band.metric.largest_gain)
 
     def gives_up_at_least(self, candidate: Candidate, seeds: int = 1) -> LowerBound:
         """Return what it surely gives up, or would be expected to with that many seeds."""

@@ -13,6 +13,7 @@ from lmexp.stats.estimator import Losses
 Chooser = Callable[[Sequence[Candidate]], Candidate]
 
 TUNED = ("lr", "weight_decay")  # each value of another key is judged at its own best of these
+MOST_TURNS = 10  # of leaving seeds out; a turn for each of thousands would take hours
 EVEN_WORDS = slice(0, None, 2)
 ODD_WORDS = slice(1, None, 2)
 
@@ -52,17 +53,17 @@ def _most_stable(options: Sequence[Candidate]) -> list[Candidate]:
     return [option for option in scored if divergences(option) == fewest]
 
 
-def _doomed_seeds(options: Sequence[Candidate]) -> list[Value]:
+def _doomed_seeds(options: Sequence[Candidate]) -> set[Value]:
     """Find the seeds that diverge whatever the rate, and so say nothing of which rate is best.
 
     Such a seed has never finished, not even at a rate far below one at which another seed did.
     """
     finished = {seed for option in options for seed in option.losses}
     highest_to_finish = max((option.rate or 0 for option in options if option.losses), default=0)
-    doomed = []
+    doomed: set[Value] = set()
     for option in options:
         if option.rate and option.rate * NEIGHBOURLY < highest_to_finish:
-            doomed += [seed for seed in option.diverged if seed not in finished]
+            doomed |= set(option.diverged) - finished
     return doomed
 
 
@@ -72,11 +73,12 @@ def _winner(options: Sequence[Candidate]) -> Candidate:
     Such comparisons can go in a circle. So to win, an option must beat all that have more seeds.
     """
     most_seeds_first = sorted(options, key=lambda option: len(option.losses), reverse=True)
+    seed_counts = [len(option.losses) for option in most_seeds_first]
     winner = most_seeds_first[0]
     for option in most_seeds_first[1:]:
         if not _beats(option, winner):
             continue
-        with_more_seeds = [other for other in options if len(other.losses) > len(option.losses)]
+        with_more_seeds = most_seeds_first[: seed_counts.index(len(option.losses))]
         if all(_beats(option, other) for other in with_more_seeds):
             winner = option
     return winner
@@ -113,23 +115,28 @@ def _cross_fit(options: Sequence[Candidate], best: Candidate) -> Losses:
 def best_by_seeds(options: Sequence[Candidate]) -> Candidate:
     """Choose the best of one configuration's rates, where a run has only a score and no words.
 
-    Each seed is scored at the rate that the other seeds choose.
+    Each seed is scored at the rate that the other seeds choose. Many seeds take turns in groups.
     """
+    if len(options) == 1:
+        return replace(options[0], rates=_by_rate(options, options[0]))
     eligible = _most_stable(options)
     best = _winner(eligible)
     losses = dict(best.losses)
-    if len(losses) > 1 and len(eligible) > 1:
-        for seed in losses:
-            losses[seed] = _winner_without(seed, eligible).losses[seed]
+    seeds = list(losses)
+    if len(seeds) > 1 and len(eligible) > 1:
+        for first in range(min(len(seeds), MOST_TURNS)):
+            held_out = set(seeds[first::MOST_TURNS])
+            winner = _winner_without(held_out, eligible)
+            losses |= {seed: winner.losses[seed] for seed in held_out}
     return replace(best, losses=losses, rates=_by_rate(options, best))
 
 
-def _winner_without(seed: Value, options: Sequence[Candidate]) -> Candidate:
-    """Among the options that have this seed and others, find the one that the others favour."""
+def _winner_without(seeds: set[Value], options: Sequence[Candidate]) -> Candidate:
+    """Among the options that have these seeds and others, find the one that the others favour."""
     originals = {}
     for option in options:
-        other_seeds = {other: row for other, row in option.losses.items() if other != seed}
-        if seed in option.losses and other_seeds:
+        other_seeds = {seed: row for seed, row in option.losses.items() if seed not in seeds}
+        if option.losses.keys() >= seeds and other_seeds:
             originals[replace(option, losses=other_seeds)] = option
     return originals[_winner(list(originals))]
 
