@@ -2,14 +2,14 @@
 
 `store` is the store's folder. `sweep` is a sweep's name, a prefix of its id, or "latest".
 In place of both, `recommend`, `plateau` and `forecast` take a `table` of any project's runs, as a
-file or a DataFrame, with `metric`, `keys`, `where`, `cost`, `maximize` and `unfinished`.
+file, a DataFrame, a folder of wandb's runs or wandb://ENTITY/PROJECT. With it they take `metric`,
+`keys`, `where`, `ignore`, `cost`, `maximize`, `minimize` and `unfinished`.
 """
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from lmexp.data.audit import Audit
@@ -17,7 +17,13 @@ from lmexp.errors import LmexpError
 from lmexp.inference.evaluation import Scores, scores_of
 from lmexp.inference.model import Model as Model
 from lmexp.models import baselines
-from lmexp.reporting import catalogue, recommendation, table_answers
+from lmexp.reporting import (
+    catalogue,
+    recommendation,
+    table_forecast,
+    table_plateau,
+    table_recommendation,
+)
 from lmexp.reporting.curve import Curve
 from lmexp.reporting.forecast import Forecast
 from lmexp.reporting.forecast import forecast as forecast_of
@@ -25,7 +31,8 @@ from lmexp.reporting.plateau import curves
 from lmexp.search.settle import lacking
 from lmexp.stats import Band
 from lmexp.store import Challenge, Folder, Store, SweepKind, word_lists
-from lmexp.studies import Table, comparison, lookup, trends
+from lmexp.studies import comparison, lookup, trends
+from lmexp.tables import Question, Table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -98,7 +105,7 @@ def plateau(
 ) -> list[Curve]:
     """Say where returns on `key` diminish, in a curve for each value of the other settings."""
     if table:
-        return table_answers.curves(Table(table, asked=[key]), key, Band.of(eps))
+        return table_plateau.curves(Table(Question.of(table, eps, asked=[key])), key)
     return curves(lookup.open_study(store, sweep), key, eps)
 
 
@@ -107,11 +114,14 @@ def recommend(
 ) -> recommendation.Recommendation:
     """Say which configuration to use, and whether that is settled at `eps` or the sweep's own."""
     if table:
-        runs = Table(table)
-        band = Band.of(eps)
-        return table_answers.recommend(runs, band, lacking(runs.evidence, band))
+        return recommend_from(Table(Question.of(table, eps)))
     study = lookup.first_list(lookup.open_study(store, sweep))
     return recommendation.recommend(study, eps)
+
+
+def recommend_from(table: Table) -> recommendation.Recommendation:
+    """Answer from a table that has been read, which `lmexp report` also draws."""
+    return table_recommendation.recommend(table, lacking(table.leading_evidence, table.band))
 
 
 def forecast(
@@ -124,10 +134,7 @@ def forecast(
 ) -> Forecast:
     """Forecast the loss at untrained sizes, such as {"steps": 200_000}, or say why it cannot."""
     if table:
-        runs = Table(table, asked=at)
-        band = Band.of(eps)
-        answer = forecast_of(trends.of_table(runs, at, band))
-        return replace(answer, notes=answer.notes + runs.notes)
+        return table_forecast.forecast(Table(Question.of(table, eps, asked=at)), at)
     study = lookup.first_list(lookup.open_study(store, sweep))
     band = Band.of(eps, study.sweep.eps)
     return forecast_of(trends.of_sweep(study, at, band), study)

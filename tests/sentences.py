@@ -213,7 +213,7 @@ def check_clauses(clauses, ranking, key):
             _shows_all(figures, lead_over(value).reversed) and lead_over(value).value < 0
         ),
         r"(\d+) others? may be close too": lambda count: int(count) + 3 <= len(line),
-        r"(\w+) diverged(?: on \d+ of \d+ seeds)?": diverged,
+        r"(\w+) (?:diverged|failed)(?: on \d+ of \d+ seeds)?": diverged,
         "it has no effect, since every value gave the very same results": lambda: all(
             not c.diverged and c.total() == choice.total() for c in candidates
         ),
@@ -305,7 +305,7 @@ def check_curve(curve, more_rules=None):
         ),
         r"There is no result for (.*)\.": have_no_result,
         r"Larger hurts: (.*) (?:is|are) worse than a smaller one, by (.*)\.": hurts,
-        rf"{key}=(\S+) diverged on (\d+) seeds?\.": lambda value, count: (
+        rf"{key}=(\S+) (?:diverged|failed) on (\d+) seeds?\.": lambda value, count: (
             points[value].diverged == int(count)
         ),
     }

@@ -82,7 +82,7 @@ def test_parameters_and_tokens_say_how_to_split_a_compute_unless_they_were_never
     ladder = pd.DataFrame([(n, 20 * n, law(n, 20 * n)) for n in SIZES * 1e4], columns=table.columns)
     assert "one proportion" in lmexp.forecast(wanted, table=ladder, metric="loss").summary
     along = lmexp.forecast({"parameters": 2e9, "tokens": 4e10}, table=ladder, metric="loss")
-    assert along.low < law(2e9, 4e10) < along.high and not along.notes
+    assert along.low < law(2e9, 4e10) < along.high and "split" not in str(along.notes)
 
 
 def test_a_sweep_is_forecast_in_its_closing_lines_and_report_and_knows_that_its_list_runs_out():

@@ -24,6 +24,7 @@ class Server(ThreadingHTTPServer):
         self.refusals = defaultdict(list)  # by operation, or PUT: the next answers' status and text
         self.deleted, self.stopped = set(), set()  # run ids
         self.sweep, self.trials = None, []  # a W&B sweep, and the arguments left to hand out
+        self.empty_projects = set()  # each as its entity and its name
         self.views, self.artifacts, self.unknown = {}, [], []
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
@@ -127,10 +128,47 @@ class Server(ThreadingHTTPServer):
                 return {
                     "agentHeartbeat": {"agent": {"id": "agent1"}, "commands": json.dumps(commands)}
                 }
+            case "Runs":
+                return {"project": self.page_of_runs(where, given)}
+            case "Run":
+                return {"project": {"run": self.node(where, given["name"])}}
+            case "RunSampledHistory":
+                keys = json.loads(given["specs"][0])["keys"]
+                rows = self.stored[*where, given["name"]]["history"].values()
+                sampled = [{k: row[k] for k in keys} for row in rows if row.keys() >= set(keys)]
+                return {"project": {"run": {"sampledHistory": [sampled]}}}
             case "ServerFeaturesQuery":
                 return {"serverInfo": {"features": []}}
         self.unknown.append((operation, query, given))
         return {}
+
+    def page_of_runs(self, where, given):
+        """A project that does not exist, or that the user may not see, is null."""
+        names = list(self.runs_in(where[1], where[0]))
+        if not names and where not in self.empty_projects:
+            return None
+        start = int(given.get("cursor") or 0)
+        end = start + given["perPage"]
+        edges = [
+            {"node": self.node(where, name), "cursor": str(place)}
+            for place, name in enumerate(names[start:end], start + 1)
+        ]
+        page = {"endCursor": str(end), "hasNextPage": end < len(names)}
+        return {"runCount": len(names), "runs": {"edges": edges, "pageInfo": page}}
+
+    def node(self, where, name):
+        run = self.stored[*where, name]
+        state = "running"
+        if run["exits"]:
+            state = "failed" if run["exits"][-1] else "finished"
+        return {
+            "id": "/".join([*where, name]),
+            "name": name,
+            "displayName": run.get("displayName"),
+            "state": state,
+            "config": run.get("config", "{}"),
+            "summaryMetrics": json.dumps(run.get("summary", {})),
+        }
 
     def next_command(self):
         if not self.trials:

@@ -6,7 +6,17 @@ from typer import Argument, Option
 
 from lmexp import terminal
 from lmexp.cli.options import Eps, Format, Split, StoreFolder, Sweep, Where
-from lmexp.cli.table_options import Cost, Keys, Maximize, Metric, Table, TableOptions, Unfinished
+from lmexp.cli.table_options import (
+    Cost,
+    Ignore,
+    Keys,
+    Maximize,
+    Metric,
+    Minimize,
+    Table,
+    TableOptions,
+    Unfinished,
+)
 from lmexp.errors import LmexpError
 
 
@@ -18,8 +28,10 @@ def recommend(
     metric: Metric = None,
     keys: Keys = None,
     where: Where = None,
+    ignore: Ignore = None,
     cost: Cost = None,
     maximize: Maximize = False,
+    minimize: Minimize = False,
     unfinished: Unfinished = False,
     store: StoreFolder = "runs",
 ) -> None:
@@ -27,7 +39,9 @@ def recommend(
     from lmexp import api
     from lmexp.reporting import printing
 
-    table_options = TableOptions(table, metric, keys, where, cost, maximize, unfinished)
+    table_options = TableOptions(
+        table, metric, keys, where, ignore, cost, maximize, minimize, unfinished
+    )
     answer = api.recommend(sweep, eps=eps, store=store, **table_options.keywords())
     printing.print_answer(answer, form)
 
@@ -41,8 +55,10 @@ def plateau(
     metric: Metric = None,
     keys: Keys = None,
     where: Where = None,
+    ignore: Ignore = None,
     cost: Cost = None,
     maximize: Maximize = False,
+    minimize: Minimize = False,
     unfinished: Unfinished = False,
     store: StoreFolder = "runs",
 ) -> None:
@@ -50,7 +66,9 @@ def plateau(
     from lmexp import api
     from lmexp.reporting import printing
 
-    table_options = TableOptions(table, metric, keys, where, cost, maximize, unfinished)
+    table_options = TableOptions(
+        table, metric, keys, where, ignore, cost, maximize, minimize, unfinished
+    )
     curves = api.plateau(key, sweep, eps=eps, store=store, **table_options.keywords())
     if form == "json":
         printing.print_json([curve.as_dict() for curve in curves])
@@ -71,8 +89,10 @@ def forecast(
     metric: Metric = None,
     keys: Keys = None,
     where: Where = None,
+    ignore: Ignore = None,
     cost: Cost = None,
     maximize: Maximize = False,
+    minimize: Minimize = False,
     unfinished: Unfinished = False,
     store: StoreFolder = "runs",
 ) -> None:
@@ -81,7 +101,9 @@ def forecast(
     from lmexp.reporting import printing
 
     sizes = _parse_sizes(at)
-    table_options = TableOptions(table, metric, keys, where, cost, maximize, unfinished)
+    table_options = TableOptions(
+        table, metric, keys, where, ignore, cost, maximize, minimize, unfinished
+    )
     answer = api.forecast(sizes, sweep, eps=eps, store=store, **table_options.keywords())
     printing.print_answer(answer, form)
 

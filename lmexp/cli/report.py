@@ -6,7 +6,17 @@ from typing import Annotated, Literal
 from typer import Option
 
 from lmexp.cli.options import Eps, StoreFolder, TrustSource, Where
-from lmexp.cli.table_options import Cost, Keys, Maximize, Metric, Table, TableOptions, Unfinished
+from lmexp.cli.table_options import (
+    Cost,
+    Ignore,
+    Keys,
+    Maximize,
+    Metric,
+    Minimize,
+    Table,
+    TableOptions,
+    Unfinished,
+)
 from lmexp.terminal import say
 
 
@@ -23,31 +33,40 @@ def report(
     metric: Metric = None,
     keys: Keys = None,
     where: Where = None,
+    ignore: Ignore = None,
     cost: Cost = None,
     maximize: Maximize = False,
+    minimize: Minimize = False,
     unfinished: Unfinished = False,
     trust_source: TrustSource = False,
     store: StoreFolder = "runs",
 ) -> None:
     """Write one self-contained HTML page: the answer, figures, runs and samples."""
-    from lmexp import api, studies
-    from lmexp.reporting.html.analysis import log_analysis
+    from lmexp import api, tables
+    from lmexp.reporting.html import analysis
     from lmexp.reporting.html.findings import Findings
     from lmexp.reporting.html.sweeps_page import sweeps_page
     from lmexp.reporting.html.table_page import table_page
-    from lmexp.stats import Band
+    from lmexp.store import Store
     from lmexp.studies.lookup import open_study
 
-    table_options = TableOptions(table, metric, keys, where, cost, maximize, unfinished)
+    table_options = TableOptions(
+        table, metric, keys, where, ignore, cost, maximize, minimize, unfinished
+    )
     if table_keywords := table_options.keywords():
-        sweeps = []
-        recommendation = api.recommend(eps=eps, **table_keywords)
-        page = table_page(studies.Table(table_keywords), recommendation, Band.of(eps))
-    else:
-        sweeps = [Findings(open_study(store, name), eps) for name in sweep or ["latest"]]
-        page = sweeps_page(sweeps, trust_source)
+        runs = tables.Table(tables.Question.of(table_keywords, eps))
+        answer = api.recommend_from(runs)
+        page = table_page(runs, answer)
+        page.write(out, figures, figure_format)
+        say(f"Wrote {out}")
+        if wandb:
+            analysis.log_table_analysis(runs, answer, page, Store(store))
+        return
+
+    sweeps = [Findings(open_study(store, name), eps) for name in sweep or ["latest"]]
+    page = sweeps_page(sweeps, trust_source)
     page.write(out, figures, figure_format)
     say(f"Wrote {out}")
     if wandb:
         for findings in sweeps:
-            log_analysis(findings, page)
+            analysis.log_analysis(findings, page)

@@ -23,7 +23,7 @@ _HARMLESS_FILES = (
     *("studies/*", "tables/*", "tracking/*", "workflows/*"),
     *("__init__.py", "__main__.py", "api.py", "challenge.py", "figures.py", "train.py", "tune.py"),
     *("answer.py", "errors.py", "machine.py", "package.py", "pipes.py", "process.py"),
-    *("terminal.py", "wording.py"),
+    *("direction.py", "terminal.py", "wording.py"),
     *("execution/events.py", "execution/executor.py", "execution/identity.py", "execution/jobs.py"),
     *("execution/recording.py", "execution/tasks.py", "execution/work.py"),
     *("execution/worker_process.py", "execution/workers.py"),

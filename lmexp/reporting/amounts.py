@@ -13,6 +13,11 @@ def decimals(band: Band) -> int:
     return band.decimals
 
 
+def failure_verb(band: Band) -> str:
+    """lmexp knows that its own runs diverged. Of others it knows only that they have no score."""
+    return "diverged" if band.metric == VALIDATION_LOSS else "failed"
+
+
 def amount(value: float, band: Band) -> str:
     """Show a score or a gain, as in "0.012"."""
     return f"{value:z.{decimals(band)}f}"

@@ -15,7 +15,7 @@ from lmexp.store import Run, Store, Sweep, removal
 from lmexp.store.records import METRICS
 from lmexp.studies import Study
 from lmexp.studies.answers import deciding
-from lmexp.studies.table import matching
+from lmexp.tables.conditions import matching
 from lmexp.wording import label, literal, number
 
 NOTABLE_RISE = 0.001  # nats above a run's best, which is the least that its note can show

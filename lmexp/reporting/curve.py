@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 
 from lmexp.answer import Record
-from lmexp.reporting.amounts import amount, decimals
+from lmexp.reporting.amounts import amount, decimals, failure_verb
 from lmexp.reporting.catalogue import Listing
 from lmexp.settings.values import Flat, Value
 from lmexp.stats import Band
@@ -32,11 +32,12 @@ class Curve(Record):
     metric: str = "val NLL"
     # The rest is only for showing it, and is no part of the JSON.
     decimals: int = 3
+    failure_verb: str = "diverged"
     rise_warning: str | None = None  # one of `warnings`, which the page gives elsewhere
 
     def as_dict(self) -> dict[str, object]:
         fields = asdict(self)
-        del fields["decimals"], fields["rise_warning"]
+        del fields["decimals"], fields["failure_verb"], fields["rise_warning"]
         return fields
 
     @property
@@ -64,7 +65,7 @@ class Curve(Record):
         for point in self.values:
             figures = [point.val_nll, point.gain, point.gain_low, point.gain_high]
             cells = [number(figure, f".{self.decimals}f") for figure in figures]
-            verdict = "diverged" if point.diverged else point.verdict
+            verdict = self.failure_verb if point.diverged else point.verdict
             rows.append([literal(point.value), *cells, verdict, _tuned_label(point)])
         return Listing(header, rows)
 
@@ -96,7 +97,7 @@ def judged(key: str, fixed: Flat, judgement: Judgement, doubt: str | None = None
         sentences += [_on_plateau(key, judgement), *_on_last_gain(key, judgement)]
     else:
         sentences.append(_on_winner(key, judgement))
-    sentences += _on_harm(points, band) + _on_divergences(key, points)
+    sentences += _on_harm(points, band) + _on_divergences(key, points, band)
 
     answer = judgement.answer.value if judgement.answer else None
     return Curve(
@@ -111,6 +112,7 @@ def judged(key: str, fixed: Flat, judgement: Judgement, doubt: str | None = None
         summary=" ".join(sentences),
         warnings=[],
         decimals=decimals(band),
+        failure_verb=failure_verb(band),
     )
 
 
@@ -201,9 +203,9 @@ def _on_harm(points: list[Point], band: Band) -> list[str]:
     return [f"Larger hurts: {listed(harms)} {verb} worse than a smaller one, by {by_how_much}."]
 
 
-def _on_divergences(key: str, points: list[Point]) -> list[str]:
+def _on_divergences(key: str, points: list[Point], band: Band) -> list[str]:
     return [
-        f"{label({key: point.value})} diverged on {counted(point.diverged, 'seed')}."
+        f"{label({key: point.value})} {failure_verb(band)} on {counted(point.diverged, 'seed')}."
         for point in points
         if point.diverged
     ]

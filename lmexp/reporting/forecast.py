@@ -46,7 +46,8 @@ def forecast(extrapolation: Extrapolation, study: Study | None = None) -> Foreca
         return _declined(extrapolation, obstacle, study)
     band = extrapolation.band
     losses = extrapolation.trend.predict(extrapolation.target)
-    value, *ends = map(band.metric.to_score, losses)
+    scores = map(band.metric.to_score, losses)
+    value, *ends = map(band.metric.within_range, scores)
     low, high = sorted(ends)  # the ends change places if higher is better
     miss = extrapolation.trend.miss
     summary = (

@@ -2,7 +2,13 @@
 
 import math
 
-from lmexp.reporting.amounts import amount, effect_on_loss, shows_above_zero, with_bounds
+from lmexp.reporting.amounts import (
+    amount,
+    effect_on_loss,
+    failure_verb,
+    shows_above_zero,
+    with_bounds,
+)
 from lmexp.stats import Candidate, Ranking, without
 from lmexp.stats.candidates import grouped_without, same_results
 from lmexp.stats.plateau import risk_of_a_choice
@@ -42,7 +48,7 @@ def clauses_on(ranking: Ranking, key: str) -> list[str]:
     """Say how the other values of a key compare with the choice's."""
     choice = ranking.choice
     if key == "lr" and len(choice.values) > 1:
-        return _on_rates(choice)
+        return _on_rates(ranking)
     if _has_no_effect(ranking, key):
         return ["it has no effect, since every value gave the very same results"]
     if isinstance(choice.values[key], bool):
@@ -64,13 +70,14 @@ def _has_no_effect(ranking: Ranking, key: str) -> bool:
     return all(same_results(ranking.choice, other) for other in ranking.line(key))
 
 
-def _on_rates(choice: Candidate) -> list[str]:
+def _on_rates(ranking: Ranking) -> list[str]:
+    choice = ranking.choice
     edge = ", at the edge of those tried" if choice.at_edge else ""
     clauses = [f"{choice.values['lr']} is its best{edge}"]
     other_rates = [rate for rate in choice.rates if rate != choice.rate]
     diverged = [rate for rate in other_rates if choice.rates[rate].diverged]
     if diverged:
-        clauses.append(f"{listed(diverged)} diverged")
+        clauses.append(f"{listed(diverged)} {failure_verb(ranking.band)}")
     return clauses
 
 
@@ -212,7 +219,7 @@ def _on_divergences(ranking: Ranking, key: str) -> list[str]:
             continue
         seeds = len(other.diverged) + len(other.losses)
         share = f" on {len(other.diverged)} of {seeds} seeds" if seeds > 1 else ""
-        clauses.append(f"{literal(other.values[key])} diverged{share}")
+        clauses.append(f"{literal(other.values[key])} {failure_verb(ranking.band)}{share}")
     return clauses[:MOST_NAMED]
 
 

@@ -2,4 +2,3 @@
 
 from lmexp.studies.answers import Answer, answer
 from lmexp.studies.study import FRACTION, Study, trained
-from lmexp.studies.table import Table

@@ -17,7 +17,7 @@ from lmexp.stats.rates import TUNED
 from lmexp.store import Run
 from lmexp.studies.evidence import evidence
 from lmexp.studies.study import FRACTION, Study, trained
-from lmexp.studies.table import Table
+from lmexp.tables.table import ONE_WORD, Table
 from lmexp.wording import label
 
 CONTEXT = "block_size"  # a power law through 1, 2, 3 and 5 promises 0.12 at 20, and it gains 0
@@ -28,6 +28,7 @@ HARMLESS_PASSES = 4  # up to this many, repeated words are about as good as new 
 # parameters per training token. Above this many, that outweighs what is left to gain.
 ROOM_TO_MEMORISE = 0.25
 MOST_KEYS = 3
+MOST_SIZES = 1000  # of a table, since the self-test fits a curve for each of the largest
 LARGEST_SIZE = 1e30
 NO_CEILING = 1e40  # so far above any size that it has no effect
 
@@ -70,11 +71,16 @@ class Extrapolation:
         return self.can_memorise or self.trend.memorises(self.target, self.band.eps)
 
 
-def of_table(table: Table, at: Mapping[str, float], band: Band) -> Extrapolation:
-    sized = {candidate: candidate.values for candidate in table.evidence.candidates}
-    perfect = 1.0 if max(float(row[table.metric] or 0) for row in table.rows) < 1 else 100.0
-    metric = Metric(table.metric, table.sign < 0, lowest=0.0, highest=perfect)
-    return _scale(at, sized, TUNED, np.ones(1), Band(band.eps, metric))
+def of_table(table: Table, at: Mapping[str, float]) -> Extrapolation:
+    """Extrapolate a table. A configuration that failed on some seed takes no part."""
+    if len(set(table.sheet.rows(list(at)))) > MOST_SIZES:
+        raise LmexpError(
+            f"The limit of a forecast is {MOST_SIZES:,} different sizes. Choose fewer with --where."
+        )
+    candidates = table.evidence_of(table.options).candidates
+    settings = {replace(candidate, entries=()): candidate.values for candidate in candidates}
+    extrapolation = _scale(at, settings, TUNED, ONE_WORD, table.band)
+    return replace(extrapolation, fixed=table.named(extrapolation.fixed))
 
 
 def of_sweep(study: Study, at: Mapping[str, float], band: Band) -> Extrapolation:

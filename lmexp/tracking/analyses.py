@@ -1,20 +1,31 @@
 """The runs that train nothing, and hold a verdict on other runs."""
 
 import uuid
-from dataclasses import replace
 
 from lmexp.package import digest
 from lmexp.settings.values import Flat
 from lmexp.store import Challenge, Run, Store, Sweep, Tracking
 from lmexp.tracking.ledger import Destination
+from lmexp.tracking.logged import ANALYSIS_PREFIX
 from lmexp.tracking.messages import LogAnalysis
 from lmexp.wording import label
 
 
 def analysis_tracking(group: str, runs: list[Run], key: str = "") -> Tracking:
     """Name an analysis, which goes where its runs went. With no `key` its id is a new one."""
-    wandb_id = f"analysis-{key or uuid.uuid4().hex[:12]}"
-    return replace(runs[-1].tracking, id=wandb_id, name=f"analysis of {group}", group=group)
+    place = runs[-1].tracking
+    return tracking_at(Destination(place.project, place.entity), group, key)
+
+
+def tracking_at(destination: Destination, group: str, key: str = "") -> Tracking:
+    return Tracking(
+        id=f"{ANALYSIS_PREFIX}{key or uuid.uuid4().hex[:12]}",
+        name=f"analysis of {group}",
+        group=group,
+        project=destination.project,
+        entity=destination.entity,
+        weights=False,
+    )
 
 
 def of_challenge(
@@ -35,4 +46,4 @@ def of_challenge(
     }
     key = digest(f"{challenge.sweep} {runs[0].tracking.id} {label(summary)}")
     tracking = analysis_tracking(challenge.sweep, runs, key)
-    return LogAnalysis(tracking, runs, summary, destination)
+    return LogAnalysis(tracking, [run.row() for run in runs], summary, destination)

@@ -81,8 +81,13 @@ def log_report(
     if not runs:
         raise LmexpError(f"Sweep {sweep_id} has no runs to log. Run its command again.")
     tracking = analyses.analysis_tracking(sweep_id, runs)
+    log_now(store, LogAnalysis(tracking, [run.row() for run in runs], summary, pngs=pngs))
+
+
+def log_now(store: Store, analysis: LogAnalysis) -> None:
+    """Log an analysis run and wait for it. wandb keeps its own files in the store's folder."""
     with closing(Connection(store, modes.resolve(Mode.AUTO))) as connection:
-        connection.send(LogAnalysis(tracking, runs, summary, pngs=pngs))
+        connection.send(analysis)
         connection.drain()
     if connection.problem or connection.mode is Mode.DISABLED:
         raise LmexpError(

@@ -9,6 +9,7 @@ from PIL import Image
 
 from lmexp.errors import LmexpError
 from lmexp.inference.model import Model
+from lmexp.settings.values import Flat
 from lmexp.store import WEIGHTS, Run, Store
 from lmexp.tracking import names
 from lmexp.tracking.messages import LogAnalysis
@@ -62,15 +63,14 @@ def _embeddings(model: Model, tensor_name: str) -> wandb.Table:
 
 
 def add_analysis(run: wandb.Run, analysis: LogAnalysis) -> None:
-    logged: dict[str, Any] = {"runs": _table_of_runs(analysis.runs), **analysis.scores}
+    logged: dict[str, Any] = {"runs": _table_of_runs(analysis.rows), **analysis.scores}
     for name, png in analysis.pngs.items():
         logged[f"figures/{name}"] = wandb.Image(Image.open(BytesIO(png)))
     run.log(logged)
     run.summary.update(analysis.summary)
 
 
-def _table_of_runs(runs: list[Run]) -> wandb.Table:
-    rows = [run.row() for run in runs]
+def _table_of_runs(rows: list[Flat]) -> wandb.Table:
     columns: list[Any] = list(dict.fromkeys(column for row in rows for column in row))
     cells: list[Any] = [[row.get(column) for column in columns] for row in rows]
     return wandb.Table(columns, cells, allow_mixed_types=True)

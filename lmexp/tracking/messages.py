@@ -41,7 +41,7 @@ class LogAnalysis:
     """Log one run that is about others: their table, some figures and a verdict."""
 
     tracking: Tracking
-    runs: list[Run]
+    rows: list[Flat]  # one for each of those runs
     summary: Flat
     destination: Destination = field(default_factory=Destination)
     pngs: dict[str, bytes] = field(default_factory=dict)

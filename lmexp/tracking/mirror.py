@@ -135,7 +135,7 @@ class Mirror:
         tracking = analyses.analysis_tracking(runs[-1].tracking.group, runs)
         return LogAnalysis(
             replace(tracking, name=f"trial of {counted(len(runs), 'run')}"),
-            runs,
+            [run.row() for run in runs],
             summary={},
             scores=scores,
             failed=any(run.status == "failed" for run in runs),

@@ -32,7 +32,7 @@ def _draw_forecast(ax: Axes, extrapolation: Extrapolation) -> None:
 
     beyond = np.geomspace(sizes.max(), extrapolation.target[0], 12)
     predictions = np.array([trend.predict(np.array([size])) for size in beyond])
-    value, low, high = metric.to_score(predictions).T
+    value, low, high = np.vectorize(metric.within_range)(metric.to_score(predictions)).T
     ax.plot(beyond, value, "--", color=RED, label="forecast")
     ax.fill_between(beyond, low, high, fc=RED, alpha=0.2, label="90% interval")
 

@@ -7,10 +7,13 @@ from statistics import fmean
 from lmexp.errors import LmexpError
 from lmexp.reporting.figures.style import LOSS
 from lmexp.settings.values import Flat
-from lmexp.stats import Candidate
 from lmexp.stats.metric import Metric
 from lmexp.store import Run, Stage, SweepKind
-from lmexp.studies import Study, Table, answer, trained
+from lmexp.studies import Study, answer, trained
+from lmexp.tables.table import Table, configuration_of
+
+MOST_POINTS = 2000  # of a table's configurations
+MOST_KEYS = 12  # of a table, each of which gets a panel
 
 _STAGES_AFTER_TRIALS: list[Stage] = ["probe", "longer", "final"]
 _VALIDATION_LOSS = Metric(LOSS)
@@ -47,13 +50,19 @@ def has_trials(study: Study) -> bool:
     return study.sweep.kind == SweepKind.TUNE
 
 
-def of_table(table: Table, choice: Candidate) -> Scatter:
-    metric = Metric(table.metric, higher_is_better=table.sign < 0)
+def of_table(table: Table) -> Scatter:
+    """Take the best configurations, less those whose mean is that of their survivors."""
+    choice = table.ranking.choice
+    scored = [option for option in table.ranked_options if option.losses]
+    shown = [option for option in scored if not option.diverged] or scored
+    if len(shown) > MOST_POINTS:
+        shown.sort(key=lambda option: (option.values != choice.values, table.loss(option)))
     points = []
-    for option in table.options:
-        scores = [metric.to_score(float(loss)) for (loss,) in option.losses.values()]
+    for option in shown[:MOST_POINTS]:
+        scores = list(configuration_of(option).scores.values())
         points.append(Point(option.values, scores, recommended=option.values == choice.values))
-    return Scatter(points, list(choice.values), metric=metric, quantity=metric.name)
+    keys = table.option_keys[:MOST_KEYS]
+    return Scatter(points, keys, metric=table.metric, quantity=table.metric.name)
 
 
 def of_sweeps(studies: Sequence[Study], eps: float | None = None) -> Scatter:

@@ -23,6 +23,7 @@ class Topic(StrEnum):
     FRONTIER = auto()
     FORECAST = auto()
     LEARNING = auto()
+    HISTORIES = auto()
     PLATEAU = auto()
     HEATMAPS = auto()
     ACTIVATIONS = auto()
@@ -45,6 +46,10 @@ _CAPTIONS = {
     ),
     Topic.LEARNING: (
         "Dashes are the loss on training words. A wide gap means that the model memorises."
+    ),
+    Topic.HISTORIES: (
+        "A line is the mean over a configuration's seeds, and its band spans them. The first is "
+        "the recommended one, and the others are the best of the rest."
     ),
     Topic.PLATEAU: (
         "NLL against the key, with 90% intervals over seeds. The bars on the differences also "

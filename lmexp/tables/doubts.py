@@ -1,0 +1,169 @@
+"""What keeps a table's answer from being settled, beyond chance. Each doubt is a clause that names
+its cause and what would remove it."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+
+from lmexp.direction import word_set, words_of
+from lmexp.stats import Candidate
+from lmexp.stats.candidates import grouped_without
+from lmexp.tables.cells import is_number
+from lmexp.tables.confounders import Confounder, Pattern
+from lmexp.tables.outcomes import State, state_of
+from lmexp.tables.sheet import Role
+from lmexp.tables.table import Table, configuration_of
+from lmexp.wording import counted, label, listed, literal
+
+MOST_NAMED = 3
+ONLY_A_RANKING = "with one run a configuration, this is only a ranking"
+COMPUTE_WORDS = word_set("flop flops compute tflops pflops")
+TRAINING_WORDS = word_set("train training pretraining")
+
+
+def of_columns(table: Table) -> list[str]:
+    """Return the doubts on the columns that are not accounted for."""
+    return _of_confounders(table, [c for c in table.confounders if not c.is_harmless])
+
+
+def _of_confounders(table: Table, blocking: list[Confounder]) -> list[str]:
+    if not blocking:
+        return _of_unknown_states(table)
+    findings = [_finding(confounder) for confounder in blocking[:MOST_NAMED]]
+    if others := [confounder.column for confounder in blocking[MOST_NAMED:]]:
+        findings.append(f"the runs also differ in {listed(others)}")
+    subject = "it" if len(blocking) == 1 else "each"
+    remedy = "Choose one value with --where"
+    if all(confounder.role in (Role.SETTING, Role.NAME) for confounder in blocking):
+        remedy = f"Add {subject} to --keys, choose one value with --where"
+    columns = shlex.quote(",".join(confounder.column for confounder in blocking))
+    remedy += f", or add --ignore {columns} if {subject} has no part in the score"
+    return [f"{'; '.join(findings)}. {remedy}", *_of_unknown_states(table)]
+
+
+def _finding(confounder: Confounder) -> str:
+    column = confounder.column
+    examples = " and ".join(map(_shown, confounder.examples))
+    if confounder.role is Role.LENGTH:
+        return f"the runs are of unequal length ({column} is {examples})"
+    if confounder.pattern is Pattern.AMONG_REPEATS:
+        return f"runs that count as repeats differ in {column} ({examples})"
+    return f"{column} changes together with {confounder.key} ({examples})"
+
+
+def _shown(value: object) -> str:
+    if value is None:
+        return "an empty cell"
+    return f"{value:,}" if is_number(value) else literal(value)
+
+
+def _of_unknown_states(table: Table) -> list[str]:
+    column = table.state_column
+    if column is None or table.ignores(column) or column in table.keys:
+        return []
+    cells = table.sheet.columns[column]
+    states = list(dict.fromkeys(cells[row] for row in table.scored_rows))
+    unknown = [state for state in states if state_of(state) is State.UNKNOWN]
+    if len(states) < 2 or not unknown:
+        return []
+    return [
+        f"lmexp does not know whether a run with {label({column: unknown[0]})} has finished. "
+        f"Leave it out with --where, or add --ignore {shlex.quote(column)} if it has"
+    ]
+
+
+def of_failures(table: Table, options: Sequence[Candidate], choice: Candidate) -> list[str]:
+    """Return a doubt for each configuration that failed, and that might otherwise be the answer.
+
+    The options are those of `Table.without_idle_failures`.
+    """
+    chosen = configuration_of(choice)
+    contending = []
+    for option in options:
+        is_marked = option.diverged and option.losses
+        if is_marked or (chosen.failed and configuration_of(option) is chosen):
+            contending.append(option)
+    doubts = []
+    for option in sorted(contending, key=table.loss)[:MOST_NAMED]:
+        mean = f"{table.score(option):.{table.band.decimals}f}"
+        doubts.append(
+            f"{failure_of(table, option)}, and its mean of {mean} is that of the survivors. "
+            "Run the failed seeds again"
+        )
+    # A rate at which every run fails is only a rate that is too high.
+    configurations = grouped_without(options, "lr")
+    lost = [rates[0] for rates in configurations if not any(option.losses for option in rates)]
+    for option in lost[:MOST_NAMED]:
+        doubts.append(f"{failure_of(table, option)}. Run it again, or leave it out with --where")
+    return doubts
+
+
+def failure_of(table: Table, option: Candidate) -> str:
+    configuration = configuration_of(option)
+    name = label(table.named(option.values))
+    if configuration.runs == 1:
+        return f"{name} has no score on its only run"
+    runs = counted(configuration.runs, "seed" if table.paired else "run")
+    return f"{name} has no score on {len(configuration.failed):,} of {runs}"
+
+
+def of_shared_rate(table: Table) -> list[str]:
+    """Choices at one rate are settled only if the user asks for the answer at that rate."""
+    shared = table.shared_rate
+    if not shared or any(name in table.question.filtered for name in shared):
+        return []
+    name, rate = next(iter(shared.items()))
+    return [
+        f"every run has {label(shared)}, and the rate alone can turn this round. For the answer "
+        f"at that rate, add --where {shlex.quote(label({name: rate}))}"
+    ]
+
+
+def of_data(table: Table, keys: Iterable[str]) -> list[str]:
+    """Scores on different data do not compare, unless it is only the training data that differs."""
+    doubts = []
+    for key in keys:
+        is_for_training = not TRAINING_WORDS.isdisjoint(words_of(key))
+        if table.roles[key] is not Role.DATA or is_for_training or table.ignores(key):
+            continue
+        if len({table.sheet.columns[key][row] for row in table.scored_rows}) > 1:
+            doubts.append(
+                f"scores on one {key} do not compare with those on another. Choose one with "
+                f"--where, or add --ignore {shlex.quote(key)} if all were scored on the same data"
+            )
+    return doubts
+
+
+def of_recommendation(table: Table) -> list[str]:
+    """Return every doubt that the ranking itself does not know of, the gravest first."""
+    ranking = table.ranking
+    doubts = of_data(table, table.keys)
+    doubts += of_failures(table, table.ranked_options, ranking.choice)
+    doubts += of_columns(table)
+    if len(ranking.evidence.candidates) < 2:
+        doubts.append("there is only one configuration, so nothing is compared")
+    elif not table.has_repeats:
+        doubts.insert(0, ONLY_A_RANKING)
+    elif _compares_choices(table):
+        doubts += of_shared_rate(table)
+    return doubts
+
+
+def of_forecast(table: Table) -> list[str]:
+    """Return the doubts that leave nothing to forecast from."""
+    doubts = of_data(table, table.keys)
+    doubts += _of_confounders(table, [c for c in table.confounders if not c.is_scaled])
+    # A forecast takes every size to help. At a fixed compute, a larger model sees fewer tokens.
+    for size in table.sizes:
+        if len(table.sizes) > 1 and not COMPUTE_WORDS.isdisjoint(words_of(size)):
+            doubts.append(
+                f"{size} is shared between the model and its training, so more of another size "
+                f"can be worse. Give the tokens in its place, which are about {size} / (6 × "
+                "parameters)"
+            )
+    return doubts
+
+
+def _compares_choices(table: Table) -> bool:
+    """Say whether a key varies that is neither a size nor the rate."""
+    choices = table.ranking.evidence.choices
+    return any(len({option.values[key] for option in table.options}) > 1 for key in choices)

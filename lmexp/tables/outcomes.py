@@ -1,0 +1,116 @@
+"""How each run ended: with a score, in failure, or not yet."""
+
+import math
+import re
+from enum import Enum, auto
+from functools import cache
+from typing import NamedTuple
+
+from lmexp.direction import word_set, words_of
+from lmexp.errors import LmexpError
+from lmexp.settings.values import Value
+from lmexp.tables.cells import is_number
+
+PLACEHOLDERS = (0, -1)  # what scripts write for the score of a run that has none
+ERROR_RATES = word_set("error err wer cer regret")  # unlike a loss, these can really reach 0
+_MEANT_AS_NUMBER = re.compile(r"[^\w#]*\d|(tensor|array|np\.float\d*)\(-?\d")
+
+
+class State(Enum):
+    """What a row's `state` or `status` says."""
+
+    FINISHED = auto()
+    FAILED = auto()
+    RUNNING = auto()
+    REVIEWED = auto()  # someone kept or discarded it, which does not say that it ran to its end
+    UNSAID = auto()
+    UNKNOWN = auto()
+
+
+# The words of wandb, MLflow, Optuna, Ray Tune and Slurm. A pruned trial was stopped for doing
+# badly, so its survivors flatter a configuration as those of a crash do.
+_STATE_WORDS = {
+    State.FAILED: word_set(
+        "fail failed failure crash crashed killed error errored pruned preempted cancelled "
+        "canceled aborted timeout oom diverged"
+    ),
+    State.RUNNING: word_set("running pending waiting queued scheduled paused preempting"),
+    State.FINISHED: word_set("finished complete completed terminated success succeeded done ok"),
+    State.REVIEWED: word_set("keep kept discard discarded"),
+}
+
+
+@cache
+def state_of(cell: Value) -> State:
+    if cell is None:
+        return State.UNSAID
+    words = words_of(str(cell))
+    if "not" not in words:
+        for state, known_words in _STATE_WORDS.items():
+            if known_words.intersection(words):
+                return state
+    return State.UNKNOWN
+
+
+class Outcome(NamedTuple):
+    """A run's score, or why it has none."""
+
+    score: float | None
+    reason: str = ""
+    failed: bool = False
+    had_a_number: bool = False  # whether --unfinished would give it a score
+
+
+def outcomes_of(
+    metric: str, cells: list[Value], states: list[Value], higher_is_better: bool, unfinished: bool
+) -> list[Outcome]:
+    """With `unfinished`, a run that failed or still runs counts by its last score."""
+    _check_spelling(metric, cells)
+    placeholders = _placeholders(metric, cells, higher_is_better)
+    outcomes = []
+    for cell, state_cell in zip(cells, states, strict=True):
+        state = state_of(state_cell)
+        if not is_number(cell) or not math.isfinite(cell):
+            outcome = Outcome(None, f"with no number for {metric}", failed=True)
+        elif cell in placeholders[state]:
+            outcome = Outcome(None, f"at exactly {cell}, as a crash leaves it", failed=True)
+        else:
+            outcome = Outcome(float(cell))
+
+        has_score = outcome.score is not None
+        if state in (State.FAILED, State.RUNNING) and not (unfinished and has_score):
+            reason = str(state_cell).lower()
+            outcome = Outcome(None, reason, failed=state is State.FAILED, had_a_number=has_score)
+        outcomes.append(outcome)
+    return outcomes
+
+
+def _placeholders(
+    metric: str, cells: list[Value], higher_is_better: bool
+) -> dict[State, tuple[int, ...]]:
+    """Return the numbers that stand for no score, in a row of each state."""
+    scores = [cell for cell in cells if is_number(cell) and math.isfinite(cell)]
+    others = [score for score in scores if score not in PLACEHOLDERS]
+    are_counts = all(isinstance(score, int) for score in others)
+    usual: tuple[int, ...] = PLACEHOLDERS
+    if are_counts or min(others) < 0:
+        usual = ()
+    elif higher_is_better:
+        usual = (-1,)  # an accuracy of 0 can be real, and never wins
+
+    by_state = dict.fromkeys(State, usual)
+    by_state[State.FAILED] = PLACEHOLDERS
+    by_state[State.RUNNING] = PLACEHOLDERS
+    if usual and ERROR_RATES.intersection(words_of(metric)):
+        by_state[State.FINISHED] = (-1,)
+    return by_state
+
+
+def _check_spelling(metric: str, cells: list[Value]) -> None:
+    """A word such as N/A is a run with no score, but 85% is a score that would be lost."""
+    for cell in cells:
+        if isinstance(cell, str) and _MEANT_AS_NUMBER.match(cell):
+            raise LmexpError(
+                f"{metric} has the cell '{cell}', which is not a plain number. Write each score "
+                "like 0.85, with no unit, and leave the cell empty for a run that has none."
+            )

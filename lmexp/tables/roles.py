@@ -1,0 +1,242 @@
+"""The role of each column, by its values, the whole words of its name, and its source's word.
+
+A column is a setting unless something shows that it is not. A setting that is taken for a score
+lets a wrong answer be settled, while a score that is taken for a setting only costs an --ignore.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from lmexp.direction import HIGHER_IS_BETTER, LOWER_IS_BETTER, word_set, words_of
+from lmexp.settings.values import Value
+from lmexp.tables.cells import is_number
+from lmexp.tables.sheet import Role, Sheet
+
+NEARLY_ALL = 0.9  # of the runs, since two of them may share a name or a score by chance
+FEWEST_TO_TELL = 4  # with fewer runs, any setting may differ on each of them
+CHOSEN_DIGITS = 2  # people choose numbers like 0.25 and 3e-4, and measured ones have more digits
+SAMPLE = 200  # of a column's values, whose digits are counted
+
+SCORE_WORDS = HIGHER_IS_BETTER | LOWER_IS_BETTER
+SCORE_WORDS |= word_set("score metric objective value return gb mb")
+SETTING_WORDS = word_set(
+    "lr dropout decay wd l1 l2 momentum beta beta1 beta2 alpha gamma lambda eps epsilon weight "
+    "coef coefficient scale temperature smoothing clip threshold target limit budget warmup "
+    "fraction model arch architecture optimizer method"
+)
+VALIDATION_WORDS = word_set("val valid validation eval dev")
+SPLIT_WORDS = VALIDATION_WORDS | word_set("train test final best")
+ID_WORDS = word_set("id uid uuid index idx number run trial job pid port")
+TIME_WORDS = word_set(
+    "time runtime walltime duration elapsed latency throughput timestamp date datetime created "
+    "started finished seconds second secs sec ms minutes hours"
+)
+DATA_WORDS = word_set("dataset datasets data corpus task benchmark env environment set split")
+PATH_WORDS = word_set("dir directory folder path file uri url")
+OUTPUT_WORDS = word_set("out output save log logs logging result results artifact work run cache")
+
+STATE_NAMES = ("state", "status", "run state", "run status")
+NOTE_NAMES = ("note", "notes", "comment", "comments", "description", "tags")
+REPEAT_NAMES = ("run", "rep", "repeat", "repetition", "replicate", "trial")
+RUN_NAMES = ("name", "run name", "exp name", "save name", "wandb run name", "group", "sweep")
+SEED_ENDINGS = (" seed", " seed everything", " seed id", " random state")
+RATE_ENDINGS = (" lr", " learning rate", " learningrate")
+# What wandb, Lightning, the Hugging Face trainer and Ray Tune call the distance that a run covered.
+_LENGTH = re.compile(
+    r"((summary|metrics|train|trainer) )*"
+    r"(step|global step|epoch|training iteration|timesteps total)"
+)
+_DATE = re.compile(r"\d{4}-\d\d-\d\d[ T_]\d\d[:-]\d\d")
+
+
+def is_rate(name: str) -> bool:
+    """Say whether this is `lr` or `learning_rate`, after any prefix."""
+    return f" {' '.join(words_of(name))}".endswith(RATE_ENDINGS)
+
+
+def is_seed(name: str) -> bool:
+    return f" {' '.join(words_of(name))}".endswith(SEED_ENDINGS)
+
+
+@dataclass
+class Column:
+    name: str
+    cells: list[Value]
+
+    @cached_property
+    def words(self) -> list[str]:
+        return words_of(self.name)
+
+    @property
+    def phrase(self) -> str:
+        return " ".join(self.words)
+
+    @property
+    def last_word(self) -> str:
+        return self.words[-1] if self.words else ""
+
+    def has_word(self, words: frozenset[str]) -> bool:
+        return not words.isdisjoint(self.words)
+
+    @cached_property
+    def values(self) -> list[Value]:
+        """The distinct values of the cells that are filled."""
+        return [value for value in dict.fromkeys(self.cells) if value is not None]
+
+    @cached_property
+    def numbers(self) -> list[float]:
+        return [value for value in self.values if is_number(value)]
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether it holds numbers. A few words among them, such as N/A, do not change that."""
+        return len(self.numbers) > len(self.values) / 2
+
+    @cached_property
+    def differs_on_every_run(self) -> bool:
+        """Empty cells of a numeric column are failed runs, and those of a text column a value."""
+        runs = len(self.cells)
+        if self.is_numeric:
+            runs = sum(map(is_number, self.cells))
+        return runs >= FEWEST_TO_TELL and len(self.values) >= NEARLY_ALL * runs
+
+    @cached_property
+    def share_measured(self) -> float:
+        """The share of its numbers that are fractions with more digits than people choose."""
+        sample = self.numbers[:SAMPLE]
+        return sum(map(_looks_measured, sample)) / max(len(sample), 1)
+
+
+def _looks_measured(number: float) -> bool:
+    return isinstance(number, float) and float(f"{number:.{CHOSEN_DIGITS}g}") != number
+
+
+@dataclass(frozen=True)
+class Roles:
+    by_column: dict[str, Role]
+    by_values_alone: list[str]  # the scores that neither their name nor their source vouches for
+    times: list[str]  # the labels that are dates, durations or the numbers of the rows
+
+    def __getitem__(self, column: str) -> Role:
+        return self.by_column[column]
+
+    def columns(self, *roles: Role) -> list[str]:
+        return [column for column, role in self.by_column.items() if role in roles]
+
+
+def roles_of(sheet: Sheet, metric: str | None) -> Roles:
+    by_column = {}
+    by_values_alone = []
+    times = []
+    for name, cells in sheet.columns.items():
+        column = Column(name, cells)
+        declared = sheet.declared.get(name)
+        role = Role.SCORE if name == metric else _role_of(column, declared)
+        if role == Role.SETTING and declared is None and _is_measurement(column):
+            role = Role.SCORE
+            by_values_alone.append(name)
+        if role == Role.LABEL and (_is_time(column) or _is_date(column) or _is_index(column)):
+            times.append(name)
+        by_column[name] = role
+    return Roles(by_column, by_values_alone, times)
+
+
+def _role_of(column: Column, declared: Role | None) -> Role:
+    if declared not in (None, Role.SETTING, Role.SCORE):
+        return declared
+    if is_seed(column.name):
+        return Role.SEED
+    if declared != Role.SETTING:
+        if column.phrase in STATE_NAMES:
+            return Role.STATE
+        if _LENGTH.fullmatch(column.phrase):
+            return Role.LENGTH
+    if declared == Role.SCORE:
+        return Role.SCORE
+    if _is_label(column):
+        return Role.LABEL
+    if column.is_numeric:
+        named_a_score = declared is None and _is_named_score(column)
+        return Role.SCORE if named_a_score else Role.SETTING
+    if _names_runs(column):
+        return Role.NAME
+    return Role.DATA if _names_data(column) else Role.SETTING
+
+
+def _is_label(column: Column) -> bool:
+    if _is_index(column) or column.phrase in NOTE_NAMES:
+        return True
+    if column.is_numeric:
+        return _is_counter(column) or _is_time(column)
+    if _is_date(column):
+        return True
+    is_path = column.last_word in PATH_WORDS
+    if column.last_word in ("logdir", "outdir") or (is_path and column.has_word(OUTPUT_WORDS)):
+        return True
+    could_be_chosen = column.has_word(SETTING_WORDS) or _names_data(column)
+    return column.differs_on_every_run and (is_path or not could_be_chosen)
+
+
+def _is_index(column: Column) -> bool:
+    """Say whether it is a DataFrame's index, which is saved with no name."""
+    return column.name.startswith("Unnamed: ") and len(column.values) == len(column.numbers)
+
+
+def _is_date(column: Column) -> bool:
+    return bool(column.values) and all(_DATE.match(str(value)) for value in column.values)
+
+
+def _is_counter(column: Column) -> bool:
+    """Say whether it numbers the runs, or the repeats of each configuration."""
+    if column.phrase in REPEAT_NAMES:
+        return True
+    return column.last_word in ID_WORDS and column.differs_on_every_run
+
+
+def _is_time(column: Column) -> bool:
+    """`train_time_s` is a time, and `time_steps`, `max_time` and `time_limit` are settings."""
+    words = column.words[:-1] if column.last_word in ("s", "min", "h") else column.words
+    chosen = column.has_word(SETTING_WORDS) or "max" in words
+    return bool(words) and words[-1] in TIME_WORDS and not chosen
+
+
+def _is_named_score(column: Column) -> bool:
+    """The name and the values must agree: `precision` may be 16 or 32, and `aux_loss` 0 or 1."""
+    if column.has_word(SETTING_WORDS):
+        return False
+    if column.words[:1] == ["best"] and column.last_word in ("step", "epoch", "iteration"):
+        return True
+    if column.has_word(SPLIT_WORDS) and column.last_word in SCORE_WORDS:
+        return True
+    has_many_values = len(column.numbers) > max(len(column.cells) / 2, 2)
+    if column.has_word(SPLIT_WORDS) and column.share_measured > 0.5 and has_many_values:
+        return True
+    return column.has_word(SCORE_WORDS) and (column.share_measured > 0 or has_many_values)
+
+
+def _is_measurement(column: Column) -> bool:
+    """Say whether each run has a long fraction of its own, and no word says that it was drawn."""
+    if not column.is_numeric or is_rate(column.name):
+        return False
+    was_drawn = column.has_word(SETTING_WORDS) and not _scores_last(column)
+    return column.differs_on_every_run and column.share_measured > 0.5 and not was_drawn
+
+
+def _scores_last(column: Column) -> bool:
+    """`model_loss` and `weight_norm` are scores, though each begins with a setting's word."""
+    return column.last_word in SCORE_WORDS or column.last_word == "norm"
+
+
+def _names_runs(column: Column) -> bool:
+    """`run_name` and `config.name` may name a run, but `model.name` names a setting."""
+    words = [word for word in column.words if word not in ("config", "params")]
+    return " ".join(words) in RUN_NAMES
+
+
+def _names_data(column: Column) -> bool:
+    """`dataset` and `data.path` name the data, and `data.augmentation` does not."""
+    words = column.words
+    if column.last_word in PATH_WORDS or column.last_word in ("name", "id"):
+        words = words[:-1]
+    return bool(words) and words[-1] in DATA_WORDS
