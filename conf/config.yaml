@@ -35,7 +35,12 @@ finder:
 name: null
 settle: false
 budget: 120
+timeout: null
 eps: 0.01
+
+note: null
+max_cost: null
+revert: false
 
 engine: auto
 device: auto

@@ -96,12 +96,17 @@ def _small(arguments):
     return [*(f"{k}={v}" for k, v in small.items() if k not in given), *map(str, arguments)]
 
 
-def launch(arguments, status=0, kind="grid", **options):
-    """What a command line prints, and its status as the real command would give it."""
+def launch(arguments, status=0, kind="grid", verdicts=False, **options):
+    """What a command line prints, and its status as the real command would give it.
+
+    A challenge's outcome counts in that status only with `verdicts`.
+    """
     out, err, code = io.StringIO(), io.StringIO(), 0
     with redirect_stdout(out), redirect_stderr(err):
         try:
-            app.run(list(arguments), SweepKind(kind), **options)
+            ending = app.run(list(arguments), SweepKind(kind), **options)
+            if verdicts and ending.challenge:
+                code = ending.challenge.exit_status
         except LmexpError as error:
             print(f"Error: {error}", file=err)
             code = 1

@@ -38,6 +38,7 @@ MULTIRUN_FLAGS = ("-m", "--multirun")
 PRINTING_FLAGS = ("-c", "--cfg", "-i", "--info")
 NEEDS_NO_QUOTES = re.compile(r"(?ai)0|[1-9]\d*|(?!(true|false|inf|nan)$)[a-z/][\w./-]*")
 ALREADY_QUOTED = re.compile(r"""(.*,)?(['"]).*\2(,.*)?""")
+ONE_QUOTED_TEXT = re.compile(r"'([^'\\]|\\.)*'", re.DOTALL)
 
 
 def tidy(arguments: list[str]) -> list[str]:
@@ -65,6 +66,8 @@ def _refuse_sorted_ranges(arguments: list[str]) -> None:
 
 def _tidied(argument: str, is_multirun: bool) -> str:
     key, _, value = argument.partition("=")
+    if key == "note" and value != "null":
+        return f"note={_as_plain_text(value)}"
     if value == "None" and (key not in TEXT_KEYS or os.getenv("WANDB_SWEEP_ID")):
         return f"{key}=null"  # a W&B agent writes null as Python does
     if key not in TEXT_KEYS or not value or ALREADY_QUOTED.fullmatch(value):
@@ -72,6 +75,14 @@ def _tidied(argument: str, is_multirun: bool) -> str:
     is_one_value = not is_multirun or key in NEVER_SWEPT or Path(value).expanduser().exists()
     texts = [value] if is_one_value else value.split(",")
     return f"{key}={','.join(map(_quoted, texts))}"
+
+
+def _as_plain_text(value: str) -> str:
+    """Quote a sentence, unless Python or a printed command has, and keep OmegaConf from its ${."""
+    if ONE_QUOTED_TEXT.fullmatch(value):
+        return re.sub(r"(?<!\\)\$\{", r"\\${", value)
+    escaped = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+    return QuotedString(escaped, Quote.single).with_quotes()
 
 
 def _quoted(text: str) -> str:

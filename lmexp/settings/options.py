@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from lmexp.settings.validation import Int, Positive, Settings, setting
+from lmexp.settings.validation import Float, Int, Positive, Settings, setting
 
 
 class WandbOptions(Settings):
@@ -40,6 +40,12 @@ class Options(Settings):
     name: str | None = setting("A name for the sweep, or for a series of challenges", max_length=80)
     settle: bool = setting("Go on training until the sweep's answer is settled")
     budget: Positive = setting("Seconds that settle=true, lmexp.tune or lmexp.challenge may take")
+    timeout: Positive | None = setting("Seconds after which a run is ended, and counts as failed")
+    note: str | None = setting("For a challenge: what the edit was, for the series' history")
+    max_cost: Annotated[Float, Field(ge=1)] | None = setting(
+        "For a series: the most parameters and compute, as a multiple of its first champion's"
+    )
+    revert: bool = setting("For a challenge: put the champion's files back if the edit loses")
     eps: Positive = setting("The smallest gain that is worth a larger model, in nats")
     workers: Annotated[Int, Field(ge=1)] | Literal["auto"] | None = setting(
         "Runs at a time; null is all usable cores"
@@ -58,6 +64,11 @@ class Options(Settings):
         if index > count or count == 0:
             raise ValueError(f"shard={self.shard} does not exist: i/n needs 0 <= i <= n and n >= 1")
         return self
+
+    @property
+    def for_challenges(self) -> list[str]:
+        """The options that were given and that only a challenge has a use for."""
+        return [key for key in ("note", "max_cost", "revert") if getattr(self, key)]
 
     @property
     def slice(self) -> tuple[int, int]:

@@ -16,6 +16,7 @@ Status = Literal["finished", "diverged", "failed"]
 Stage = Literal["grid", "folds", "check", "probe", "longer", "final", "model", "champion"]
 Outcome = Literal["first", "better", "worse", "same", "undecided", "failed"]
 Row = dict[str, float | None]  # docs/store.md lists the columns
+Cost = dict[str, float]  # each amount that max_cost limits, by its name in a sentence
 
 
 @dataclass
@@ -200,6 +201,8 @@ class Ground(StrEnum):
     NO_HELP = "more runs would not help"
     BUDGET_SPENT = "budget spent"  # the same command goes on
     CRASHED = "crashed"
+    TOO_COSTLY = "too costly"  # for the series' max_cost
+    DOES_NOT_LOAD = "does not load"  # its files fail before there is a run
     CHAMPION_FAILS = "champion fails"  # on nearly every seed
     STOPPED = "stopped"  # a job was lost, or could not be made
 
@@ -214,7 +217,7 @@ class Challenge(Record):
     gain_low: float | None = None
     gain_high: float | None = None
     val_nll: float | None = None
-    run: str  # the challenger's, at its best rate
+    run: str  # the challenger's, at its best rate; empty, like `sweep`, if nothing was trained
     champion: str | None  # the run that it was set against
     differences: dict[str, tuple[Value, Value]] = field(default_factory=dict)
     sweep: str
@@ -228,6 +231,8 @@ class Challenge(Record):
     # What later challenges learn from it: stats.estimator.Spread, and RateCurve.bend.
     spread: tuple[float, float, int] | None = None
     bend: float | None = None
+    cost: Cost = field(default_factory=dict)
+    note: str | None = None  # what the user says the edit was
     date: str | None = None  # when it ended, in ISO 8601
     seconds: float | None = None
     runs_trained: int | None = None  # the champion's included
@@ -255,9 +260,15 @@ class Series:
     name: str
     challenges: list[Challenge]
     updated: float = 0.0
+    max_cost: float | None = None  # as a multiple of the first champion's cost
+
+    @property
+    def crownings(self) -> list[Challenge]:
+        """The challenges that crowned their challenger."""
+        return [challenge for challenge in self.challenges if challenge.crowned]
 
     @property
     def champion(self) -> Challenge | None:
         """The latest challenge that crowned its challenger."""
-        crowned = [challenge for challenge in self.challenges if challenge.crowned]
-        return crowned[-1] if crowned else None
+        crownings = self.crownings
+        return crownings[-1] if crownings else None

@@ -18,6 +18,7 @@ from lmexp.wording import by_key
 _SWEEP_OR_RUN_ID = re.compile(r"[\w.+-]+-\w+|[0-9a-f]{12}")
 # Before format 3 these were free for a model's arguments, which are now called model_NAME.
 _NAMES_TAKEN_IN_FORMAT_3 = ("loss", "data_id", "trust_source", "parts")
+_NAMES_TAKEN_SINCE = ("timeout", "max_cost", "revert")  # options, which no run's settings hold
 
 
 def run_from(content: Json) -> Run:
@@ -30,9 +31,22 @@ def run_from(content: Json) -> Run:
     if "data.legacy" in settings:  # a setting of the first release of format 3, to choose a reader
         content["reader"] = 1 if settings.pop("data.legacy") else 2
     if "data.path" in settings:  # without a word list, a run has none of lmexp's own settings
+        _rename_arguments_that_became_options(content)
         for key, value in former_settings(settings.get("model", "mlp")).items():
             settings.setdefault(key, value)
     return RUN_SCHEMA.validate_python(content)
+
+
+def _rename_arguments_that_became_options(content: Json) -> None:
+    """Such a setting was an argument of one of the user's files, and is now called KIND_NAME."""
+    taken = [name for name in _NAMES_TAKEN_SINCE if name in content["settings"]]
+    if not taken:
+        return
+    main_files = {kind: next(iter(files)) for kind, files in content["sources"].items()}
+    kind = next(kind for kind, path in main_files.items() if not path.startswith("lmexp/"))
+    for values in (content["settings"], content.get("defaults", {})):
+        for name in values.keys() & taken:
+            values[f"{kind}_{name}"] = values.pop(name)
 
 
 def _upgrade_run_to_format_2(content: Json) -> None:

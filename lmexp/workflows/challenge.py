@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from lmexp.execution.executor import Executor
 from lmexp.execution.jobs import Job
-from lmexp.package import digest
 from lmexp.reporting.verdict import verdict_lines
 from lmexp.search.challenge import CROWN_SEEDS, Finding, Rules, challenge, deciding_seeds, next_step
 from lmexp.settings.values import Flat
@@ -17,24 +16,20 @@ from lmexp.store.records import Ground
 from lmexp.studies.differences import refuse_other_data
 from lmexp.studies.series import duel_of, experience_of
 from lmexp.terminal import show
+from lmexp.workflows import history
 from lmexp.workflows.challenge_record import challenge_record
+from lmexp.workflows.cost_limit import cost_of, excess
 from lmexp.workflows.open_sweep import OpenSweep, open_sweep
 from lmexp.workflows.plan import Ending, JobFactory, Plan
 from lmexp.workflows.record import Request
 from lmexp.workflows.searching import follow, refuse_unsearchable, until_stopped
 
-DEFAULT_SERIES = "challenge"
-
 
 def run_challenge(plan: Plan, factory: JobFactory, executor: Executor) -> Ending:
     """The plan has one job, which is the challenger on any seed."""
     refuse_unsearchable(plan, "lmexp.challenge")
-    name = plan.options.name or DEFAULT_SERIES
-    # The challenges of a series take turns, so that each meets the champion that the last has left.
-    with plan.store.locked(f"series-{digest(name)}", wait=True):
+    with history.open_series(plan.store, plan.options) as series:
         plan = replace(plan, began=time.monotonic())
-        known = (series for series in plan.store.all_series() if series.name == name)
-        series = next(known, Series(name, []))
         return _challenge(plan, factory, executor, series)
 
 
@@ -58,6 +53,11 @@ def _challenge(plan: Plan, factory: JobFactory, executor: Executor, series: Seri
     plan = replace(plan, jobs=[first_job])
     salt = [champion.id] if champion else []
     with open_sweep(SweepKind.CHALLENGE, plan, executor, salt) as sweep:
+        if reason := excess(plan.store, series, cost_of(first_job, plan.store)):
+            record = history.untrained_failure(series, Ground.TOO_COSTLY, reason)
+            _publish(sweep, series, record)
+            return sweep.finish(record)
+
         sweep.audit_words([first_job])
         with until_stopped(sweep):
             if unchanged:
@@ -135,9 +135,8 @@ def _finding(sweep: OpenSweep, duel: Duel, rules: Rules) -> Finding:
 
 def _publish(sweep: OpenSweep, series: Series, record: Challenge) -> None:
     """Add the challenge to its series, print its verdict, and send that to wandb."""
-    # The same command may have been here before, and run out of budget.
-    earlier = [old for old in series.challenges if old.sweep != record.sweep or old.crowned]
-    sweep.plan.store.save_series(replace(series, challenges=[*earlier, record]))
+    history.stamp(record, sweep.plan.options, sweep.plan.began)
+    history.add(sweep.plan.store, series, record)
     sweep.runner.executor.close()
     if not sweep.plan.quiet:
         show("\n".join(["", *record.lines]))

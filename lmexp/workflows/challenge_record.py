@@ -1,7 +1,5 @@
 """What a series keeps of one challenge."""
 
-import time
-from datetime import datetime
 from statistics import fmean
 
 from lmexp.search.challenge import Finding
@@ -11,6 +9,7 @@ from lmexp.stats.rate_curve import FIRST_DECIDING_SEED, is_deciding
 from lmexp.store import Challenge, Run, Series
 from lmexp.store.records import Ground
 from lmexp.studies.differences import differences
+from lmexp.workflows.cost_limit import cost_of
 from lmexp.workflows.open_sweep import OpenSweep
 
 
@@ -26,8 +25,7 @@ def challenge_record(sweep: OpenSweep, series: Series, duel: Duel, finding: Find
         sweep=sweep.record.id,
         held=plan.rate_is_fixed,
         fresh=FIRST_DECIDING_SEED,
-        date=datetime.now().astimezone().isoformat(timespec="seconds"),
-        seconds=time.monotonic() - plan.began,
+        cost=cost_of(plan.jobs[0], plan.store),
         runs_trained=sweep.runner.runs_trained,
     )
     if finding.ground is Ground.UNCHANGED:

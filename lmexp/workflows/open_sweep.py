@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from lmexp.data.audit import SmallValidation
+from lmexp.errors import LmexpError
 from lmexp.execution.executor import Executor
 from lmexp.execution.identity import MLP_CODE
 from lmexp.execution.jobs import Job, training_jobs
@@ -18,6 +19,7 @@ from lmexp.store import Challenge, Run, Sweep, SweepKind
 from lmexp.studies import Study
 from lmexp.tracking.mirror import Mirror
 from lmexp.tracking.trial import agents_sweep
+from lmexp.wording import listed
 from lmexp.workflows import agent_record
 from lmexp.workflows.batches import BatchRunner
 from lmexp.workflows.plan import Ending, Plan
@@ -102,6 +104,9 @@ def open_sweep(
 
     The executor is closed with it.
     """
+    if plan.options.for_challenges and kind is not SweepKind.CHALLENGE:
+        unused = listed(plan.options.for_challenges)
+        raise LmexpError(f"Only lmexp.challenge has a use for {unused}. Run that, or remove it.")
     record = new_record(plan, kind, salt)
     deadline = plan.began + plan.options.budget if kind.is_search else math.inf
     mirror = Mirror(plan.store, plan.options.wandb.mode)

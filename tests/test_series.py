@@ -1,0 +1,57 @@
+"""What makes a series safe to leave: its limit on cost, and its history."""
+
+import pytest
+from conftest import launch, loaded, train
+
+import lmexp
+from lmexp.errors import LmexpError
+from lmexp.store import Store
+
+SMALL = ["data.path=words.txt", "steps=100", "evals=1", "lr=0.1", "n_hidden=20"]
+
+
+def challenge(*arguments, status=0):
+    return launch([*SMALL, *arguments], status, kind="challenge", verdicts=True)
+
+
+def test_max_cost_belongs_to_the_series_and_refuses_before_anything_trains():
+    challenge("max_cost=1.2")
+    store = Store("runs")
+    before = store.run_ids()
+    assert "4 times the training compute" in challenge("steps=400", status=1).stdout
+    lifted = challenge("n_hidden=80", "max_cost=9", status=1)
+    assert "times the parameters" in lifted.stdout and "keeps max_cost=1.2" in lifted.stderr
+    assert "2 times the training" in challenge("batch_size=64", status=1).stdout
+    assert "2 times the training" in challenge("init_from=champion", status=1).stdout
+    assert store.run_ids() == before
+    assert [entry["outcome"] for entry in loaded("challenges")] == ["first", *["failed"] * 4]
+    assert lmexp.run_challenge(*SMALL, "steps=120").outcome != "failed"
+
+
+def test_a_limit_that_the_champion_is_over_is_refused():
+    challenge()
+    challenge("steps=1000")
+    assert "over that limit already" in challenge("steps=1000", "max_cost=2", status=1).stderr
+    assert Store("runs").series().max_cost is None
+
+
+def test_a_note_is_any_text_and_changes_no_run():
+    challenge("note=1.0")
+    notes = ["GELU, not tanh (it's ${x}) = \\${y} é\\", "'a' for 'b'", "true", "None", "a\nb"]
+    for note in notes:
+        challenge(f"note={note}", status=3)
+        assert loaded("challenges")[-1]["note"] == note
+    assert lmexp.run_challenge(*SMALL, note="it's ${x}, too").note == "it's ${x}, too"
+    assert loaded("challenges")[0]["note"] == "1.0" and len(Store("runs").run_ids()) == 10
+
+
+def test_a_new_series_names_the_others():
+    assert "new series" not in challenge("name=ideas").stderr
+    assert "new series, 'idaes'. The store also has 'ideas'" in challenge("name=idaes").stderr
+    assert "new series" not in challenge("name=ideas", status=3).stderr
+
+
+def test_a_challenges_options_are_refused_elsewhere():
+    assert "Only lmexp.challenge has a use for revert" in train("revert=true", status=1).stderr
+    with pytest.raises(LmexpError, match="is not valid"):
+        lmexp.run_challenge(*SMALL, max_cost=0.5)
