@@ -66,7 +66,10 @@ def _other_settings(parent: Run, spec: RunSpec) -> Flat:
 
 @lru_cache(maxsize=64)
 def _refuse_leak(store: Store, parent_id: str, data: Dataset) -> None:
-    """The weights know the training words of the parent, and of its parents in turn."""
+    """Raise if the parent's weights were trained on words that now validate or test.
+
+    The weights know the training words of the parent, and of its parents in turn.
+    """
     parent = store.find(parent_id)
     has_same_split = parent.scored_on == data.scored_on and len(data.folds) == 1
     if not has_same_split:

@@ -125,7 +125,10 @@ def _largest_stack(spec: RunSpec, device: str, workers: int) -> int:
 
 
 def _open_files() -> int:
-    """Each run of a stack holds a lock file open, and macOS allows a process only 256 files."""
+    """Return how many files the stacks may hold open.
+
+    Each run of a stack holds a lock file open, and macOS allows a process only 256 files.
+    """
     if not hasattr(os, "sysconf"):
         return 512
     return int(os.sysconf("SC_OPEN_MAX") * 0.75)

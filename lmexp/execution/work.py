@@ -114,7 +114,10 @@ class Work:
             emit(Done(run))
 
     def _tracking(self, store: Store, job: TrainingJob) -> Tracking:
-        """A run that was interrupted keeps its id in wandb, or it would count there twice."""
+        """Return the run's place in wandb.
+
+        A run that was interrupted keeps its id in wandb, or it would count there twice.
+        """
         wandb = self.options.wandb
         path = checkpoint_of(store, job.id, "attempt")
         earlier_attempt = path.read_text() if path.exists() else ""

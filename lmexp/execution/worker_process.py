@@ -20,7 +20,10 @@ _pipe_to_parent: Connection  # it is set only in a worker process
 
 
 class WorkerProcess:
-    """loky starts it without importing the caller's script, which may have no main guard."""
+    """A process that carries out one piece of work at a time.
+
+    loky starts it without importing the caller's script, which may have no main guard.
+    """
 
     def __init__(self) -> None:
         self._pipe, childs_end = multiprocessing.Pipe()

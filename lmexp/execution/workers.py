@@ -34,7 +34,7 @@ def worker_count(options: Options) -> int:
 
 
 def _needs_process(task: Task) -> bool:
-    """Fused runs release the GIL, and a GPU takes one task at a time, so threads do for those."""
+    """Say whether the task would hold the GIL. Fused runs and a GPU's tasks do well on threads."""
     return task.engine != "fused" and task.device == "cpu"
 
 

@@ -28,10 +28,12 @@ def run(
     quiet: bool = False,
     parts: Parts | None = None,
 ) -> Ending | None:
-    """Return how the command's workflow ended, or None if Hydra only had to print something.
+    """Run the command, and return how it ended, or None if Hydra only had to print something.
 
-    `parts` are those that are in no file. Hydra gives control back in one of two places: to
-    lmexp's sweeper in plugins.py if there is -m, and otherwise to the Command itself.
+    A search always gets -m. With -m, Hydra calls lmexp's Sweeper in plugins.py, which hands over to
+    multirun.py. Without it, Hydra calls the Command. Either way the Command has the `ending`.
+
+    `parts` are the classes and functions that a caller from Python gave in place of names.
     """
     _forget_the_last_command()
     parts = parts or {}
@@ -44,7 +46,7 @@ def run(
     except Abort as abort:
         raise abort.error from abort.error.__cause__
     ending = command.ending
-    if ending and ending.challenge:  # its verdict says which failures count
+    if ending and ending.challenge:  # a failed run need not fail a challenge; its verdict decides
         if ending.challenge.outcome == "failed" and quiet:
             raise LmexpError(ending.challenge.lines[0])
     elif ending:
@@ -65,7 +67,7 @@ def compose_spec(arguments: list[str]) -> RunSpec:
 
 
 def _forget_the_last_command() -> None:
-    """In a notebook, files may have changed since then."""
+    """Clear the caches, since in a notebook files may have changed between two commands."""
     load.cache_clear()
     say_once.cache_clear()
     refresh()

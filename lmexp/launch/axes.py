@@ -19,7 +19,7 @@ Axes = dict[str, Override]
 
 
 def parse(arguments: list[str], loader: ConfigLoader) -> Axes:
-    """The last override of a key wins, so the command line overrides a sweep file."""
+    """Index the overrides by key. The last wins, so the command line overrides a sweep file."""
     parser = OverridesParser.create(loader)
     parser.functions.functions["sort"] = _sort
     overrides = parser.parse_overrides(arguments)
@@ -31,7 +31,10 @@ def parse(arguments: list[str], loader: ConfigLoader) -> Axes:
 
 
 def _sort(*values: Any, **named: Any) -> Any:
-    """Hydra sorts a range by swapping its ends, which may give other values than it had."""
+    """Stand in for Hydra's sort(), and list a range's values before sorting them.
+
+    Hydra sorts a range by swapping its ends, which may give other values than it had.
+    """
     listed = [_as_choice(value) for value in values]
     return grammar_functions.sort(*listed, **{k: _as_choice(v) for k, v in named.items()})
 
@@ -44,7 +47,10 @@ def _as_choice(value: Any) -> Any:
 
 
 def _count_in_decimals(span: Any) -> None:
-    """Hydra counts in the binary values of 0.1 and 0.4, and so can reach a range's end."""
+    """Make a range of floats count in decimals.
+
+    Hydra counts in the binary values of 0.1 and 0.4, and so can reach a range's end.
+    """
     if any(isinstance(number, float) for number in (span.start, span.stop, span.step)):
         span.start = Decimal(str(span.start))
         span.stop = Decimal(str(span.stop))

@@ -34,7 +34,9 @@ def gives_the_rate(arguments: Sequence[str]) -> bool:
 
 
 class Command:
-    """With lmexp's own sweeper, a workflow runs the whole command and leaves its `ending` here.
+    """The state of one command line. Hydra calls it as the task function if there is no -m.
+
+    With lmexp's own sweeper, a workflow runs the whole command and leaves its `ending` here.
 
     Without -m, or under another sweeper, Hydra hands over jobs a batch at a time and does not say
     which is the last. Those batches form one grid, which ends when this context does.

@@ -39,10 +39,10 @@ class Base(NamedTuple):
 
 
 class Composer:
-    """Hydra reads every YAML file again for each job.
+    """It composes the jobs of one sweep.
 
-    Here they are read once for each choice of config groups, and the job's other overrides are
-    applied to a copy.
+    Hydra reads every YAML file again for each job. Here they are read once for each choice of
+    config groups, and the job's other overrides are applied to a copy.
     """
 
     def __init__(self, loader: ConfigLoader, master: DictConfig) -> None:

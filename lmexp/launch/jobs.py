@@ -47,7 +47,10 @@ class JobReader:
                 raise LmexpError(f"{key} applies to a whole sweep, so it takes one value.")
 
     def _on_words(self, spec: RunSpec, data_id: str) -> RunSpec:
-        """A printed command names its words by their id, since a path may come to hold others."""
+        """Return the spec with the data settings that give the words of this id today.
+
+        A printed command names its words by their id, since a path may come to hold others.
+        """
         with suppress(LmexpError):
             if load(spec.data).id == data_id:
                 return spec
@@ -81,7 +84,10 @@ class HydraJobs:
         return replace(self, base={**self.base, **overrides})
 
     def as_stored(self, run: Run) -> Self:
-        """The run keeps this command's options, and finds its words where this command has them."""
+        """Return a factory whose jobs have a stored run's settings and files, such as a champion's.
+
+        The run keeps this command's options, and finds its words where this command has them.
+        """
         words_now = self.job({"seed": 0}).spec.data
         data = words_now.model_copy(update={"fraction": run.settings["data.fraction"]})
         settings = command_lines.overrides_of(self.reader.store, run, data)

@@ -29,7 +29,10 @@ from lmexp.workflows.settle import run_settle
 
 
 class Multirun:
-    """`other_launcher` is None when lmexp's own workers are to run the jobs."""
+    """It builds the plan, the job factory and the executor, and calls the command's workflow.
+
+    `other_launcher` is None when lmexp's own workers are to run the jobs.
+    """
 
     def __init__(
         self,
@@ -67,7 +70,10 @@ class Multirun:
         return [job_return(job, runs.get(job.id)) for job in jobs]
 
     def _jobs(self, overrides: Sequence[Sequence[str]], first_number: int) -> list[Job]:
-        """Every job is validated before anything is written."""
+        """Make a job of each list of overrides.
+
+        Every job is validated before anything is written.
+        """
         numbered = enumerate(overrides, first_number)
         jobs: list[Job] = [self._factory.from_overrides(own, number) for number, own in numbered]
         self._command.reader.parser.refuse_unused()

@@ -35,6 +35,8 @@ class Launcher(launcher.Launcher):
 
 
 class Sweeper(sweeper.Sweeper):
+    """Hydra hands it a command that has -m, and it passes that on to `Multirun.sweep`."""
+
     __module__ = PLUGIN
 
     def __init__(self, params: dict[str, str] | None) -> None:

@@ -125,7 +125,10 @@ def _choices_of_the_presets(values: dict[str, str]) -> dict[str, str]:
 def _register_part(
     kind: str, name: str, taken: frozenset[str], values: dict[str, str], parts: Parts
 ) -> Part | None:
-    """Return None for a part that is built in. NAME@RUN means the files as that run had them."""
+    """Load one part and make it a config.
+
+    Return None for a part that is built in. NAME@RUN means the files as that run had them.
+    """
     plain_name, is_pinned, run_prefix = name.partition("@")
     source = parts[kind, name].source if (kind, name) in parts else None
     if is_pinned and not source:
@@ -173,7 +176,10 @@ def _check_built_in(kind: str, name: str, pinned: Source | None) -> None:
 
 
 def _prefixed_keys(part: Part, values: dict[str, str]) -> dict[str, str]:
-    """KIND_NAME always means a part's argument, even where the plain name would do."""
+    """Map KIND_NAME to the key of each of the part's arguments.
+
+    KIND_NAME always means a part's argument, even where the plain name would do.
+    """
     for name in part.arguments:
         if name in values and name in part.taken:
             say_once(f"{name} is not the one in {part.source.path}, which is {part.key(name)}.")

@@ -19,7 +19,10 @@ STAYS = "The champion stays."
 def verdict_lines(
     store: Store, series: Series, challenge: Challenge, duel: Duel, stopped: str | None
 ) -> list[str]:
-    """`series` does not hold this challenge yet. `stopped` says why it ended early, if it did."""
+    """Return the verdict as it is printed: the outcome, each side's scores, and what differs.
+
+    `series` does not hold this challenge yet. `stopped` says why it ended early, if it did.
+    """
     lines = [_opening(challenge, series.name, duel, stopped)]
     lines += _what_was_ruled_out(challenge, duel)
     lines += _champions_failures(series, challenge, duel)
@@ -126,7 +129,10 @@ def _what_was_ruled_out(challenge: Challenge, duel: Duel) -> list[str]:
 
 
 def _champions_failures(series: Series, challenge: Challenge, duel: Duel) -> list[str]:
-    """A champion that has ever failed is named in every verdict, even one that trains nothing."""
+    """Return a line on the seeds where the champion fails, if there are any.
+
+    A champion that has ever failed is named in every verdict, even one that trains nothing.
+    """
     if challenge.champion_failures:
         seeds = listed(sorted(failed_seeds(duel.champion[0]), key=str))
         share = f"{challenge.champion_failures} of its {challenge.champion_seeds} seeds"

@@ -1,7 +1,11 @@
 """The search of a challenge, which decides after every run what to run next, if anything.
 
-Most edits lose, and a loser needs only to be shown no winner. So it spends its runs on the few that
-may win. docs/challenges.md explains the rules.
+Most edits lose, and a loser needs only to be shown no winner. So the search spends its runs on the
+few that may win. docs/challenges.md explains the rules.
+
+An *option* is one side at one learning rate. To *crown* the challenger is to make it the champion,
+which takes a gain that is surely above `band.lower` (0.5 ε). It is *ruled out* at a rate once a
+gain of `band.upper` (1.5 ε) is excluded there. The *deciding* seeds are those that chose no rate.
 """
 
 from collections.abc import Callable
@@ -17,8 +21,8 @@ from lmexp.store.records import Ground, Outcome
 
 CROWN_SEEDS = 10  # a failure on one seed in five goes unseen in ten seeds 11% of the time
 MOST_SEEDS = 60
-# A challenger that fails as often as the champion gets past this many of its failures 0.4% of
-# the time.
+# To win by never failing, a challenger must finish on this many seeds where the champion fails.
+# One that fails just as often does so by luck 0.4% of the time.
 MENDED_FAILURES = 8
 
 
@@ -27,7 +31,7 @@ class Rules:
     """What the command and the series allow."""
 
     finds_rate: bool  # False if the user gave the challenger's rate, or it is lr=auto
-    champion_found_rate: bool
+    champion_found_rate: bool  # the same, for the challenge that crowned the champion
     rates_are_alike: bool  # whether the series' experience of rates applies to this challenger
 
 
@@ -46,7 +50,11 @@ def deciding_seeds(count: int) -> range:
 
 
 def challenge(look: Callable[[], Duel], rules: Rules) -> Search:
-    """Go on from a first run of the challenger, and the champion's known runs."""
+    """Yield batches until the outcome is decided. `look` reads the runs so far from the store.
+
+    The caller has already run the challenger once, and the champion on its known seeds. Afterwards
+    it gets the outcome from `next_step`.
+    """
     last_step = None
     while isinstance(step := next_step(look(), rules), Batch):
         assert step != last_step, "a challenge must not ask for the same runs for ever"
@@ -72,6 +80,7 @@ def next_step(duel: Duel, rules: Rules) -> Batch | Finding:
 
 
 def _step_among_rates(duel: Duel, rules: Rules) -> Batch | Finding:
+    """Do as `next_step` does, for a challenger whose rate has to be found."""
     curve = duel.curve
     search = RateSearch(duel, rules.rates_are_alike)
     if curve.fails_at_any_rate:
@@ -112,6 +121,7 @@ def _step_among_rates(duel: Duel, rules: Rules) -> Batch | Finding:
 
 
 def _untried(rate: float) -> Candidate:
+    """Return an option that has no runs yet."""
     return Candidate({"lr": rate}, (0, 0), {}, rate=rate)
 
 
@@ -125,7 +135,7 @@ def _is_ruled_out(duel: Duel, option: Candidate) -> bool:
 
 
 def _could_win_by_never_failing(duel: Duel) -> bool:
-    """Say whether the champion fails often enough for MOST_SEEDS seeds to prove a mend."""
+    """Say whether the champion is on course for MENDED_FAILURES failures in MOST_SEEDS seeds."""
     champion = duel.champion[0]
     failures = len(failed_seeds(champion))
     seeds = failures + len(champion.losses)
@@ -137,7 +147,11 @@ def _could_win_by_never_failing(duel: Duel) -> bool:
 def _rejection(
     duel: Duel, option: Candidate, finishing: list[Candidate], room: float = 0.0
 ) -> Finding:
-    """It is worse only if it is so at every rate, even one where it has diverged on other seeds."""
+    """Tell `worse` from `same`, for a challenger that is ruled out.
+
+    It is worse only if it is so at every rate that has `finishing` seeds, even one where it has
+    diverged on others. `room` is what a rate between those tried could still gain.
+    """
     most_hopeful = max(duel.hopeful_gain(other).high for other in finishing) + room
     outcome: Outcome = "worse" if most_hopeful < -duel.band.lower else "same"
     return Finding(outcome, Ground.MEASURED, option, duel.hopeful_gain(option))
@@ -184,7 +198,10 @@ def _more_seeds(duel: Duel, option: Candidate, count: int) -> Batch:
 
 
 def _champion_at_its_rate(duel: Duel, rules: Rules, option: Candidate) -> Batch | None:
-    """A challenger must not win by a rate that the champion missed, or lost to one bad seed."""
+    """Ask for the champion at the challenger's rate, if that is near its own but not the same.
+
+    A challenger must not win by a rate that the champion missed, or lost to one bad seed.
+    """
     own_rate = duel.champion[0].rate
     if not (rules.finds_rate and rules.champion_found_rate and own_rate and option.rate):
         return None

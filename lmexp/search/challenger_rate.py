@@ -1,4 +1,8 @@
-"""The runs that find a challenger's best rate, one at a time, so that a loser costs few."""
+"""The runs that find a challenger's best rate, one at a time, so that a loser costs few.
+
+The *bend* is the loss that halving the best rate usually costs in this series. A *lead* is how far
+the best rate is ahead of a neighbouring one. The *cliff* is the next higher rate, if it diverged.
+"""
 
 import math
 from collections.abc import Iterable
@@ -28,7 +32,10 @@ def _first_run_at(rate: float, seed: int = 0) -> list[Flat]:
 
 
 class RateSearch:
-    """Each method that returns runs returns none if it has nothing to ask for."""
+    """Each public method asks one question about the rate, which `challenge.py` puts in order.
+
+    A method that returns runs returns an empty list if it has nothing to ask for.
+    """
 
     def __init__(self, duel: Duel, rates_are_alike: bool) -> None:
         self._duel = duel
@@ -104,14 +111,20 @@ class RateSearch:
         return []
 
     def _stride(self, behind: float | None) -> int:
-        """Take a double step from the edge of those tried, if the last step gained a lot."""
+        """Return the factor of the next step. `behind` is the rate that the walk has come from.
+
+        It is 4 and not 2 at the edge of the rates tried, if the last step gained a lot.
+        """
         curve = self._curve
         at_edge = curve.best in (min(curve.options), max(curve.options))
         steep = max(STEEP * self._duel.band.eps, 3 * (self._bend or 0))
         return 4 if at_edge and behind in curve.leads and curve.leads[behind] > steep else 2
 
     def _may_be_on_a_plateau(self) -> bool:
-        """Rates that are much too high can all do about as badly, and so hide the best one."""
+        """Say whether the challenger may be far behind only because all its rates are far too high.
+
+        Rates that are much too high can all do about as badly, and so hide the best one.
+        """
         curve = self._curve
         if not self._duel.champion or not curve.best:
             return False
@@ -125,11 +138,14 @@ class RateSearch:
         return is_flat or behind > cost_of_a_leap
 
     def room_between(self) -> float:
-        """Return how much better than two rates that tie the one between them could be."""
+        """Return how much better than two rates that tie the one between them could be.
+
+        A parabola through the two that rises by `lead` at the next rate dips by an eighth of that.
+        """
         return max(self._curve.leads.values()) / 8
 
     def to_make_sure(self) -> list[Flat]:
-        """Where seeds are noisy, one may have chosen a poor rate, so close rates get more."""
+        """Add a seed to the best rate and a close neighbour, where noise may have swapped them."""
         curve = self._curve
         assert curve.best
         at_best = curve.usable[curve.best]
@@ -142,10 +158,11 @@ class RateSearch:
         return []
 
     def another_seed(self, option: Candidate) -> list[Flat]:
+        """Return one more run at this rate, unless it has had all the seeds that choose rates."""
         return runs_at(option, range(FIRST_DECIDING_SEED))[:1]
 
     def to_retry_the_cliff(self) -> list[Flat]:
-        """The next higher rate may have diverged by bad luck, which must not make it `worse`."""
+        """Try another seed at the cliff, since bad luck there must not make the edit `worse`."""
         curve = self._curve
         cliff = curve.cliff
         if not cliff or cliff.losses or not curve.best:

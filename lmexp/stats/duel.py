@@ -18,10 +18,11 @@ from lmexp.stats.rate_curve import RateCurve, is_deciding
 
 
 class Risk(NamedTuple):
-    """The one-sided risk of a single look, from each source of noise.
+    """The one-sided risk that a single look is wrong, from each source of noise.
 
-    A challenge looks after every run. Each look gives the seeds another chance to mislead, so their
-    risk must be smaller than the whole. The validation words are the same at every look.
+    A challenge looks at its bounds after every run. Each look gives the seeds another chance to
+    mislead, so their risk must be smaller than the whole challenge's. The validation words are the
+    same at every look.
     """
 
     seeds: float
@@ -31,7 +32,7 @@ class Risk(NamedTuple):
 DROP_RISK = Risk(seeds=0.008, words=0.05)  # 5% in all: a wrong rejection only loses an idea
 CROWN_RISK = Risk(seeds=0.001, words=0.005)  # 0.5% in all: a wrong crown is a false claim
 FEWEST_TO_DEFEND = 3  # finished seeds, before the champion can be counted at another rate
-RUINOUS = 10  # times ε, and times the deviation over seeds
+RUINOUS = 10  # a seed is ruined this far behind, in ε or in deviations, whichever is larger
 
 
 class Experience(NamedTuple):
@@ -46,7 +47,7 @@ class Experience(NamedTuple):
 
 
 def deciding(option: Candidate) -> Losses:
-    """Return its losses on the seeds that have chosen nothing."""
+    """Return the option's losses on the deciding seeds, which had no part in choosing a rate."""
     return {seed: row for seed, row in option.losses.items() if is_deciding(seed)}
 
 
@@ -55,11 +56,13 @@ def failed_seeds(option: Candidate) -> list[Value]:
 
 
 def spread_of(option: Candidate, tokens: Array, band: Band) -> Spread | None:
+    """Return how the option's loss varies over its deciding seeds, if it has two or more."""
     losses = deciding(option)
     return Estimate([losses], tokens, band).usual if len(losses) > 1 else None
 
 
 def pooled(spreads: Sequence[Spread]) -> Spread:
+    """Average the spreads, each weighted by its degrees of freedom."""
     freedom = sum(spread.freedom for spread in spreads)
     score = sum(spread.score * spread.freedom for spread in spreads) / freedom
     scatter = sum(spread.scatter * spread.freedom for spread in spreads) / freedom
@@ -72,7 +75,7 @@ class Duel:
 
     challenger: Sequence[Candidate]
     champion: Sequence[Candidate]  # at its own rate first; empty if the series has none yet
-    tokens: Array
+    tokens: Array  # the number in each validation word
     band: Band
     experience: Experience
 
@@ -92,7 +95,7 @@ class Duel:
 
     @cached_property
     def defender(self) -> Candidate:
-        """The champion at the rate where it does best. Where it diverges is not held against it."""
+        """The champion at the rate where it does best, judged on the seeds that finished."""
         at_own_rate, *others = self.champion
         known = [option for option in others if len(option.losses) >= FEWEST_TO_DEFEND]
         return min([at_own_rate, *known], key=Candidate.total)
@@ -115,7 +118,10 @@ class Duel:
         return min(gains, key=lambda gain: gain.low)
 
     def _paired_gain(self, champion: Candidate, option: Candidate, seeds: int) -> Gain:
-        """The series' noise may not be this challenger's, so it counts only if it is the larger."""
+        """Return the gain over one of the champion's rates, on the deciding seeds that both have.
+
+        The series' noise may not be this challenger's, so it counts only if it is the larger.
+        """
         losses = deciding(option)
         shared = {seed: row for seed, row in champion.losses.items() if seed in losses}
         if len(shared) < FEWEST_TO_DEFEND:
@@ -131,6 +137,7 @@ class Duel:
         estimate = Estimate(
             [self.defender.losses, option.losses], self.tokens, self.band, self.noise
         )
+        # Bounds at these one-sided risks are one deviation from the seeds, and none from the words.
         one_deviation = 0.16
         no_margin = 0.5
         gain = estimate.gain(0, 1, one_deviation, word_alpha=no_margin)

@@ -27,7 +27,7 @@ def rounded(rate: float) -> float:
 
 
 class RateCurve:
-    """`options` are one configuration at each rate that it has tried.
+    """The loss of one configuration against its rate. `options` has it at each rate tried.
 
     Only the tuning seeds choose among the rates, so the choice cannot flatter the deciding ones.
     """
@@ -45,9 +45,9 @@ class RateCurve:
 
     @cached_property
     def usable(self) -> dict[float, Candidate]:
-        return {
-            r: option for r, option in self.options.items() if r < self.ceiling and option.losses
-        }
+        """The options below the ceiling that have a result, by rate."""
+        below = {rate: option for rate, option in self.options.items() if rate < self.ceiling}
+        return {rate: option for rate, option in below.items() if option.losses}
 
     @cached_property
     def _tuned(self) -> list[float]:

@@ -15,13 +15,17 @@ from lmexp.studies.study import Study, candidate
 
 
 def experience_of(series: Series) -> Experience:
+    """Collect what the earlier challenges have measured of the noise and of the rate's effect."""
     spreads = [Spread(*challenge.spread) for challenge in series.challenges if challenge.spread]
     bends = [challenge.bend for challenge in series.challenges if challenge.bend is not None]
     return Experience(spreads, bends)
 
 
 def duel_of(study: Study, experience: Experience) -> Duel:
-    """The champion's first run in the study is at its own rate."""
+    """Sort a challenge's stored runs by side and by rate.
+
+    The champion's first run in the study is at its own rate.
+    """
     champion_runs = study.at("champion").runs
     trained = [run for run in study.every_run if run.trained]
     return Duel(

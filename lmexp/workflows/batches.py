@@ -15,7 +15,7 @@ from lmexp.tracking.mirror import Mirror
 from lmexp.wording import counted
 from lmexp.workflows.progress import ProgressDisplay
 
-TURNS = 10  # in a search's budget; after one, a run gives way to those that wait
+TURNS = 10  # a search's budget has this many; after each, a run gives way to those that wait
 
 
 class BudgetSpent(Exception):
@@ -24,6 +24,8 @@ class BudgetSpent(Exception):
 
 @dataclass
 class BatchRunner:
+    """It hands the executor the jobs that the store lacks, within a sweep's budget."""
+
     executor: Executor
     mirror: Mirror
     store: Store
@@ -55,7 +57,10 @@ class BatchRunner:
         return [run for run in records if run]
 
     def check_budget(self) -> None:
-        """The budget waits for a first model, without which there would be no answer at all."""
+        """Raise BudgetSpent if the time is up.
+
+        The budget waits for a first model, without which there would be no answer at all.
+        """
         if time.monotonic() <= self.deadline:
             return
         if any(run and run.trained for run in self.results.values()):

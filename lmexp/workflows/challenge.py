@@ -26,7 +26,10 @@ from lmexp.workflows.searching import follow, refuse_unsearchable, until_stopped
 
 
 def run_challenge(plan: Plan, factory: JobFactory, executor: Executor) -> Ending:
-    """The plan has one job, which is the challenger on any seed."""
+    """Set the plan's one job against the champion of its series, and record the verdict.
+
+    That job is the challenger. Its seed does not matter, since the search chooses the seeds.
+    """
     refuse_unsearchable(plan, "lmexp.challenge")
     with history.open_series(plan.store, plan.options) as series:
         plan = replace(plan, began=time.monotonic())
@@ -51,7 +54,7 @@ def _challenge(plan: Plan, factory: JobFactory, executor: Executor, series: Seri
         return duel_of(sweep.study(), experience)
 
     plan = replace(plan, jobs=[first_job])
-    salt = [champion.id] if champion else []
+    salt = [champion.id] if champion else []  # against another champion, it is another sweep
     with open_sweep(SweepKind.CHALLENGE, plan, executor, salt) as sweep:
         if reason := excess(plan.store, series, cost_of(first_job, plan.store)):
             record = history.untrained_failure(series, Ground.TOO_COSTLY, reason)
@@ -95,8 +98,8 @@ def _rules(plan: Plan, series: Series, champion: Run | None) -> Rules:
 
 
 def _start(rules: Rules, champion: Run | None) -> Flat:
-    """Return the settings of the challenger's first run."""
-    if not rules.finds_rate:  # so no seed has anything to choose
+    """Return the seed and any rate of the challenger's first run."""
+    if not rules.finds_rate:  # with no rate to choose, every seed can help to decide
         return {"seed": FIRST_DECIDING_SEED}
     if champion and rules.rates_are_alike:
         return {"seed": 0, "lr": champion.settings["lr"]}
@@ -104,7 +107,10 @@ def _start(rules: Rules, champion: Run | None) -> Flat:
 
 
 def _is_unchanged(first_job: Job, start: Flat, rules: Rules, champion: JobFactory | None) -> bool:
-    """Finding a rate for a champion that was given one is a change, even with the same files."""
+    """Say whether the challenger is the champion itself, so that there is nothing to compare.
+
+    Finding a rate for a champion that was given one is a change, even with the same files.
+    """
     if champion is None or (rules.finds_rate and not rules.champion_found_rate):
         return False
     return champion.job({"seed": start["seed"]}).id == first_job.id
@@ -123,7 +129,10 @@ def _known_runs(series: Series, champion: JobFactory | None) -> list[Request]:
 
 
 def _finding(sweep: OpenSweep, duel: Duel, rules: Rules) -> Finding:
-    """A search that was stopped has decided nothing, since a run that it lacks may change that."""
+    """Return the outcome of a search that has ended.
+
+    A search that was stopped has decided nothing, since a run that it lacks may change that.
+    """
     if not sweep.record.stopped:
         finding = next_step(duel, rules)
         assert isinstance(finding, Finding)

@@ -52,7 +52,7 @@ def _set_gain(record: Challenge, gain: Gain) -> None:
 
 
 def _furthest_on(duel: Duel) -> Candidate | None:
-    """Return the rate that stands for a challenger that has no outcome at any."""
+    """Return the option that stands for a challenger whose finding names none."""
     if duel.curve.best:
         return duel.curve.usable[duel.curve.best]
     return duel.challenger[0] if duel.challenger else None
@@ -61,7 +61,10 @@ def _furthest_on(duel: Duel) -> Candidate | None:
 def _describe_challenger(
     record: Challenge, duel: Duel, option: Candidate, champion: Run | None
 ) -> None:
-    """A crown rests on the deciding seeds alone, and a rejection on every seed at its rate."""
+    """Fill in the record's fields on the challenger.
+
+    A crown rests on the deciding seeds alone, and a rejection on every seed at its rate.
+    """
     runs: list[Run] = list(option.entries)
     scored = [run for run in runs if run.trained]
     if record.crowned:

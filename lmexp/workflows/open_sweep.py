@@ -27,6 +27,8 @@ from lmexp.workflows.record import Request, new_record, with_requests
 
 
 class OpenSweep:
+    """A workflow runs its batches through this, which keeps the sweep's record up to date."""
+
     def __init__(self, plan: Plan, record: Sweep, runner: BatchRunner) -> None:
         self.plan = plan
         self.record = record
@@ -45,7 +47,7 @@ class OpenSweep:
             if job.spec.data not in self._audited:
                 self._audited.add(job.spec.data)
                 warnings += baselines.remember(self.plan.store, job.spec.data)
-        if cross_validated:  # which is the cure for that
+        if cross_validated:  # folds are the cure for a small validation split
             warnings = [w for w in warnings if not isinstance(w, SmallValidation)]
         if is_first_batch:
             for text in dict.fromkeys(map(str, warnings)):

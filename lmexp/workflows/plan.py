@@ -72,7 +72,7 @@ def failures(results: Results) -> list[str]:
 
 
 def raise_if_runs_failed(results: Results, with_reasons: bool) -> None:
-    """The command line has shown each reason already, and a call from Python has not."""
+    """Raise if any run failed. The reasons are for Python, as a terminal has shown them already."""
     reasons = failures(results)
     if not reasons:
         return

@@ -22,7 +22,11 @@ class Request(NamedTuple):
 
 
 def new_record(plan: Plan, kind: SweepKind, salt: Sequence[str]) -> Sweep:
-    """Each shard of a sweep, and each rerun, gets the same id. `salt` sets two searches apart."""
+    """Return the record of a sweep that is about to start.
+
+    Each shard of a sweep, and each rerun, gets the same id. `salt` is whatever else must set apart
+    the ids of two searches that start with the same jobs.
+    """
     blank = Sweep(
         id="",
         name="",

@@ -18,7 +18,7 @@ class CannotGoOn(Exception):
 
 
 def refuse_unsearchable(plan: Plan, name: str) -> None:
-    """`name` is what the user calls this search."""
+    """Raise if no search can follow this plan. `name` is what the user calls the search."""
     if plan.options.shard:
         raise LmexpError(f"{name} chooses its own batches. Remove shard, or use another launcher.")
     if any(job.settings["task"] != "train" for job in plan.jobs):
@@ -48,7 +48,10 @@ def until_stopped(
 
 
 def _stop(sweep: OpenSweep, why: str) -> None:
-    """A run that the search added to the grid and never got must not count as missing from it."""
+    """End a search early, and record why.
+
+    A run that the search added to the grid and never got must not count as missing from it.
+    """
     sweep.runner.executor.close()
     # A tuning chose its first batch itself. One job of that stays, so that it has a grid.
     spelled_out = 1 if sweep.record.kind is SweepKind.TUNE else len(sweep.plan.jobs)
@@ -70,7 +73,11 @@ def follow(
     champion: JobFactory | None = None,
     tolerates_failures: bool = False,
 ) -> None:
-    """Run each batch that the search asks for. `runs` answer one that it has asked for already."""
+    """Run each batch that the search asks for, and send it the runs, until it ends.
+
+    If the caller has taken the first batch itself, `runs` are the runs of that batch. `champion`
+    makes the jobs of a challenge's other side.
+    """
     last_why = ""
     while True:
         _stop_at_a_failure(sweep, tolerates_failures)
@@ -88,7 +95,10 @@ def follow(
 
 
 def _stop_at_a_failure(sweep: OpenSweep, tolerates_failures: bool) -> None:
-    """A lost job always stops a search, since there is no record to answer it with."""
+    """Raise CannotGoOn if a job was lost, or if a run has failed and that is not tolerated.
+
+    A lost job always stops a search, since there is no record to answer it with.
+    """
     results = sweep.runner.results
     job_was_lost = any(run is None for run in results.values())
     if job_was_lost or (failures(results) and not tolerates_failures):

@@ -19,10 +19,10 @@ def run_settle(plan: Plan, factory: JobFactory, executor: Executor) -> Ending:
     band = Band(plan.options.eps)
 
     def look(stage: Stage) -> Evidence | None:
-        found = evidence(sweep.study().at(stage))
-        if risen_runs(found, band.eps):  # no number of runs would settle that
+        so_far = evidence(sweep.study().at(stage))
+        if risen_runs(so_far, band.eps):  # no number of runs would settle that
             return None
-        return found
+        return so_far
 
     def all_settings(values: Flat) -> Flat:
         return factory.job(values).settings
@@ -36,7 +36,7 @@ def run_settle(plan: Plan, factory: JobFactory, executor: Executor) -> Ending:
 
 
 def _refuse_without_a_question(plan: Plan) -> None:
-    """Jobs that differ in their seed alone leave nothing to choose between."""
+    """Raise if the jobs differ in their seed alone, which leaves nothing to choose between."""
     first = plan.jobs[0]
     for job in plan.jobs[1:]:
         if without(job.settings, "seed") != without(first.settings, "seed"):

@@ -17,7 +17,10 @@ from lmexp.workflows.searching import follow, refuse_unsearchable, until_stopped
 
 
 def run_tune(plan: Plan, space: Space, factory: JobFactory, executor: Executor) -> Ending:
-    """The plan needs no jobs, since the search chooses even its first batch."""
+    """Search the space within the plan's budget, and print the answer.
+
+    The plan needs no jobs, since the search chooses even its first batch.
+    """
 
     def best_finalist() -> Flat:
         return answer(sweep.study()).ranking.choice.values
@@ -46,7 +49,10 @@ def run_tune(plan: Plan, space: Space, factory: JobFactory, executor: Executor) 
 
 
 def _what_shapes_the_search(plan: Plan) -> list[str]:
-    """The first batch does not show what else a tuning will try, so its command is in its id."""
+    """Return the command's overrides, without those that only say where results go.
+
+    The first batch does not show what else a tuning will try, so its command is in its id.
+    """
     words = []
     for key, word in by_key(plan.command).items():
         if key.partition(".")[0] not in ("store", "force", "wandb"):
@@ -55,7 +61,10 @@ def _what_shapes_the_search(plan: Plan) -> list[str]:
 
 
 def _finished_before(sweep: OpenSweep) -> Sweep | None:
-    """A tuning's course depends on the clock, so repeating it would give another answer."""
+    """Return the record of this very tuning, if it has finished and the store has all its runs.
+
+    A tuning's course depends on the clock, so repeating it would give another answer.
+    """
     if sweep.plan.options.force:
         return None
     store = sweep.plan.store
