@@ -10,8 +10,10 @@ class LmexpError(Exception):
 
 
 def unknown(kind: str, name: str, known: Iterable[str], every: bool = False) -> LmexpError:
-    """Return the error for a mistyped name. It suggests the closest of the known names, and lists
-    them all if none is close or `every` is set."""
+    """Return the error for a mistyped name.
+
+    It suggests the closest known names, and lists them all if none is close or `every` is set.
+    """
     choices = sorted(known)
     closest = get_close_matches(name, choices, n=3, cutoff=0.45)
     message = f"Unknown {kind} '{name}'."

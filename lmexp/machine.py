@@ -1,5 +1,7 @@
-"""The cores and memory that this process may use. In a container or a cluster's job, they are not
-those of the whole machine."""
+"""The cores and memory that this process may use.
+
+In a container or a cluster's job, they are not those of the whole machine.
+"""
 
 import os
 import time
@@ -64,7 +66,10 @@ def _memory_limits() -> Iterator[_MemoryLimit]:
 
 
 def _memory_used(folder: Path, files: _MemoryFiles) -> int:
-    """The usage includes cached files, which the kernel gives back as soon as room is needed."""
+    """Return the bytes that the cgroup's processes really need.
+
+    The usage includes cached files, which the kernel gives back as soon as room is needed.
+    """
     try:
         usage = int((folder / files.usage).read_text())
     except OSError:

@@ -163,7 +163,7 @@ class Dataset:
         earlier = self.tokens[start:stop]
         missing = span.stop - span.start - len(earlier)
         is_in_same_word = self.position[span] >= distance
-        return np.pad(earlier, (missing, 0)) * is_in_same_word
+        return np.pad(earlier, (missing, 0)) * is_in_same_word  # a mask, which keeps the dtype
 
 
 def encode(parts: Mapping[Split, Sequence[str]], alphabet: Sequence[str]) -> Dataset:

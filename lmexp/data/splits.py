@@ -67,7 +67,8 @@ def _read_if_given(path: str | None, spec: DataSpec) -> corpus.Corpus:
     if not path:
         return corpus.Corpus()
     supplied = corpus.read(Path(path).expanduser(), spec)
-    if not any(text.strip() for text in supplied.words):  # the main file would stand in for it
+    # An empty file would pass for none, and its split would silently come from the main file.
+    if not any(text.strip() for text in supplied.words):
         raise LmexpError(f"{path} is empty. Fill it, or remove the setting that names it.")
     return supplied
 
@@ -81,12 +82,17 @@ def from_words(
     weights: Sequence[float] | None = None,
     supplied: Supplied = NONE_SUPPLIED,
 ) -> Dataset:
-    """Shuffle and split a list. Return its first fold, which holds the others."""
+    """Shuffle and split a list. Return its first fold, which has the others as `later_folds`.
+
+    With `grouped`, all the copies of a word go into one split. `words` ends with those that were
+    `supplied` for validation and test, which are not shuffled.
+    """
     alphabet = alphabet_of(set("".join(words)))
     main_count = len(words) - sum(supplied)
     if grouped:
         groups = _copies_of_each(words[:main_count])
         folds_of_groups = _shuffled_folds(len(groups), seed, supplied, folds, are_groups=True)
+        # The folds number the supplied words after the groups, so each becomes a group of one.
         groups += [[index] for index in range(main_count, len(words))]
         every_fold = [_ungrouped(fold, groups) for fold in folds_of_groups]
     else:
@@ -95,8 +101,10 @@ def from_words(
     scored_on = _hash_of_words(words, weights, every_fold)
     datasets = []
     for fold in every_fold:
-        datasets.append(_encode_fold(words, weights, _shortened(fold, fraction), alphabet))
-    return _joined(datasets, scored_on, fraction)
+        datasets.append(
+            _encode_fold(words, weights, _with_training_share(fold, fraction), alphabet)
+        )
+    return _as_one_dataset(datasets, scored_on, fraction)
 
 
 def _copies_of_each(words: list[str]) -> list[list[int]]:
@@ -150,6 +158,7 @@ def _encode_fold(
 
 
 def _hash_of_words(words: list[str], weights: Sequence[float] | None, folds: list[Fold]) -> str:
+    """Hash what each split of each fold holds. Runs that share the hash can be compared."""
     content = []
     for fold in folds:
         for indices in fold:
@@ -171,10 +180,10 @@ def _from_texts(texts: list[str], path: Path, spec: DataSpec) -> Dataset:
     datasets = []
     for fold in every_fold:
         content += [hashlib.sha256(tokens[indices].data).hexdigest() for indices in fold]
-        kept = _shortened(fold, spec.fraction)
+        kept = _with_training_share(fold, spec.fraction)
         parts = {split: tokens[indices] for split, indices in zip(SPLITS, kept, strict=True)}
         datasets.append(stream(parts, vocabulary))
-    return _joined(datasets, _hash(content), spec.fraction)
+    return _as_one_dataset(datasets, _hash(content), spec.fraction)
 
 
 def _ordered_folds(count: int, supplied: Supplied, path: Path, spec: DataSpec) -> list[Fold]:
@@ -195,7 +204,7 @@ def _ordered_folds(count: int, supplied: Supplied, path: Path, spec: DataSpec) -
 
 
 def _in_tokens(size: float, total: int) -> float:
-    """A size up to 1 is a share of the total, and a larger one is a number of tokens."""
+    """Return a size in tokens. Up to 1 it is given as a share of the total."""
     return size * total if size <= 1 else size
 
 
@@ -227,14 +236,17 @@ def _cut(
     return every_fold
 
 
-def _shortened(fold: Fold, fraction: float) -> Fold:
-    """Keep that share of the training items."""
+def _with_training_share(fold: Fold, fraction: float) -> Fold:
+    """Keep only this share of the fold's training items, as data.fraction asks."""
     kept = max(2, round(fraction * len(fold.train)))
     return fold._replace(train=fold.train[:kept])
 
 
-def _joined(folds: list[Dataset], scored_on: str, fraction: float) -> Dataset:
-    """Give the folds their ids, and return the first with the others inside it."""
+def _as_one_dataset(folds: list[Dataset], scored_on: str, fraction: float) -> Dataset:
+    """Give the folds their ids, and return the first with the others inside it.
+
+    data.fraction changes the id of the data, but not `scored_on`, since it leaves validation alone.
+    """
     data_id = scored_on if fraction == 1 else _hash([scored_on, str(fraction)])
     first, *later = [replace(fold, id=data_id, scored_on=scored_on) for fold in folds]
     return replace(first, later_folds=tuple(later))

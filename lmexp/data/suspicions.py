@@ -97,7 +97,8 @@ def _count_banner_words(column: Column) -> int:
 
 def _ends_odd_paragraph(column: Column, index: int) -> bool:
     """Say whether the file's last blank line follows this word, and foreign characters precede."""
-    words, lines = column.cells, column.lines
+    words = column.cells
+    lines = column.lines
     next_index = index + 1
     blank_follows = lines[next_index] > lines[index] + 1
     rest_is_unbroken = lines[-1] - lines[next_index] == len(words) - 1 - next_index

@@ -52,7 +52,7 @@ def with_ngram(models: Sequence[Model], split: Split) -> Mixture:
     """
     data = models[0].data
     if data.vocabulary.of_words:
-        context, backoff = 2, 0.0  # the trigram of his paper
+        context, backoff = ngram.NgramSettings(context=2, backoff=0.0)  # his paper's trigram
     else:
         context, backoff = ngram.tune(data)
     backoffs = ngram.backoffs(data)
@@ -61,7 +61,7 @@ def with_ngram(models: Sequence[Model], split: Split) -> Mixture:
     if split == "val":
         predictions = validation
         is_odd = data.val_word % 2 == 1
-        folds = [(is_odd, ~is_odd), (~is_odd, is_odd)]
+        folds = [(is_odd, ~is_odd), (~is_odd, is_odd)]  # masks of the fitted and of the scored
     else:
         predictions = _predict(models, split, context, backoffs)
         folds = [(np.ones(data.size("val"), bool), np.ones(data.size(split), bool))]

@@ -39,7 +39,10 @@ class Token:
 
 @dataclass
 class Score:
-    """A word that the model cannot read has no figures, and an `error` that says why."""
+    """The log-probability of one word, and of each of its tokens.
+
+    A word that the model cannot read has no figures, and an `error` that says why.
+    """
 
     word: str
     log_prob: float | None  # natural log, end token included
@@ -49,8 +52,10 @@ class Score:
 
 
 class Model:
-    """A trained model. `weights` maps names to NumPy arrays, and item i of `alphabet` is token
-    i + 1."""
+    """A trained model.
+
+    `weights` maps names to NumPy arrays, and item i of `alphabet` is token i + 1.
+    """
 
     def __init__(
         self, store: Store, run: Run, moved: Sequence[str] = (), trust_source: bool = False
@@ -130,9 +135,12 @@ class Model:
         ends_with: str = "",
         match: str | None = None,
     ) -> list[str]:
-        """Draw words. `novel` keeps only those not in the word list. The last three keep only whole
-        words: that long, with that ending, or in which that regular expression is found. With any
-        of the four, there may be fewer than `n`."""
+        """Draw `n` words.
+
+        `novel` keeps only those that are not in the word list. `min_length`, `ends_with` and
+        `match`, a regular expression, each keep only whole words. With any of these four, there may
+        be fewer than `n`.
+        """
         start = self._tokens(prefix, "prefix")
         ending = "".join(self._tokens(ends_with, "ending"))
         is_filtered = bool(min_length or ending or match)
@@ -227,7 +235,10 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 
 def _most_draws(n_wanted: int, n_found: int, is_filtered: bool) -> int:
-    """With a filter that nothing may pass, it takes words that did pass to earn more draws."""
+    """Return how many words may be drawn before sampling gives up.
+
+    With a filter that nothing may pass, it takes words that did pass to earn more draws.
+    """
     if is_filtered:
         return DRAWS_FOR_A_RARE_FILTER + DRAWS_PER_WORD * n_found
     return DRAWS_PER_WORD * n_wanted

@@ -29,7 +29,7 @@ def probabilities(data: Dataset, split: Split, context: int, backoff: Array | fl
     else:
         up_to_context = islice(witten_bell.by_context(data, split, backoff), context + 1)
     (longest,) = deque(up_to_context, maxlen=1)  # the others are dropped as they come
-    return longest * np.ones(np.shape(backoff))
+    return longest * np.ones(np.shape(backoff))  # Kneser-Ney has no rows, so it is broadcast
 
 
 def backoffs(data: Dataset) -> list[float]:
@@ -84,10 +84,13 @@ def baselines(data: Dataset) -> dict[str, float]:
 
 def _fold_nll(data: Dataset, settings: NgramSettings) -> list[float]:
     """Score the unigram and the bigram, which add one to every count, and the tuned n-gram."""
-    unigram, bigram = (
-        (counts.pair + 1) / (counts.context + data.vocab)
-        for counts in islice(witten_bell.counts_by_context(data, "val"), 2)
-    )
+
+    def with_one_added(counts: witten_bell.Counts) -> Array:
+        return (counts.pair + 1) / (counts.context + data.vocab)
+
+    by_context = witten_bell.counts_by_context(data, "val")
+    unigram = with_one_added(next(by_context))
+    bigram = with_one_added(next(by_context))
     if data.vocabulary.of_words:  # adding one to the count of every pair of words is hopeless
         bigram = probabilities(data, "val", context=1, backoff=0)
     ngram = probabilities(data, "val", settings.context, settings.backoff)

@@ -39,7 +39,10 @@ def blamed(source: Source, doing: str = "") -> Iterator[None]:
 
 
 def _prints_kept_from_output() -> AbstractContextManager[object]:
-    """The commands whose output is data, such as `lmexp sample`, run parts on the main thread."""
+    """Send a part's prints to stderr, on the main thread only.
+
+    The commands whose output is data, such as `lmexp sample`, run parts on the main thread.
+    """
     if threading.current_thread() is threading.main_thread():
         return redirect_stdout(sys.stderr)
     return nullcontext()

@@ -1,5 +1,7 @@
-"""Execute a part's source, and gather all that belongs to it: the user's other files that it
-imports, and the variables and paths that it reads."""
+"""Execute a part's source, and gather all that belongs to it.
+
+That is the user's other files that it imports, and the variables and paths that it reads.
+"""
 
 import re
 from dataclasses import replace
@@ -31,7 +33,7 @@ def execute(source: Source) -> ModuleType:
 
 
 def gather(main: Source) -> Source:
-    """Return the whole source of one of the user's files, and note that it is theirs."""
+    """Return the whole source of one of the user's files, and mark it as trusted."""
     source = Source(main.path, main.text, _imported_files(main))
     source.trust()
     return with_reads(source)
@@ -67,7 +69,10 @@ def with_reads(source: Source) -> Source:
 
 
 def _named_variables(source: Source) -> set[Read]:
-    """A variable whose name is spelt out counts from the start, so it may be read at any time."""
+    """Return a read of each environment variable that the source names.
+
+    A variable whose name is spelt out counts from the start, so it may be read at any time.
+    """
     names = set()
     for text in source.files.values():
         names |= syntax.named_variables(text)
@@ -75,7 +80,10 @@ def _named_variables(source: Source) -> set[Read]:
 
 
 def _named_files(source: Source) -> set[Read]:
-    """Compiled code can open a file unseen, so then each file that the source names counts."""
+    """Return a read of each file that the source names, if it could open one unwatched.
+
+    Compiled code can open a file unseen, so then each file that the source names counts.
+    """
     texts = source.files.values()
     has_unwatched_call = any(_UNWATCHED_FUNCTIONS.search(text) for text in texts)
     if source.packages <= _WATCHED_PACKAGES and not has_unwatched_call:

@@ -75,8 +75,10 @@ class Source:
         return [key for key in keys if values.get(key) != recorded.get(key)]
 
     def trust(self) -> None:
-        """Note that these files are the user's own. The note is kept outside the store, because a
-        store may come from anyone."""
+        """Note that these files are the user's own.
+
+        The note is kept outside the store, because a store may come from anyone.
+        """
         with suppress(OSError):
             self._trust_marker.parent.mkdir(parents=True, exist_ok=True)
             self._trust_marker.touch()

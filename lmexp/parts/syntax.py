@@ -1,5 +1,4 @@
-"""What a part's text says without being executed: its imports, and the variables and files that it
-names."""
+"""What a part's text says without being executed: its imports, variables and file names."""
 
 import ast
 import re

@@ -1,8 +1,9 @@
 """Watch what a part's code really reads, and refuse whatever a run's id does not cover.
 
-The variables and paths that a file reads as it is imported are recorded for the id. The id is fixed
-before a run trains, so any other read is refused. So are the contents of a data file, and whatever
-another program or a connection would give, because a run could not keep a copy of them.
+A part is a user's model, optimizer, schedule or loss. The variables and paths that its file reads
+as it is imported are recorded for the id. The id is fixed before a run trains, so any other read is
+refused. So are the contents of a data file, and whatever another program or a connection would
+give, because a run could not keep a copy of them.
 
 Python announces most reads to an audit hook. The few functions that it does not announce are
 replaced with ones that do, for as long as a part's code is running.
@@ -68,11 +69,15 @@ class ReadLog:
 
     @property
     def is_for_training(self) -> bool:
-        """A stored model that only samples or scores is checked against its stored scores."""
+        """Whether the source is executed in order to train, or to record its reads for that.
+
+        Otherwise it is a stored model that only samples or scores. That may read more freely,
+        because it is checked against its stored scores.
+        """
         return self.recording or self.source.reads is not None
 
     def refuse(self, message: str) -> NoReturn:
-        """Stop the read. If the part catches this in order to train on, it is raised again."""
+        """Stop the read. If the part catches the error, `reads_checked` raises it again."""
         refusal = RefusedRead(message)
         if self.is_for_training and _thread.refusal is None:
             _thread.refusal = refusal
@@ -80,19 +85,21 @@ class ReadLog:
 
 
 class _Reader(NamedTuple):
+    """The line of a part that has made a read."""
+
     log: ReadLog
-    place: str  # the file and line
+    place: str  # as a message starts with it: "models/m.py, line 3,"
 
 
 class _ThreadState(threading.local):
-    checking = False  # a check makes reads of its own
-    refusal: RefusedRead | None = None
+    checking = False  # while it is set, reads are the check's own and are not checked
+    refusal: RefusedRead | None = None  # the first, in case the part catches it
 
 
 _thread = _ThreadState()
 
 
-def _reader(exempt: tuple[str, ...]) -> _Reader | None:
+def _find_reader(exempt: tuple[str, ...]) -> _Reader | None:
     """Find the part's line that led here, unless it did so through one of the exempt modules."""
     for frame, line in traceback.walk_stack(sys._getframe()):
         path = path_in(frame.f_code.co_filename)
@@ -113,19 +120,20 @@ def _is_exempt(frame: FrameType, exempt: tuple[str, ...]) -> bool:
 
 
 def _check(reader: _Reader, read: Read) -> None:
+    """Record the read, or refuse it unless it was recorded and still finds the same."""
     log = reader.log
     if log.recording:
         log.recorded.add(read)
         return
-    if log.source.reads is None:
+    if log.source.reads is None:  # a stored model, which is not trained
         return
     if read not in log.source.reads:
-        reader.log.refuse(
+        log.refuse(
             f"{reader.place} looks at {read.key} after the file was imported, so a change to it "
             "would go unnoticed. Look at it at the top of the file, or make it a setting."
         )
     if read.value() != dict(log.source.environment).get(read.key):
-        reader.log.refuse(
+        log.refuse(
             f"{reader.place} looks at {read.key}, which has changed since the command began. "
             "Run the command again."
         )
@@ -138,12 +146,12 @@ def _belongs_to_the_machine(path: str) -> bool:
 
 
 def _on_variable(_: object, name: str | bytes) -> None:
-    if reader := _reader(_MAY_LOOK_AROUND):
+    if reader := _find_reader(_MAY_LOOK_AROUND):
         _check(reader, Read(Target.VARIABLE, os.fsdecode(name)))
 
 
 def _on_all_variables(_: object) -> None:
-    reader = _reader(_MAY_LOOK_AROUND)
+    reader = _find_reader(_MAY_LOOK_AROUND)
     if reader and reader.log.is_for_training:
         reader.log.refuse(
             f"{reader.place} goes through all the environment variables, which differ from one "
@@ -152,7 +160,7 @@ def _on_all_variables(_: object) -> None:
 
 
 def _on_path(target: Target, path: Any, *_: object, **__: object) -> None:
-    reader = _reader(_MAY_LOOK_AROUND)
+    reader = _find_reader(_MAY_LOOK_AROUND)
     if not reader or isinstance(path, int):  # a number is a file that is open already
         return
     path = os.fsdecode(path or ".")
@@ -163,7 +171,7 @@ def _on_path(target: Target, path: Any, *_: object, **__: object) -> None:
 def _on_open(path: Any, _: object, flags: int) -> None:
     if isinstance(path, int) or flags & (os.O_WRONLY | os.O_TRUNC):
         return
-    reader = _reader(_MAY_OPEN_FILES)
+    reader = _find_reader(_MAY_OPEN_FILES)
     if not reader:
         return
     path = os.fsdecode(path)
@@ -174,14 +182,14 @@ def _on_open(path: Any, _: object, flags: int) -> None:
 
 
 def _on_import_module(name: str, *_: object, **__: object) -> None:
-    """Python opens no file for a module that a notebook has imported already."""
+    """Count the import as opening its file, which Python skips if it has the module already."""
     file = getattr(sys.modules.get(name), "__file__", None)
     if file:
         _on_open(file, None, os.O_RDONLY)
 
 
 def _on_outside_call(action: str, *_: object) -> None:
-    reader = _reader(_MAY_LOOK_AROUND)
+    reader = _find_reader(_MAY_LOOK_AROUND)
     if reader and reader.log.is_for_training:
         reader.log.refuse(
             f"{reader.place} {action}, and a change in what it gets from there would go "
@@ -211,7 +219,7 @@ _UNAUDITED: list[tuple[Any, str, Callable[..., None]]] = [
 
 
 def _run_check(check: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-    if _thread.checking or not _hooks.n_blocks:
+    if _thread.checking or not _hooks.open_blocks:
         return
     _thread.checking = True
     try:
@@ -250,7 +258,7 @@ class _Hooks:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.n_blocks = 0
+        self.open_blocks = 0  # the `reads_checked` blocks that any thread is inside
         self.replacements: list[_Replacement] = []
 
     def prepare(self) -> None:
@@ -266,15 +274,15 @@ class _Hooks:
 
     def enter(self) -> None:
         with self.lock:
-            self.n_blocks += 1
-            if self.n_blocks == 1:
+            self.open_blocks += 1
+            if self.open_blocks == 1:
                 for replacement in self.replacements:
                     setattr(replacement.owner, replacement.name, replacement.checked)
 
     def leave(self) -> None:
         with self.lock:
-            self.n_blocks -= 1
-            if self.n_blocks == 0:
+            self.open_blocks -= 1
+            if self.open_blocks == 0:
                 for replacement in self.replacements:
                     setattr(replacement.owner, replacement.name, replacement.original)
 
@@ -283,7 +291,7 @@ _hooks = _Hooks()
 
 
 def prepare() -> None:
-    """Call this before a user's file is executed. A process that executes none is left alone."""
+    """Install the hooks before a user's file runs. A process that runs none is left alone."""
     _hooks.prepare()
 
 
@@ -297,7 +305,7 @@ def reads_checked() -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit):
-        if _thread.refusal is None:
+        if _thread.refusal is None:  # otherwise the refusal is the cause, and is raised below
             raise
     finally:
         refusal = _thread.refusal

@@ -112,12 +112,13 @@ def select(runs: list[Run], conditions: list[str], order: str | None) -> list[Ru
     """Return the runs that meet the conditions, sorted by KEY or, largest first, by -KEY."""
     rows = [run.row() for run in runs]
     selected = matching(rows, conditions)
-    key = (order or "").removeprefix("-")
+    order = order or ""
+    key = order.removeprefix("-")
     if key:
         columns = {column for row in rows for column in row}
         if rows and key not in columns:
             raise unknown("column", key, columns)
-        selected = _sorted_by(selected, key, descending=key != order)
+        selected = _sorted_by(selected, key, descending=order.startswith("-"))
     runs_by_id: dict[object, Run] = {run.id: run for run in runs}
     return [runs_by_id[row["id"]] for row in selected]
 

@@ -68,7 +68,10 @@ def certainty_of(ranking: Ranking) -> str:
 
 
 def _how_cheaper_is_worse(ranking: Ranking) -> str:
-    """To be settled, they need only be worse than the best. The choice may be close to them."""
+    """Say whether the cheaper ones are surely worse than the choice, or only than the best.
+
+    To be settled, they need only be worse than the best. The choice may be close to them.
+    """
     if all(ranking.gain(cheaper, ranking.choice).low > 0 for cheaper in ranking.cheaper):
         return "worse"
     return "worse than the best"

@@ -31,7 +31,7 @@ class _Configuration:
 
     @property
     def mean_loss(self) -> float:
-        """It is infinite without a trained run, so that such a configuration sorts last."""
+        """The mean over its seeds, or infinity without a trained run, so that it sorts last."""
         return fmean(self.losses) if self.losses else math.inf
 
 

@@ -9,7 +9,10 @@ from lmexp.store import Run, Stage
 
 @dataclass
 class Batch:
-    """Each run is given by the settings in which it differs from the user's command."""
+    """The runs that a search wants next, and why.
+
+    Each run is given by the settings in which it differs from the user's command.
+    """
 
     why: str
     wanted: list[Flat]

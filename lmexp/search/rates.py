@@ -39,7 +39,10 @@ def rate_runs(evidence: Evidence, band: Band) -> list[Flat]:
 
 
 def _runs_at(candidate: Candidate, rates: list[float]) -> list[Flat]:
-    """A new rate gets the same seeds as the rate that it is to beat."""
+    """Return the candidate's runs at these rates.
+
+    A new rate gets the same seeds as the rate that it is to beat.
+    """
     runs = []
     for rate in map(rounded, rates):
         if LOWEST_RATE / LEAP < rate < HIGHEST_RATE:
@@ -109,7 +112,10 @@ def _lead(candidate: Candidate, rate: float, evidence: Evidence) -> float:
 
 
 def _try_far_lower(candidate: Candidate, evidence: Evidence) -> list[Flat]:
-    """Rates that are much too high can all do about as badly, and so hide the best one."""
+    """Return runs at a far lower rate, for a candidate that is far behind.
+
+    Rates that are much too high can all do about as badly, and so hide the best one.
+    """
     if not candidate.rate or not evidence.choices:
         return []
     already_tried = min(candidate.rates) <= candidate.rate / (LEAP - 1)

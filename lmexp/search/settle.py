@@ -69,7 +69,10 @@ def lacking(evidence: Evidence, band: Band) -> list[Flat]:
 
 
 def can_fold(settings: Flat) -> bool:
-    """Folds would pool a user's validation file, and validate on what a parent has trained on."""
+    """Say whether a search may turn to cross-validation.
+
+    Folds would pool a user's validation file, and validate on what a parent has trained on.
+    """
     if settings["data.val_path"] or settings["init_from"]:
         return False
     return settings["data.folds"] == 1
@@ -154,7 +157,10 @@ def _more_seeds(ranking: Ranking) -> Batch | None:
 
 
 def _seeds_that_diverged(ranking: Ranking) -> Batch | None:
-    """Where a rate failed on only some seeds, those seeds may fail at the chosen rate too."""
+    """Ask for the choice on the seeds that diverged at its other rates.
+
+    Where a rate failed on only some seeds, those seeds may fail at the chosen rate too.
+    """
     choice = ranking.choice
     seeds = []
     for option in choice.rates.values():
@@ -167,7 +173,10 @@ def _seeds_that_diverged(ranking: Ranking) -> Batch | None:
 
 
 def _fresh_seeds(ranking: Ranking) -> Batch | None:
-    """The seeds that chose a rate flatter it, so the answer must not rest on just two of those."""
+    """Ask for the choice on seeds that had no part in choosing its rate.
+
+    The seeds that chose a rate flatter it, so the answer must not rest on just two of those.
+    """
     choice = ranking.choice
     fresh = [seed for seed in choice.seeds if seed not in choice.tuning_seeds]
     if len(fresh) >= 2 or len(choice.losses) >= ENOUGH_FOR_A_SPREAD or not choice.tuning_seeds:

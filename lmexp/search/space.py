@@ -35,7 +35,7 @@ class Space:
     step_seconds: Callable[[Flat], float]  # it estimates the time of one step at a point
 
     def rounded(self, key: str, value: Value) -> Value:
-        """Two figures are all that a search can tell apart, and they make a readable command."""
+        """Round a value to two figures, all that a search can tell apart, and into its range."""
         dimension = self.dimensions[key]
         if isinstance(dimension, CategoricalDistribution) or not isinstance(value, int | float):
             return value

@@ -34,7 +34,10 @@ class Trial(NamedTuple):
 
 @dataclass
 class Tuning:
-    """An *allowance* is the time that one run may take on one core, in seconds."""
+    """The state of one tuning, whose `search` yields its batches.
+
+    An *allowance* is the time that one run may take on one core, in seconds.
+    """
 
     space: Space
     budget: float
@@ -61,7 +64,10 @@ class Tuning:
 
     @property
     def _trials_are_previews(self) -> bool:
-        """If nothing sets the steps, the compute does, and the finalists get far more of it."""
+        """Whether the trials are only short versions of the runs to come.
+
+        If nothing sets the steps, the compute does, and the finalists get far more of it.
+        """
         return "steps" not in self.space.dimensions and "steps" not in self.space.fixed
 
     @property
@@ -69,7 +75,10 @@ class Tuning:
         return max(SMALLEST_BATCH, 2 * self.workers)
 
     def _elapsed(self) -> float:
-        """Runs that come from the store count for the time that they once took."""
+        """Return the seconds of the budget that are used.
+
+        Runs that come from the store count for the time that they once took.
+        """
         return max(time.monotonic() - self.began, self._spent / self.workers)
 
     def _core_seconds_left(self) -> float:
@@ -160,8 +169,8 @@ class Tuning:
             wanted += [settings | {"seed": seed} for seed in seeds]
         runs = yield Batch(f"Training the best {len(finalists)} on fresh seeds", wanted, "final")
 
-        folds_were_our_idea = folds > 1 and "data.folds" not in self.space.fixed
-        if folds_were_our_idea and any(run.trained for run in runs):
+        search_chose_folds = folds > 1 and "data.folds" not in self.space.fixed
+        if search_chose_folds and any(run.trained for run in runs):
             winner = self.choose() | evals | {"data.folds": 1, "seed": first_seed}
             yield Batch("Training the model to keep", [winner], "model")
 

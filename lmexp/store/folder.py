@@ -35,7 +35,7 @@ HISTORY = "history.json"
 WEIGHTS = "weights.safetensors"
 WORDS = "words.safetensors"
 
-SYNC_WORTH_SECONDS = 0.1  # syncing would add over a tenth to a shorter run
+SYNC_WORTH_SECONDS = 0.1  # a shorter run is not synced to disk, which would add a tenth to it
 _UNREADABLE = (OSError, ValueError, TypeError, KeyError, AttributeError)  # what damage may raise
 
 
@@ -109,7 +109,7 @@ class Store:
 
     def write(self, name: str, content: bytes) -> None:
         """Write one file, whole or not at all."""
-        # wandb's ledger is written for every run, and losing it only has a run sent again.
+        # wandb's ledger changes too often to sync it to disk. Losing it only sends a run again.
         is_ledger = name.startswith("online/")
         with self.writing():
             disk.replace_file(self.root / name, content, lasting=not is_ledger)
@@ -129,7 +129,10 @@ class Store:
 
     @contextmanager
     def locked(self, name: str, wait: bool = False) -> Iterator[bool]:
-        """Try to take a lock, and yield whether this process has it. No file is left behind."""
+        """Try to take a lock, and yield whether this process has it. No file is left behind.
+
+        The block runs either way, so without `wait` the caller has to look at what is yielded.
+        """
         path = self.root / "work" / f"{name}.lock"
         lock = FileLock(path)
         with self.writing(), suppress(Timeout):
@@ -219,7 +222,7 @@ class Store:
         return sorted({name.removesuffix(".old") for name in self._names_in("results")})
 
     def folder(self, run_id: str) -> Path:
-        """Return a run's folder. A result that is being replaced steps aside for an instant."""
+        """Return a run's folder, which is ID.old for an instant while its result is replaced."""
         folder = self.root / f"results/{run_id}"
         with _reading():
             return folder if folder.exists() else folder.with_suffix(".old")
@@ -227,7 +230,7 @@ class Store:
     def run(self, run_id: str) -> Run | None:
         """Return the run after checking each of its files, or None if it is not in the store."""
         folder = self.folder(run_id)
-        name = RECORD  # of the file that is being read, for the message
+        name = RECORD  # the file being read; the loop moves it on, so the error names the right one
         try:
             with _reading():
                 run = upgrades.run_from(self._decode(_read_bytes(folder, name)))

@@ -47,7 +47,7 @@ _ONE_RUNS_VARIABLES = (
 
 
 class Connection:
-    """Sending never blocks. The client starts with the first order."""
+    """It sends orders to the client, which starts with the first. Sending never blocks."""
 
     def __init__(
         self, store: Store, mode: Mode, silence: float = SILENCE_SECONDS, as_trial: bool = False

@@ -106,7 +106,10 @@ class Mirror:
         return self._to_trial if run_id == self._lone_run_id else self._ordinary
 
     def _may_be_missing(self, run: Run, destination: Destination) -> bool:
-        """The client is slow to start, so it is asked only if the run may belong somewhere new."""
+        """Say whether wandb may lack a stored run.
+
+        The client is slow to start, so it is asked only if the run may belong somewhere new.
+        """
         if self._ordinary.mode is not Mode.AUTO:
             return self._ordinary.mode is Mode.ONLINE
         other_project = destination.project not in (None, run.tracking.project)

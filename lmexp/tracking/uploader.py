@@ -1,4 +1,4 @@
-"""Turn orders into wandb runs. This runs in the client's process."""
+"""Turn the orders of messages.py into wandb runs. This runs in the process of client.py."""
 
 import shutil
 import threading
@@ -40,12 +40,16 @@ _SETTINGS: dict[str, Any] = {
 
 @dataclass
 class LiveRun:
+    """A run that is open in wandb."""
+
     run: wandb.Run
     tracking: Tracking
-    last_step: int
+    last_step: int  # of the latest row that wandb has
 
 
 class Uploader:
+    """It follows one order at a time. The ledger tells it what the server has already."""
+
     def __init__(self, store: Store, online: bool, reply: Callable[[Reply], None]) -> None:
         self.store = store
         self.online = online
@@ -75,8 +79,8 @@ class Uploader:
     def _open_run(self, order: messages.OpenRun) -> None:
         if len(self._live) < MAX_LIVE:
             place = self._default_place.redirected(order.tracking)
-            was_interrupted = self._state(order.tracking, place) is State.STARTED
-            self._open(order.tracking, place, order.settings, resume=was_interrupted)
+            was_interrupted = self._ledger_state(order.tracking, place) is State.STARTED
+            self._start_training_run(order.tracking, place, order.settings, resume=was_interrupted)
 
     def _log_rows(self, wandb_id: str, rows: list[Row]) -> None:
         live = self._live.get(wandb_id)
@@ -89,10 +93,11 @@ class Uploader:
                 live.last_step = step
 
     def _complete_run(self, order: messages.CompleteRun) -> None:
+        """Log what wandb still lacks of a stored run, and finish it there."""
         stored = order.run
         tracking = stored.tracking
         place = self._default_place.redirected(tracking).redirected(order.destination)
-        state = self._state(tracking, place)
+        state = self._ledger_state(tracking, place)
         if not order.is_new:
             if not self.online or state is State.DELIVERED:
                 self.reply(messages.Skipped())
@@ -103,7 +108,7 @@ class Uploader:
 
         if tracking.id not in self._live:
             # The server may have rows that the ledger never heard of, as after `wandb sync`.
-            self._open(tracking, place, stored.settings, resume=True)
+            self._start_training_run(tracking, place, stored.settings, resume=True)
         history = self.store.history(stored)
         self._log_rows(tracking.id, history)
         if live := self._live.pop(tracking.id, None):
@@ -115,10 +120,12 @@ class Uploader:
     def _log_analysis(self, order: messages.LogAnalysis) -> None:
         tracking = order.tracking
         place = self._default_place.redirected(tracking).redirected(order.destination)
-        if self._state(tracking, place) is State.DELIVERED:
+        if self._ledger_state(tracking, place) is State.DELIVERED:
             self.reply(messages.Skipped())
             return
-        live = self._init(tracking, place, {"sweep": tracking.group}, "analysis", resume=True)
+        live = self._start_in_wandb(
+            tracking, place, {"sweep": tracking.group}, "analysis", resume=True
+        )
         if live:
             contents.add_analysis(live.run, order)
             self._finish(live, n_rows=1, failed=order.failed)
@@ -129,7 +136,8 @@ class Uploader:
         from lmexp.tracking import dashboard  # It needs an optional package.
 
         place = self._default_place.redirected(order.tracking)
-        for visited in self._ledger.states(order.tracking):  # The latest comes last.
+        # The dashboard goes where the run last went on this server. The ledger has that last.
+        for visited in self._ledger.states(order.tracking):
             if visited.host == place.host:
                 place = visited
         url = dashboard.save(self.store, place.redirected(order.destination), order.notes)
@@ -151,26 +159,29 @@ class Uploader:
     def _ledger(self) -> Ledger:
         return Ledger(self.store, self._default_place)
 
-    def _state(self, tracking: Tracking, place: Place) -> State | None:
+    def _ledger_state(self, tracking: Tracking, place: Place) -> State | None:
         return self._ledger.states(tracking).get(place) if self.online else None
 
     def _place_of(self, run: wandb.Run) -> Place:
         """Return where a run really went. An agent's trial goes to the agent's project."""
         return Place(self._default_place.host, run.entity, run.project)
 
-    def _open(self, tracking: Tracking, place: Place, settings: Flat, resume: bool) -> None:
+    def _start_training_run(
+        self, tracking: Tracking, place: Place, settings: Flat, resume: bool
+    ) -> None:
+        """Start the run in wandb and keep it among the live ones, unless the server deleted it."""
         config = {**nest(settings), names.SERIES: names.series(tracking)}
-        if live := self._init(tracking, place, config, str(settings["task"]), resume):
+        if live := self._start_in_wandb(tracking, place, config, str(settings["task"]), resume):
             self._live[tracking.id] = live
 
-    def _init(
+    def _start_in_wandb(
         self, tracking: Tracking, place: Place, config: Json, job_type: str, resume: bool
     ) -> LiveRun | None:
         """Start a run in wandb, or return None if it was deleted on the server."""
         if not self.online:  # An offline run cannot be resumed, so its first part has to go.
             for interrupted in self.store.root.glob(f"wandb/offline-run-*-{tracking.id}"):
                 shutil.rmtree(interrupted, ignore_errors=True)
-        # A sweep's trial has the id that its agent chose, and is new to the server's history.
+        # Under a W&B agent, the run gets the agent's id instead, so there is nothing to resume.
         resume = resume and self.online and not self._settings.sweep_id
 
         def start(**timeouts: Any) -> wandb.Run:

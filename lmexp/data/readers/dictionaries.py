@@ -78,7 +78,7 @@ def _may_be_sound(symbol: str) -> bool:
 
 
 def _is_one_width(entries: list[list[str]]) -> bool:
-    """Words differ in their number of sounds, while a table's rows all have the same cells."""
+    """Say whether all rows have as many cells, as a table's do and a dictionary's do not."""
     return len({len(entry) for entry in entries}) == 1
 
 

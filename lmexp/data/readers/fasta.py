@@ -22,7 +22,8 @@ def is_fasta(lines: list[str]) -> bool:
 
 def sequences(lines: list[str], skipped: int) -> Column:
     """Return each sequence as one cell."""
-    joined, first_lines = [], []
+    joined = []
+    first_lines = []
     number = skipped + 1
     for is_header, group in groupby(lines, key=_is_header):
         wrapped = [line.strip() for line in group]

@@ -96,7 +96,7 @@ def pick_column(
         indices = _indices_in(header, spec)
         if indices:
             below = chain(head[position + 1 :], rest)
-            body = (row for row in below if row.cells != header)  # joined files repeat theirs
+            body = (row for row in below if row.cells != header)  # joined files repeat it
             return _collect(body, indices, max(width, len(header)), path)
     _refuse_unknown_column(head[title_rows].cells, path, spec)
 
@@ -150,7 +150,9 @@ def _collect(body: Iterable[Row], indices: list[int], width: int, path: Path) ->
     """Take each row's word from the first of the `indices`, and its weight from any second."""
     last_index = max(indices)
     is_weighted = len(indices) > 1
-    words, lines, weights = [], [], []
+    words = []
+    lines = []
+    weights = []
     for line, cells in body:
         if len(cells) <= last_index or _has_text(cells[width:]):
             raise LmexpError(
@@ -212,7 +214,10 @@ def _refuse_unknown_column(header: list[str], path: Path, spec: DataSpec) -> NoR
 
 
 def _refuse_title_or_header(head: list[Row], title_rows: int, words_index: int, path: Path) -> None:
-    """With columns chosen by number, a title or a header would be learnt as a word."""
+    """Raise if the table seems to start with a title or a header.
+
+    With columns chosen by number, a title or a header would be learnt as a word.
+    """
     first = head[title_rows]
     second = head[min(title_rows + 1, len(head) - 1)]
     lacks_numbers = not any(map(is_number, first.cells)) and any(map(is_number, second.cells))
@@ -226,7 +231,7 @@ def _refuse_title_or_header(head: list[Row], title_rows: int, words_index: int, 
 
 
 def _shares_a_value(row: Row, head: list[Row], words_index: int) -> bool:
-    """Say whether a cell beside the word, such as a sex, recurs in its column, as no name would."""
+    """Say whether a cell beside the word recurs in its column, as a header's cell would not."""
     others = [other.cells for other in head if other.cells != row.cells]
     for index, cell in enumerate(row.cells):
         if index == words_index or not cell.strip():

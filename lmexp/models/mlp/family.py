@@ -101,13 +101,13 @@ class Mlp:
         n_params = sum(math.prod(shape) for name, shape in shapes.items() if is_trained(name))
         widest = max(spec.block_size * spec.emb_dim, spec.n_hidden, vocab)
         activations = (spec.n_layers + 2) * widest * max(spec.batch_size, 128)
+        floats = 10 * n_params + 8 * activations  # with gradients, optimizer slots and copies
         return Profile(
             shapes=shapes,
             embedding="C",
             n_params=n_params,
             step_flops=step_flops(spec, vocab),
-            bytes=4
-            * (10 * n_params + 8 * activations),  # with gradients, optimizer slots and copies
+            bytes=4 * floats,
         )
 
 

@@ -95,8 +95,10 @@ def _lines(scatter: Scatter, key: str) -> dict[str, dict[Value, Point]]:
 
 
 def _keys_that_part_lines(scatter: Scatter, key: str) -> list[str]:
-    """Give each combination of the other keys a line, so that a crossing shows. If there are more
-    combinations than colours, give each model a line."""
+    """Return the keys whose combinations each get a line, so that a crossing shows.
+
+    If there are more combinations than colours, each model gets a line instead.
+    """
     other_keys = [other for other in scatter.keys if other not in (key, *TUNED)]
     combinations = {label(without(point.values, key, *TUNED)) for point in scatter.points}
     if len(combinations) <= len(COLOURS):

@@ -134,9 +134,8 @@ class ModuleEngine(Network):
         arguments = [self.indices(contexts)]
         if self.takes_keys:
             arguments.append(self.indices(keys))
-        for seed, step_targets, *inputs in zip(
-            seeds, self.indices(targets), *arguments, strict=True
-        ):
+        by_step = zip(seeds, self.indices(targets), *arguments, strict=True)
+        for seed, step_targets, *inputs in by_step:
             batches.append(Batch(inputs, step_targets, size, seed))
         return batches
 

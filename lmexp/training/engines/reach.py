@@ -1,8 +1,11 @@
-"""Takes a snapshot, by following everything that some objects and their code can reach.
+"""Take a snapshot, by following everything that some objects and their code can reach.
 
-The walk follows attributes, items, methods, closures, and the globals that functions name. It
-goes by an allow-list: each kind of value that it can describe in full is listed here, and at any
-other it gives up. The code of KNOWN_LIBRARIES is not followed, but their objects' attributes are.
+Equal snapshots show that a model keeps no state that a stack or a checkpoint would lose;
+training/snapshot.py says why.
+
+The walk follows attributes, items, methods, closures, and the globals that functions name. It goes
+by an allow-list: each kind of value that it can describe in full is listed here, and at any other
+it gives up. The code of KNOWN_LIBRARIES is not followed, but their objects' attributes are.
 """
 
 import dis
@@ -28,7 +31,7 @@ from lmexp.settings.spec import RunSpec
 from lmexp.training.engines.bytecode import names_in
 from lmexp.training.snapshot import Snapshot
 
-# What their functions return follows from their arguments, or from torch's seed.
+# The functions of these libraries depend only on their arguments, or on torch's seed.
 KNOWN_LIBRARIES = frozenset(
     """
     torch numpy einops math cmath builtins operator _operator functools _functools itertools
@@ -36,7 +39,7 @@ KNOWN_LIBRARIES = frozenset(
     pybind11_builtins types typing warnings weakref
     """.split()  # noqa: SIM905
 )
-# These of their functions reach what the walk cannot follow, or differ from step to step.
+# These are the exceptions: they reach what the walk cannot follow, or differ from step to step.
 UNKNOWN_FUNCTIONS = (
     *(globals, eval, exec, __import__, input, open),
     *(torch.initial_seed, torch.seed, torch.get_rng_state),
@@ -63,11 +66,13 @@ READABLE_CLASSES = (
     *(object, types.SimpleNamespace, int, float, str, partial),
     *(dict, OrderedDict, defaultdict, types.MappingProxyType, list, tuple, deque, set, frozenset),
 )
+# The attributes in which a torch module keeps its hooks.
+_HOOK_TABLES = [name for name, value in vars(nn.Module()).items() if type(value) is OrderedDict]
 _ABSENT = "<absent>"
 
 
 class _Unexaminable(Exception):
-    """The walk has met something that is not on its lists."""
+    """The walk has met something that is not on its lists. The message follows its path."""
 
 
 def take_snapshot(roots: Mapping[str, object], tensor_values: bool = True) -> Snapshot:
@@ -82,20 +87,23 @@ def take_snapshot(roots: Mapping[str, object], tensor_values: bool = True) -> Sn
             walk.visit(path, root)
         walk.visit_module_attributes()
     except Exception as error:  # such as a tensor whose values cannot be read
-        kind = error if isinstance(error, _Unexaminable) else f"which raised {type(error).__name__}"
-        return Snapshot({}, unexamined=f"{walk.latest_path}, {kind}")
+        why = error if isinstance(error, _Unexaminable) else f"which raised {type(error).__name__}"
+        return Snapshot({}, unexamined=f"{walk.latest_path}, {why}")
     return Snapshot(walk.values, draws_random=walk.draws_random)
 
 
 class _Walk:
+    """It describes each value that it meets under a path, such as "model.layers[0].bias"."""
+
     def __init__(self, tensor_values: bool) -> None:
         self.tensor_values = tensor_values
         self.values: dict[str, str] = {}
         self.draws_random = False
-        self.latest_path = ""
+        self.latest_path = ""  # which names the culprit if the walk gives up
         # By id. Each object is kept, so that no other can get its id.
         self.visited: dict[int, tuple[str, object]] = {}
-        self.modules: list[tuple[str, types.ModuleType]] = []
+        # These are visited last, once it is known which of their attributes the code names.
+        self.python_modules: list[tuple[str, types.ModuleType]] = []
         self.names: set[str] = set()  # each attribute name and string in the code so far
 
     def visit(self, path: str, value: Any) -> None:
@@ -120,7 +128,7 @@ class _Walk:
         if _is_shared_randomness(value):
             self.draws_random = True
         elif isinstance(value, types.ModuleType):
-            self.modules.append((path, value))
+            self.python_modules.append((path, value))
         elif isinstance(value, type):
             self._visit_class(value, with_constructor=True)
             self._note(path, value.__qualname__)
@@ -216,7 +224,7 @@ class _Walk:
         for name, cell in cells:
             if name == "__class__":  # every method that calls super() has it
                 continue
-            self.visit(f"{name} in {function.__name__}", _content(cell))
+            self.visit(f"{name} in {function.__name__}", _content_of_cell(cell))
         if _is_known(function.__globals__.get("__name__")):
             return
         self.visit(f"{path}.__defaults__", (function.__defaults__, function.__kwdefaults__))
@@ -249,7 +257,7 @@ class _Walk:
         done: set[tuple[int, str]] = set()
         while True:
             waiting = []
-            for path, module in self.modules:
+            for path, module in self.python_modules:
                 for name in self._named_attributes(module):
                     if (id(module), name) not in done:
                         done.add((id(module), name))
@@ -291,7 +299,7 @@ def _is_readable(kind: type) -> bool:
 
 @lru_cache(maxsize=1024)
 def _is_compiled(kind: type) -> bool:
-    """Tell a class in C by its methods, which a class in Python cannot have made."""
+    """Say whether the class is written in C, which shows in the types of its methods."""
     for value in vars(kind).values():
         is_method = isinstance(value, types.WrapperDescriptorType | types.MethodDescriptorType)
         if is_method and value.__objclass__ is kind:
@@ -311,14 +319,16 @@ def _slot_names(kind: type) -> list[str]:
     return names
 
 
-def _content(cell: types.CellType) -> object:
+def _content_of_cell(cell: types.CellType) -> object:
     try:
         return cell.cell_contents
     except ValueError:  # the variable has not been assigned yet
         return _ABSENT
 
 
-def _layer_attributes(layer: nn.Module, attributes: dict[str, Any], values: bool) -> dict[str, Any]:
+def _layer_attributes(
+    layer: nn.Module, attributes: dict[str, Any], tensor_values: bool
+) -> dict[str, Any]:
     """Return a layer's attributes without what differs between copies that behave the same."""
     for name in _HOOK_TABLES:
         hooks = attributes.pop(name, None)
@@ -327,15 +337,13 @@ def _layer_attributes(layer: nn.Module, attributes: dict[str, Any], values: bool
     if isinstance(layer, nn.RNNBase):  # it makes these from its parameters whenever they are stale
         del attributes["_flat_weights"]
         del attributes["_flat_weight_refs"]
-    for name, tensor in (attributes.pop("_parameters") | attributes.pop("_buffers")).items():
-        if values or tensor is None:
+    tensors = attributes.pop("_parameters") | attributes.pop("_buffers")
+    for name, tensor in tensors.items():
+        if tensor_values or tensor is None:
             attributes[name] = tensor
         else:
             attributes[name] = (str(tensor.shape), _tensor_attributes(tensor))
     return attributes | attributes.pop("_modules")
-
-
-_HOOK_TABLES = [name for name, value in vars(nn.Module()).items() if type(value) is OrderedDict]
 
 
 def _tensor_attributes(tensor: Tensor) -> dict[str, object]:

@@ -30,6 +30,7 @@ class OutVariant(NamedTuple):
 
 @cache
 def _out_variant(op: Any) -> OutVariant | None:
+    """Find the form of this operation that takes `out` arguments, if torch has one."""
     inputs = [(argument.name, argument.type) for argument in op._schema.arguments]
     for overload_name in op.overloadpacket.overloads():
         overload = getattr(op.overloadpacket, overload_name)

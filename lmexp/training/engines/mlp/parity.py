@@ -89,7 +89,10 @@ def _miniature(spec: MlpSpec) -> MlpSpec:
 
 @cache
 def _remembered_difference(spec: MlpSpec) -> str | None:
-    """A pass is noted on disk, so that later sweeps with the same source need not import torch."""
+    """Name the stage at which the engines differ for this spec, if they do.
+
+    A pass is noted on disk, so that later sweeps with the same source need not import torch.
+    """
     code = source_hash("models/mlp/*.py", "training/**/*.py")
     passed = user_cache() / "parity" / digest(f"{code} {spec!r}")
     if passed.exists():

@@ -62,7 +62,10 @@ class Reference(ModuleEngine, MlpDiagnostics):
 
     @torch.no_grad()
     def _measure_batch_norm(self) -> None:
-        """From zero, one large batch leaves the momentum's share of its own statistics."""
+        """Make batch norm's statistics those of the present weights.
+
+        From zero, one large batch leaves the momentum's share of its own statistics.
+        """
         if not self.spec.batchnorm:
             return
         for statistic in self.module.buffers():
