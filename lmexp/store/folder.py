@@ -107,12 +107,10 @@ class Store:
             return []
         return [name for name in names if not name.startswith(".")]
 
-    def write(self, name: str, content: bytes) -> None:
-        """Write one file, whole or not at all."""
-        # wandb's ledger changes too often to sync it to disk. Losing it only sends a run again.
-        is_ledger = name.startswith("online/")
+    def write(self, name: str, content: bytes, lasting: bool = True) -> None:
+        """Write one file, whole or not at all. Only a `lasting` one is sure to outlive a crash."""
         with self.writing():
-            disk.replace_file(self.root / name, content, lasting=not is_ledger)
+            disk.replace_file(self.root / name, content, lasting)
 
     @contextmanager
     def writing(self) -> Iterator[None]:

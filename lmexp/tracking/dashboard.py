@@ -27,7 +27,7 @@ def save(store: Store, place: Place, notes: str) -> str:
     workspace.sections = _sections(store, notes)
     workspace.settings.max_runs = MAX_RUNS
     url = workspace.save().url
-    store.write(_ADDRESSES, encode(addresses | {key: url}))
+    store.write(_ADDRESSES, encode(addresses | {key: url}), lasting=False)
     return url
 
 

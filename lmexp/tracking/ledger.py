@@ -58,4 +58,5 @@ class Ledger:
         states.pop(place, None)  # so that it goes last
         states[place] = state
         rows = [[*where, state_there] for where, state_there in states.items()]
-        self.store.write(_file(tracking), encode({"places": rows}))
+        # This is too frequent to sync to disk, and losing it only has a run sent again.
+        self.store.write(_file(tracking), encode({"places": rows}), lasting=False)

@@ -51,7 +51,7 @@ class Trial:
         with store.locked(name, wait=True):
             if earlier := store.read(f"online/{name}.json"):
                 return earlier["runs"] == self.run_ids
-            store.write(f"online/{name}.json", encode({"runs": self.run_ids}))
+            store.write(f"online/{name}.json", encode({"runs": self.run_ids}), lasting=False)
         return True
 
     def score(self, runs: Sequence[Run]) -> float:
