@@ -66,7 +66,7 @@ def _remember(owner, method, key):
 Plugins.instance()  # which executes the sources' modules again, and so makes their classes anew
 for scheme in ("file", "pkg"):
     _remember(SourcesRegistry.instance().resolve(scheme), "load_config", lambda self: self.path)
-_remember(OverridesParser, "parse_rule", lambda self: None)
+_remember(OverridesParser, "parse_rule", lambda self: self.functions.functions["sort"])
 Hydra.get_mode = lambda *_, **__: None
 # Each composition would copy every registered config, although it only reads them.
 ConfigStore.__deepcopy__ = lambda self, memo: self

@@ -16,7 +16,7 @@ from lmexp.parts.cells import part_of
 from lmexp.parts.kinds import KINDS
 from lmexp.settings.values import flatten
 from lmexp.store import Folder, Store
-from lmexp.wording import by_key, quoted_value
+from lmexp.wording import quoted_value
 
 # The values of these are the user's own text, which may hold anything that the grammar reserves.
 TEXT_KEYS = {
@@ -43,25 +43,12 @@ ONE_QUOTED_TEXT = re.compile(r"'([^'\\]|\\.)*'", re.DOTALL)
 
 def tidy(arguments: list[str]) -> list[str]:
     """Quote paths and names, and move -m to the front, so that it may stand anywhere."""
-    _refuse_sorted_ranges(arguments)
     is_multirun = any(argument in (*MULTIRUN_FLAGS, "settle=true") for argument in arguments)
     only_prints = any(argument.partition("=")[0] in PRINTING_FLAGS for argument in arguments)
     tidied = [_tidied(word, is_multirun) for word in arguments if word not in MULTIRUN_FLAGS]
     if is_multirun and not only_prints:  # Hydra refuses -m beside those flags
         return ["-m", *tidied]
     return tidied
-
-
-def _refuse_sorted_ranges(arguments: list[str]) -> None:
-    """Only lmexp's own sweeper mends Hydra's sorting of a range."""
-    if by_key(arguments).get("hydra/sweeper", "hydra/sweeper=lmexp") == "hydra/sweeper=lmexp":
-        return
-    for argument in arguments:
-        if re.search(r"\bsort\s*\(.*\brange\s*\(", argument):
-            raise LmexpError(
-                f"Under another sweeper, {argument} may give other values than its range has. "
-                "List the values instead."
-            )
 
 
 def _tidied(argument: str, is_multirun: bool) -> str:

@@ -43,6 +43,11 @@ def fresh_hydra(arguments: list[str], parts: Parts) -> Iterator[list[str]]:
         except (HydraException, OmegaConfBaseException) as error:
             raise explain(error, parts) from error
         except ValueError as error:
+            if "Config group override must be a string" in str(error):
+                raise LmexpError(
+                    "experiment, data and Hydra's other groups each take a name, and not null or a "
+                    "number. To get a group's default, leave it out of the command."
+                ) from error
             if " --" not in str(error):  # this is all that marks Hydra's complaints about its flags
                 raise
             raise LmexpError(f"{error}. --hydra-help lists these flags.") from error

@@ -1,7 +1,6 @@
 """A command with -m: its overrides become a plan, and its launcher an executor, for a workflow."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from hydra.core.utils import JobReturn, env_override
 from hydra.plugins.launcher import Launcher
@@ -12,7 +11,7 @@ from lmexp.errors import LmexpError
 from lmexp.execution.executor import Executor
 from lmexp.execution.jobs import Job
 from lmexp.execution.workers import Workers
-from lmexp.launch import axes
+from lmexp.launch import axes, sweep_files
 from lmexp.launch.axes import Axes
 from lmexp.launch.callbacks import HydraCallbacks, job_return
 from lmexp.launch.command import Command, gives_the_rate
@@ -97,7 +96,7 @@ class Multirun:
         factory = self._factory.with_base(axes.single_values(given))
         challenger = factory.job({"seed": 0})
         self._command.reader.parser.refuse_unused()
-        plan = replace(self._plan([challenger]), rate_is_fixed="lr" in given)
+        plan = self._plan([challenger])
         return run_challenge(plan, factory, self._executor())
 
     def _tune(self, given: Axes) -> Ending:
@@ -115,13 +114,15 @@ class Multirun:
         words = [word for word in words if not word.startswith("hydra.mode=")]  # Hydra adds that
         has_own_command = command.kind.is_search
         listener = HydraCallbacks(self._context, self._master, self._factory.compose, command)
+        sweep_name = hydra.runtime.choices.get("sweep")
+        file_gives_the_rate = bool(sweep_name) and sweep_files.read(sweep_name).gives_one_rate
         return Plan(
             jobs=jobs,
             options=command.reader.options,
             store=command.reader.store,
             command=words if has_own_command else ["-m", *words],
-            name=str(command.kind) if has_own_command else hydra.runtime.choices.get("sweep"),
-            rate_is_fixed=gives_the_rate(words),
+            name=str(command.kind) if has_own_command else sweep_name,
+            rate_is_fixed=gives_the_rate(words) or file_gives_the_rate,
             quiet=command.quiet,
             began=command.began,
             listener=None if self._other_launcher else listener,

@@ -49,6 +49,7 @@ def register(arguments: list[str], parts: Parts) -> list[str]:
         choices |= {key: str(text) for key, text in sweep.config.hydra.sweeper.params.items()}
         per_model = sweep.per_model
     choices |= values
+    _refuse_sorted_ranges(choices)
 
     taken = set(TAKEN)  # a part's argument whose name is among these gets a prefix
     renamed: dict[str, str] = {}
@@ -70,6 +71,19 @@ def register(arguments: list[str], parts: Parts) -> list[str]:
         keys += parsing.MLP_HELPS
     ConfigStore.instance().store("part_keys", dict.fromkeys(keys))
     return [_with_key_renamed(argument, renamed) for argument in arguments]
+
+
+def _refuse_sorted_ranges(values: dict[str, str]) -> None:
+    """Only lmexp's own sweeper mends Hydra's sorting of a range."""
+    sweepers = [text for key, text in values.items() if key.lstrip("+") == "hydra/sweeper"]
+    if set(sweepers) <= {"lmexp"}:
+        return
+    for key, text in values.items():
+        if re.search(r"\bsort\s*\(.*\brange\s*\(", text):
+            raise LmexpError(
+                f"Under another sweeper, {key}={text} may give other values than its range has. "
+                "List the values instead."
+            )
 
 
 def _register_plugins() -> None:

@@ -16,6 +16,14 @@ class SweepFile(NamedTuple):
     config: DictConfig
     per_model: Any  # the settings for one model alone, by its name
 
+    @property
+    def gives_one_rate(self) -> bool:
+        """Whether it sets one lr for all its runs, at its top or among its axes."""
+        axes = self.config.hydra.sweeper.params
+        if "lr" in axes:
+            return isinstance(axes.lr, int | float)
+        return "lr" in self.config
+
 
 def paths() -> dict[str, Path]:
     """Return the files by name. One in ./sweeps hides a bundled one."""
