@@ -23,6 +23,12 @@ def _shapes(rows: int) -> dict[str, dict[str, object]]:
         "two runs each, every seed different": {"a": 1 + number // 2, "lr": 0.1, "seed": number},
         "four rates and five seeds": {"a": 1 + number // 20, "lr": rates, "seed": number % 5},
         "two choices at four rates": {"a": number // 20 % 2, "lr": rates, "seed": number},
+        "three seeds, with one run in six crashed": {
+            "a": 1 + number // 3,
+            "lr": 0.1,
+            "seed": number % 3,
+            "state": np.where(number % 6 == 0, "crashed", "finished"),
+        },
         "48 columns": {"a": 1 + number // 100, "lr": 0.1, **other_scores},
     }
 

@@ -44,6 +44,8 @@ SETTINGS = {
     "loss": ("mse", "huber"),
     "loss_weight": (0.125, 0.375),
     "aux_loss": (0, 1),
+    "reward_shaping": (0.125, 0.995),
+    "window_ms": (25, 50),
     "precision": (16, 32),
     "time_steps": (10, 20),
     "max_time": (60, 600),

@@ -14,6 +14,7 @@ from lmexp import LmexpError
 from lmexp.reporting.figures.histories import learning_curves
 from lmexp.tables import Question, Table
 from lmexp.tracking import folder
+from lmexp.tracking.logged import LoggedRun
 
 LOSSES = {64: 2.3, 128: 2.2, 256: 2.25}
 SCRIPT = """
@@ -100,6 +101,15 @@ def test_runs_on_two_datasets_ask_for_one(logged, written):
     with pytest.raises(LmexpError, match=r"differ in dataset .*\n.*--where dataset="):
         cli("recommend", *ASK)
     assert loaded("recommend", *ASK, "--where=dataset=null")["settled"]
+
+
+def test_a_config_with_one_run_for_each_value_is_still_compared(monkeypatch):
+    runs = [
+        LoggedRun(act, "", "", "p", "finished", {"act": act, "loss": "mse"}, {"loss": 2.5 - n / 10})
+        for n, act in enumerate(["relu", "tanh", "gelu", "silu"])
+    ]
+    monkeypatch.setattr(folder.RunFolder, "runs", lambda _: runs)
+    assert lmexp.recommend(table=".", metric="loss").settings == {"act": "silu"}
 
 
 def test_a_folder_without_runs_is_refused():

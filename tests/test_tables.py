@@ -86,7 +86,7 @@ def test_a_header_in_capitals_and_grouped_thousands_change_nothing():
     table["model.width"] *= 8
     clean = advice(table)
     assert advice(table.rename(columns=str.upper)).lines == clean.lines
-    for separator, decimal, group in [(";", ",", "."), (",", ".", ",")]:
+    for separator, decimal, group in [(";", ",", "."), (",", ".", ","), (";", ",", "\xa0")]:
         grouped = [f"{width:,}".replace(",", group) for width in table["model.width"]]
         saved = table.assign(**{"model.width": grouped})
         saved.to_csv("runs.csv.gz", sep=separator, decimal=decimal, index=False)
@@ -148,6 +148,14 @@ def test_each_is_judged_at_its_own_rate_and_a_shared_one_settles_nothing():
     assert not mixed.settled and "differ in params.learning_rate" in mixed.reason
 
 
+def test_a_size_that_ran_only_at_a_rate_of_its_own_settles_nothing():
+    table = widths().assign(lr=0.01)
+    assert advice(table, keys="model.width,lr").reason.startswith("Settled at lr=0.01")
+    table.loc[table["model.width"] == 512, "lr"] = 0.5
+    assert "ran at no other rate" in advice(table, keys="model.width,lr").reason
+    assert lmexp.plateau("model.width", table=table, metric="val/loss")[0].plateau is None
+
+
 def test_trying_more_rates_is_no_way_to_look_better():
     rng, leads = np.random.default_rng(0), []
     for _ in range(40):
@@ -198,6 +206,7 @@ def test_cost_and_eps_are_the_users():
         ("a,loss\n1,2", ["--metric=los", "--keys=a"], "Did you mean loss"),
         ("a,loss\n1,2", ["--metric=loss", "--keys=a", "--where=a>1"], "No row is left"),
         ("a,loss\n1,2\0", [], "in UTF-8"),
+        ("Made,today\na,loss\n1,2", ["--metric=loss", "--keys=a"], "lines above the header"),
         ("a,loss\n1,2\n2,3,4", [], "Expected 2 fields in line 3"),
         ("Wall time,Step,Value\n1.5,10,2.5\n2.5,20,2.4\n3.5,30,2.3", [], "one run's curve"),
         ("epoch,step,lr-Adam,val_loss\n0,9,.1,\n0,19,.2,2.4\n1,29,.1,2.3", [], "one run's curve"),

@@ -23,7 +23,7 @@ def curves(table: Table, column: str) -> list[Curve]:
     key = table.key_of(column)
     lines = _lines(table, key)
     whole = table.ranking
-    is_settled = whole.settled and not doubts.of_recommendation(table)
+    is_settled = not doubts.of_recommendation(table) and whole.settled
     general_doubts = _general_doubts(table, column)
     warnings = [*notes.on_the_rows(table), *notes.on_the_columns(table)]
     remarks = " ".join([*notes.on_the_metric(table), notes.SEEDS_ONLY])
@@ -78,7 +78,9 @@ def _general_doubts(table: Table, column: str) -> list[str]:
     general = doubts.of_data(table, [column]) + doubts.of_columns(table)
     if column != table.rate and table.ranking.unfair:
         general.append(doubt_of_rate(table.ranking.unfair[0]))
-    if column != table.rate and column not in table.sizes:
+    if column in table.sizes:
+        general += doubts.of_unequal_rates(table)
+    elif column != table.rate:
         general += doubts.of_shared_rate(table)
     return general
 

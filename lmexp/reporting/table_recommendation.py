@@ -91,6 +91,8 @@ def _comparisons(table: Table) -> list[str]:
 
     lines = []
     for key in table.option_keys:
+        if key == "lr" and ranking.choice.values[key] is None:
+            continue  # this model has no rate
         if clauses := clauses_on(ranking, key):
             lines.append(f"{table.column_of(key)}: {'; '.join(clauses)}.")
     level = []

@@ -11,6 +11,7 @@ LARGEST_EXACT = 2**53  # beyond this, a float such as 3e20 is not written out as
 
 _LEADING_ZERO = re.compile(r"0\d")
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d.]+,\d+([eE][-+]?\d+)?")
+_THOUSANDS_BY_SPACE = re.compile(r"[-+]?[1-9]\d{0,2}([\s']\d{3})+([.,]\d+)?")
 _THOUSANDS_BY_POINT = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?")
 _THOUSANDS_BY_COMMA = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
@@ -45,7 +46,17 @@ def parse_column(cells: Sequence[str], decimal_comma: bool = False) -> list[Valu
     """Parse the cells of one column. With a decimal comma, 1.000 is a thousand."""
     parse_all = _with_decimal_comma if decimal_comma else _with_decimal_point
     values = parse_all(set(cells))
+    texts = [value for value in values.values() if isinstance(value, str)]
+    if _are_spaced_thousands(texts):
+        return parse_column([re.sub(r"[\s']", "", cell) for cell in cells], decimal_comma)
     return [values[cell] for cell in cells]
+
+
+def _are_spaced_thousands(texts: list[str]) -> bool:
+    """128 256 may be a list of two widths, but no list is written 1 000 or with a hard space."""
+    if not all(map(_THOUSANDS_BY_SPACE.fullmatch, texts)):
+        return False
+    return any(" 0" in text or " " not in text for text in texts)
 
 
 def _with_decimal_comma(cells: set[str]) -> dict[str, Value]:

@@ -118,6 +118,17 @@ def of_shared_rate(table: Table) -> list[str]:
     ]
 
 
+def of_unequal_rates(table: Table) -> list[str]:
+    """Sizes may be compared at one rate, but not if one of them ran only at a rate of its own."""
+    if len({option.rate for option in table.options}) < 2:
+        return []
+    for candidate in table.ranking.contenders:
+        if len(candidate.rates) == 1:
+            name = label(table.named(candidate.values))
+            return [f"{name} ran at no other rate, while the rates differ between configurations"]
+    return []
+
+
 def of_data(table: Table, keys: Iterable[str]) -> list[str]:
     """Scores on different data do not compare, unless it is only the training data that differs."""
     doubts = []
@@ -145,6 +156,8 @@ def of_recommendation(table: Table) -> list[str]:
         doubts.insert(0, ONLY_A_RANKING)
     elif _compares_choices(table):
         doubts += of_shared_rate(table)
+    elif len(grouped_without(table.options, "lr")) > 1:
+        doubts += of_unequal_rates(table)
     return doubts
 
 

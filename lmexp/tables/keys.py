@@ -43,7 +43,12 @@ def default_keys(sheet: Sheet, roles: Roles, question: Question) -> list[str]:
         asked = sheet.rows(question.asked)
         return [key for key in settings if not is_function(asked, sheet.columns[key])]
     shared = [key for key in settings if not Column(key, sheet.columns[key]).differs_on_every_run]
-    return shared or settings
+    if settings:
+        return shared or settings
+    # With one run for each activation, that setting looks like an id.
+    labels = _varying(sheet, roles, question, Role.LABEL)
+    in_config = [key for key in labels if sheet.declared.get(key) is Role.SETTING]
+    return [key for key in in_config if key not in roles.times][:1]
 
 
 def suggestion(sheet: Sheet, roles: Roles, question: Question, lead: str = "") -> LmexpError:
@@ -112,4 +117,4 @@ def _may_be_a_score(column: Column) -> bool:
         return False
     if column.last_word in SCORE_WORDS:
         return True
-    return column.differs_on_every_run or column.share_measured > 0.5
+    return column.differs_on_every_run or column.looks_measured

@@ -16,6 +16,8 @@ from lmexp.tables.sheet import Role, Sheet
 NEARLY_ALL = 0.9  # of the runs, since two of them may share a name or a score by chance
 FEWEST_TO_TELL = 4  # with fewer runs, any setting may differ on each of them
 CHOSEN_DIGITS = 2  # people choose numbers like 0.25 and 3e-4, and measured ones have more digits
+MOST_CHOSEN_DIGITS = 3  # now and then, as in 0.125 and 0.999
+LARGEST_GRID = 12  # values of one setting
 SAMPLE = 200  # of a column's values, whose digits are counted
 
 SCORE_WORDS = HIGHER_IS_BETTER | LOWER_IS_BETTER
@@ -31,6 +33,10 @@ ID_WORDS = word_set("id uid uuid index idx number run trial job pid port")
 TIME_WORDS = word_set(
     "time runtime walltime duration elapsed latency throughput timestamp date datetime created "
     "started finished seconds second secs sec ms minutes hours"
+)
+TIMED_WORDS = word_set(
+    "train training fit eval test val inference predict total wall clock cpu gpu run start end "
+    "step epoch mean avg per in user attrs"
 )
 DATA_WORDS = word_set("dataset datasets data corpus task benchmark env environment set split")
 PATH_WORDS = word_set("dir directory folder path file uri url")
@@ -101,15 +107,22 @@ class Column:
             runs = sum(map(is_number, self.cells))
         return runs >= FEWEST_TO_TELL and len(self.values) >= NEARLY_ALL * runs
 
-    @cached_property
-    def share_measured(self) -> float:
-        """The share of its numbers that are fractions with more digits than people choose."""
+    @property
+    def has_many_values(self) -> bool:
+        """Whether most runs have a number of their own, or it has more fractions than a grid."""
+        fractions = sum(isinstance(number, float) for number in self.numbers[:SAMPLE])
+        return len(self.numbers) > max(len(self.cells) / 2, 2) or fractions > LARGEST_GRID
+
+    def share_longer_than(self, digits: int) -> float:
+        """Return the share of its numbers that are fractions with more significant digits."""
         sample = self.numbers[:SAMPLE]
-        return sum(map(_looks_measured, sample)) / max(len(sample), 1)
+        fractions = [number for number in sample if isinstance(number, float)]
+        longer = [number for number in fractions if float(f"{number:.{digits}g}") != number]
+        return len(longer) / max(len(sample), 1)
 
-
-def _looks_measured(number: float) -> bool:
-    return isinstance(number, float) and float(f"{number:.{CHOSEN_DIGITS}g}") != number
+    @property
+    def looks_measured(self) -> bool:
+        return self.share_longer_than(CHOSEN_DIGITS) > 0.5
 
 
 @dataclass(frozen=True)
@@ -195,10 +208,13 @@ def _is_counter(column: Column) -> bool:
 
 
 def _is_time(column: Column) -> bool:
-    """`train_time_s` is a time, and `time_steps`, `max_time` and `time_limit` are settings."""
+    """`train_time_s` is a time, while `time_steps`, `max_time` and `window_ms` are settings."""
     words = column.words[:-1] if column.last_word in ("s", "min", "h") else column.words
-    chosen = column.has_word(SETTING_WORDS) or "max" in words
-    return bool(words) and words[-1] in TIME_WORDS and not chosen
+    if not words or words[-1] not in TIME_WORDS:
+        return False
+    if all(word in TIME_WORDS or word in TIMED_WORDS for word in words):
+        return True
+    return column.has_many_values and not column.has_word(SETTING_WORDS)
 
 
 def _is_named_score(column: Column) -> bool:
@@ -207,12 +223,13 @@ def _is_named_score(column: Column) -> bool:
         return False
     if column.words[:1] == ["best"] and column.last_word in ("step", "epoch", "iteration"):
         return True
-    if column.has_word(SPLIT_WORDS) and column.last_word in SCORE_WORDS:
-        return True
-    has_many_values = len(column.numbers) > max(len(column.cells) / 2, 2)
-    if column.has_word(SPLIT_WORDS) and column.share_measured > 0.5 and has_many_values:
-        return True
-    return column.has_word(SCORE_WORDS) and (column.share_measured > 0 or has_many_values)
+    if column.has_word(SPLIT_WORDS):
+        if column.last_word in SCORE_WORDS:
+            return True
+        if column.has_many_values and column.looks_measured:
+            return True
+    values_agree = column.has_many_values or column.share_longer_than(MOST_CHOSEN_DIGITS) > 0
+    return column.has_word(SCORE_WORDS) and values_agree
 
 
 def _is_measurement(column: Column) -> bool:
@@ -220,7 +237,7 @@ def _is_measurement(column: Column) -> bool:
     if not column.is_numeric or is_rate(column.name):
         return False
     was_drawn = column.has_word(SETTING_WORDS) and not _scores_last(column)
-    return column.differs_on_every_run and column.share_measured > 0.5 and not was_drawn
+    return column.differs_on_every_run and column.looks_measured and not was_drawn
 
 
 def _scores_last(column: Column) -> bool:
@@ -236,6 +253,8 @@ def _names_runs(column: Column) -> bool:
 
 def _names_data(column: Column) -> bool:
     """`dataset` and `data.path` name the data, and `data.augmentation` does not."""
+    if any(str(value).lower() in ("true", "false") for value in column.values[:SAMPLE]):
+        return False  # a switch, such as shuffle_data
     words = column.words
     if column.last_word in PATH_WORDS or column.last_word in ("name", "id"):
         words = words[:-1]

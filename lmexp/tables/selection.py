@@ -13,6 +13,8 @@ from lmexp.tables.sheet import Sheet
 from lmexp.tables.strays import refuse_a_curve, stray_rows
 from lmexp.tracking.logged import LoggedRun, RunSource
 
+LINES_OF_A_TITLE = 10
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -43,7 +45,7 @@ def select(question: Question) -> Selection:
         refuse_a_curve(runs, roles)
     for column in question.columns:
         if column not in sheet.columns:
-            raise unknown("column", column, sheet.columns)
+            raise _no_such_column(sheet, column)
 
     rows = sheet.meeting(question.where)
     kept = [row for row in rows if row not in strays]
@@ -56,6 +58,15 @@ def select(question: Question) -> Selection:
         wandb=wandb,
         logged=[logged[row] for row in kept] if wandb else [],
     )
+
+
+def _no_such_column(sheet: Sheet, column: str) -> LmexpError:
+    if any(column in cells[:LINES_OF_A_TITLE] for cells in sheet.columns.values()):
+        return LmexpError(
+            f"{sheet.name} has {column} in a row below its first line. Remove the lines above the "
+            "header."
+        )
+    return unknown("column", column, sheet.columns)
 
 
 def _read(source: object) -> Sheet:
