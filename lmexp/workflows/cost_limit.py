@@ -25,7 +25,10 @@ def cost_of(job: Job, store: Store) -> Cost:
     profile = families.profile(job.spec, load(job.spec.data).vocab)
     flops = profile.step_flops * job.spec.steps * job.spec.data.folds
     parent_id = job.spec.init_from
-    while parent_id and (parent := store.intact(parent_id)):
+    while parent_id:
+        parent = store.intact(parent_id)
+        if parent is None:
+            break
         flops += parent.flops
         parent_id = str(parent.settings["init_from"] or "")
     return {PARAMETERS: profile.n_params, COMPUTE: flops}
@@ -66,7 +69,10 @@ def excess(store: Store, series: Series, cost: Cost) -> str | None:
 
 
 def _recorded_cost(store: Store, crowning: Challenge) -> Cost:
-    """A challenge of an older lmexp has no cost, so then its run's figures stand for that."""
+    """Return what a champion cost.
+
+    A challenge of an older lmexp has no cost, so then its run's figures stand for that.
+    """
     if crowning.cost:
         return crowning.cost
     run = store.find(crowning.run)

@@ -22,7 +22,10 @@ MOST_NAMED = 8
 
 @contextmanager
 def open_series(store: Store, options: Options) -> Iterator[Series]:
-    """The challenges of a series take turns, so that each meets the champion that the last left."""
+    """Lock the series that the options name, and yield it. It may be new.
+
+    The challenges of a series take turns, so that each meets the champion that the last left.
+    """
     name = options.name or DEFAULT_SERIES
     with store.locked(f"series-{digest(name)}", wait=True):
         known = {series.name: series for series in store.all_series()}
