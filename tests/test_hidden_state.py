@@ -350,3 +350,14 @@ def test_any_error_in_making_a_stack_falls_back_and_the_plain_runs_resume(monkey
     assert "at step 3" in launch(words, kind="challenge").stderr
     runs = lmexp.load_runs()
     assert set(runs.status) == {"finished"} and set(runs.engine) == {"reference"}
+
+
+@pytest.mark.parametrize("one", ["torch.tensor(1.0)", "torch.from_numpy(np.ones(1, 'float32'))"])
+def test_a_stack_makes_a_constant_afresh_for_each_step(one):
+    spec = mine(step=f"k = {one}; k += 1e-5; x = x * torch.where(k < 1.0001, 1, 3)")
+    assert_stacks(spec)
+
+
+def test_a_layer_that_is_unfrozen_in_training_is_not_silently_left_out():
+    write("self.hidden.requires_grad_(False)", "self.training and self.hidden.requires_grad_()")
+    assert "unfreezes hidden.weight" in train("model=mine", "steps=2", status=1).stderr

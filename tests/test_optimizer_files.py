@@ -144,3 +144,57 @@ def test_a_padded_vocabulary_is_told_what_to_return():
 def test_the_finders_short_trainings_take_each_step_once_in_the_plain_loop():
     setup = Setup("reference", compose_spec(["steps=40", "n_hidden=4"]), FEW)
     assert 20 <= sum(finder.refine(setup, 0.1)) <= 2 * 40
+
+
+HALVING = """
+class Halving(torch.optim.SGD):  # it adapts its own rate, as hypergradient descent does
+    def step(self):
+        super().step()
+        self.param_groups[0]["lr"] /= 2
+"""
+
+
+def test_a_rate_that_the_optimizer_adapts_is_kept_and_resumes():
+    optimizer("Halving(model.parameters(), lr)", more=HALVING)
+    setup = Setup("reference", compose_spec(MINE), FEW)
+    engine = setup.start()
+    engine.advance(0, np.array([0.1, 0.1]))
+    resumed = setup.start(engine.state())
+    resumed.advance(2, np.array([0.01]))
+    assert resumed.optimizer.optimizers[0].param_groups[0]["lr"] == pytest.approx(0.01 / 8)
+
+
+OWN_RATE = """
+class OwnRate(torch.optim.Optimizer):
+    def __init__(self, parameters, lr):
+        super().__init__(parameters, {"lr": lr})
+        self.lr = lr
+    def step(self):
+        for p in self.param_groups[0]["params"]:
+            p.data -= self.lr * p.grad
+"""
+
+
+def test_an_optimizer_that_would_ignore_the_schedule_gets_none():
+    optimizer("OwnRate(model.parameters(), lr)", more=OWN_RATE)
+    for words in ([], ["schedule=constant", "warmup=0.1"], ["schedule=constant", "lr=auto"]):
+        assert 'Read group["lr"]' in train("optimizer=mine", *words, status=1).stderr
+    expected = score("lr=0.01", "schedule=constant")
+    assert score("optimizer=mine", "schedule=constant") == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_decay_of_0_that_is_not_0_is_not_compared_with_others():
+    sweep = "-m", "optimizer=mine", "weight_decay=0,0.001", "steps=2"
+    optimizer("torch.optim.AdamW(model.parameters(), lr)")
+    assert "by 0.01 even at weight_decay=0" in train(*sweep, status=1).stderr
+    optimizer("torch.optim.Adam(model.parameters(), lr)")
+    train(*sweep)
+
+
+def test_a_group_that_the_file_spares_does_not_decay():
+    groups = "[{'params': [model.W1]}, {'params': [model.C], 'weight_decay': 0}]"
+    call = f"torch.optim.AdamW({groups}, lr, weight_decay=weight_decay)"
+    optimizer(call, "lr=0.01, weight_decay=0.0")
+    expected = score("optimizer=mine", "weight_decay=2")
+    optimizer(call, more="weight_decay = 0.1")
+    assert score("optimizer=mine", "weight_decay=2") == pytest.approx(expected, abs=1e-6)

@@ -10,6 +10,7 @@ from test_engines import assert_alike, trained
 
 import lmexp
 from lmexp.launch.app import compose_spec
+from lmexp.stats.rate_curve import FIRST_DECIDING_SEED
 from lmexp.store.folder import WEIGHTS, Store
 from lmexp.training import dispatch
 
@@ -146,7 +147,7 @@ def test_only_a_search_stacks_unasked_and_it_does_so_over_folds_and_from_a_paren
     for extra in (parent, "data.folds=2"):
         words = ["model=mine", "steps=200", "lr=0.1", "data.path=words.txt", extra]
         launch([*words, f"name={extra[:4]}"], kind="challenge")
-        stacked = lmexp.load_runs(sweep="latest").query("seed == 2")
-        train(*words, "seed=2", "engine=reference")
+        stacked = lmexp.load_runs(sweep="latest").query(f"seed == {FIRST_DECIDING_SEED}")
+        train(*words, f"seed={FIRST_DECIDING_SEED}", "engine=reference")
         assert set(stacked.engine) == {"stacked"}
         assert np.allclose(stacked.val_nll, lmexp.load_runs(sweep="latest").val_nll, atol=1e-4)

@@ -35,6 +35,7 @@ _HARMLESS_FILES = (
     *("data/audit.py", "data/suspicions.py", "execution/parents.py", "training/rehearsal.py"),
     *("models/examination.py", "models/trust.py"),
     *("parts/blame.py", "parts/model_form.py", "parts/watching.py"),
+    *("parts/likeness.py", "parts/patching.py"),
     # What these produce counts for itself: the words, the settings, and a part's source.
     *("data/clutter.py", "data/corpus.py", "data/files.py", "data/readers/*", "models/parsing.py"),
     *("settings/defaults.py", "settings/mlp.py", "settings/options.py", "settings/validation.py"),

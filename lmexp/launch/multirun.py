@@ -9,7 +9,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from lmexp.errors import LmexpError
 from lmexp.execution.executor import Executor
-from lmexp.execution.jobs import Job
+from lmexp.execution.jobs import Job, training_jobs
 from lmexp.execution.workers import Workers
 from lmexp.launch import axes, sweep_files
 from lmexp.launch.axes import Axes
@@ -21,6 +21,7 @@ from lmexp.launch.launched_job import LaunchedJob
 from lmexp.launch.launchers import LauncherExecutor
 from lmexp.store import SweepKind
 from lmexp.terminal import say
+from lmexp.training.rehearsal import refuse_false_zero_decay
 from lmexp.workflows.challenge import run_challenge
 from lmexp.workflows.grid import run_grid
 from lmexp.workflows.plan import Ending, Plan
@@ -76,6 +77,7 @@ class Multirun:
         numbered = enumerate(overrides, first_number)
         jobs: list[Job] = [self._factory.from_overrides(own, number) for number, own in numbered]
         self._command.reader.parser.refuse_unused()
+        refuse_false_zero_decay([job.spec for job in training_jobs(jobs)])
         return jobs
 
     def _grid_or_settle(self, jobs: list[Job]) -> Ending:

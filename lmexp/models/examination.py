@@ -9,18 +9,22 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from lmexp.data.dataset import Array
 from lmexp.models.family import Profile
 from lmexp.models.network import Network
 from lmexp.parts import isolation
 from lmexp.parts.blame import PartError
+from lmexp.parts.patching import torch_unpatched
 from lmexp.parts.source import Source
 from lmexp.settings.values import Value
+from lmexp.terminal import say_once
 
 # The shape of the trial input. The two differ, so that a transposed output shows.
 ROWS = 5
 LENGTH = 8
+FEW_VALUES = 8  # a tensor with no more than these was hardly drawn at random
 TOLERANCE = 1e-3  # nats; rounding stays far below
 
 
@@ -30,7 +34,10 @@ def examine(
     source: Source, settings: tuple[tuple[str, Value], ...], vocab: int, batch_size: int
 ) -> Profile:
     """Return the model's profile, or raise PartError with all of its faults."""
-    network = Network(source, dict(settings), vocab, seed=0)
+    with torch_unpatched(source):
+        network = Network(source, dict(settings), vocab, seed=0)
+    if not source.bundled:
+        _warn_of_a_fixed_seed(network)
     faults = [*_output_faults(network), *_tensor_faults(network.module)]
     if faults:
         raise PartError("\n".join(f"{source.path} {fault}" for fault in faults))
@@ -48,6 +55,19 @@ def examine(
         bytes=4 * (10 * n_params + 4 * activations),  # with gradients, optimizer slots and copies
         sequence=network.sequence,
     )
+
+
+def _warn_of_a_fixed_seed(network: Network) -> None:
+    """Seeds that share their first weights cannot show how much of a score is the luck of those."""
+    other = Network(network.source, network.settings, network.vocab, seed=1)
+    pairs = zip(network.module.parameters(), other.module.parameters(), strict=False)
+    made = [(a, b) for a, b in pairs if not is_lazy(a)]
+    looks_random = any(a.unique().numel() > FEW_VALUES for a, _ in made)
+    if looks_random and all(torch.equal(a, b) for a, b in made):
+        say_once(
+            f"Warning: {network.source.path} starts from the same weights on every seed, so each "
+            "answer holds for those weights alone. If it calls manual_seed, leave that to lmexp."
+        )
 
 
 def _embedding_name(module: nn.Module, vocab: int) -> str | None:

@@ -14,17 +14,17 @@ import typing
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from textwrap import dedent, indent
-from types import CodeType, FunctionType, ModuleType, NoneType, SimpleNamespace, UnionType
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace, UnionType
 from typing import Any, NamedTuple
 
 from lmexp.errors import LmexpError
+from lmexp.parts import isolation
 from lmexp.parts.finding import built_in
 from lmexp.parts.kinds import KINDS
-from lmexp.parts.loading import gather
+from lmexp.parts.likeness import PLAIN_TYPES, differences
+from lmexp.parts.loading import execute, gather
 from lmexp.parts.part import Part
 from lmexp.parts.source import Source
-
-_PLAIN_TYPES = (NoneType, bool, int, float, complex, str, bytes)
 
 
 def part_of(kind: str, definition: Any) -> Part:
@@ -35,7 +35,21 @@ def part_of(kind: str, definition: Any) -> Part:
     writer = _FileWriter(notebook=definition.__module__)
     writer.define(KINDS[kind].defines, definition)
     text = "\n".join(writer.statements) + "\n"
-    return Part(kind, gather(Source(f"{KINDS[kind].folder}/{name}.py", text)))
+    source = gather(Source(f"{KINDS[kind].folder}/{name}.py", text))
+    _refuse_changed_definitions(writer.copied, source)
+    return Part(kind, source)
+
+
+def _refuse_changed_definitions(copied: dict[str, Any], source: Source) -> None:
+    """Refuse a class or function that is no longer what the text of its cell would make."""
+    with isolation.isolated():
+        module = execute(source)
+    for name, live in copied.items():
+        if changed := differences(name, live, getattr(module, name)):
+            raise LmexpError(
+                f"{changed[0]} is not what the text of {name} gives now, and a run keeps only that "
+                "text. Make the change inside the definition, and run its cell again."
+            )
 
 
 class _Definition(NamedTuple):
@@ -57,6 +71,7 @@ class _FileWriter:
 
     def __init__(self, notebook: str) -> None:
         self.statements: list[str] = []
+        self.copied: dict[str, Any] = {}  # the classes and functions that are written by their text
         self._notebook_modules = (notebook, "__main__")
         self._values: dict[str, Any] = {}
 
@@ -98,6 +113,7 @@ class _FileWriter:
         definition = _find_definition(value)
         if definition is None:
             return self._class_without_methods(value)
+        self.copied[value.__name__] = value
         code = compile(definition.text, value.__name__, "exec", dont_inherit=True)
         for name in _global_names(code):
             if name in definition.scope and not name.startswith("__"):
@@ -141,7 +157,7 @@ class _FileWriter:
         kind = type(value)
         if kind is float and not math.isfinite(value):
             return f"float('{value}')"
-        if kind in _PLAIN_TYPES:
+        if kind in PLAIN_TYPES:
             return repr(value)
         if kind in (list, tuple, set, dict):
             return self._container(value)
@@ -182,7 +198,7 @@ class _FileWriter:
 
 def _export_of(value: Any) -> _Export | None:
     """Find a module from which this very object can be imported."""
-    if type(value) in _PLAIN_TYPES:
+    if type(value) in PLAIN_TYPES:
         return None
     is_definition = isinstance(value, type) or inspect.isroutine(value)
     instance = getattr(value, "__self__", value)  # random.random is a method of a hidden instance
@@ -262,7 +278,7 @@ def _later_assignments(cls: type, text: str) -> Iterator[str]:
     assert isinstance(node, ast.ClassDef)
     spelt_out = {ast.unparse(statement) for statement in node.body}
     for name, value in vars(cls).items():
-        if name.startswith("_") or type(value) not in _PLAIN_TYPES:
+        if name.startswith("_") or type(value) not in PLAIN_TYPES:
             continue
         literal = ast.unparse(ast.Constant(value))  # unlike repr, it can also write infinity
         if f"{name} = {literal}" not in spelt_out:

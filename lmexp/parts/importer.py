@@ -88,13 +88,13 @@ class Importer:
             if self._locate_top_level(top_level):
                 self._reject_file_not_kept(top_level)
             return builtins.__import__(name, fromlist=fromlist or ())
-        module = self._module(name)
+        module = self.module(name)
         if not fromlist:
             return self._modules[top_level]
         for item in fromlist:
             submodule = f"{name}.{item}"
             if not hasattr(module, item) and self.path_of(submodule):
-                self._module(submodule)
+                self.module(submodule)
         return module
 
     def _reject_file_not_kept(self, name: str) -> NoReturn:
@@ -104,9 +104,10 @@ class Importer:
         # The file was not there when the source was gathered, so it is not there for this source.
         raise ImportError(advice)
 
-    def _module(self, name: str) -> ModuleType:
+    def module(self, name: str) -> ModuleType:
+        """Return one of the user's modules, which is executed at its first use."""
         parent_name, _, last_name = name.rpartition(".")
-        parent = self._module(parent_name) if parent_name else None
+        parent = self.module(parent_name) if parent_name else None
         if name in self._modules:
             return self._modules[name]
         path = self.path_of(name)
@@ -152,10 +153,10 @@ class SearchingImporter(Importer):
 
     def __init__(self, log: watching.ReadLog) -> None:
         super().__init__(log)
-        self._specs: dict[str, ModuleSpec] = {}
+        self.specs: dict[str, ModuleSpec] = {}
 
     def path_of(self, name: str) -> str | None:
-        if name not in self._specs:
+        if name not in self.specs:
             self._read_from_disk(name)
         return super().path_of(name)
 
@@ -163,7 +164,7 @@ class SearchingImporter(Importer):
         spec = self._locate(name)
         if spec is None:
             return
-        self._specs[name] = spec
+        self.specs[name] = spec
         stem = name.replace(".", "/")
         path = f"{stem}/__init__.py" if spec.submodule_search_locations else f"{stem}.py"
         self.texts[path] = text_of(Path(spec.origin)) if spec.origin else ""
@@ -174,11 +175,11 @@ class SearchingImporter(Importer):
             return self._locate_top_level(name)
         if not self.path_of(parent):
             return None
-        folders = self._specs[parent].submodule_search_locations or []
+        folders = self.specs[parent].submodule_search_locations or []
         return PathFinder.find_spec(last_name, list(folders))
 
     def _file_attribute(self, name: str, path: str) -> str:
         """Give the real place, from which a file may add its neighbours to sys.path."""
-        if name in self._specs and self._specs[name].origin:
-            return str(self._specs[name].origin)
+        if name in self.specs and self.specs[name].origin:
+            return str(self.specs[name].origin)
         return super()._file_attribute(name, path)

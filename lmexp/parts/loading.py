@@ -4,14 +4,19 @@ That is the user's other files that it imports, and the variables and paths that
 """
 
 import re
+import sys
+from collections.abc import Mapping
 from dataclasses import replace
 from importlib import invalidate_caches
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
 from lmexp.parts import isolation, syntax, watching
-from lmexp.parts.blame import blamed
+from lmexp.parts.blame import PartError, blamed
 from lmexp.parts.importer import Importer, SearchingImporter, package_of
+from lmexp.parts.likeness import differences
+from lmexp.parts.patching import torch_unpatched
 from lmexp.parts.reads import Read, Target
 from lmexp.parts.source import Source
 from lmexp.parts.watching import ReadLog
@@ -44,7 +49,7 @@ def _imported_files(main: Source) -> tuple[tuple[str, str], ...]:
     importer = SearchingImporter(ReadLog(main, recording=True))
     watching.prepare()
     invalidate_caches()  # a file may be newer than Python's list of its folder
-    with isolation.isolated(), blamed(main):
+    with isolation.isolated(), blamed(main), torch_unpatched(main):
         importer.execute()
         # An import inside a function has not been executed, so the texts are searched too.
         searched: set[str] = set()
@@ -54,7 +59,34 @@ def _imported_files(main: Source) -> tuple[tuple[str, str], ...]:
             text = importer.texts.get(path, main.text)
             for name in syntax.imported_names(text, package_of(path)):
                 importer.path_of(name)
+        _refuse_changed_modules(main, importer.specs)
     return tuple(sorted(importer.texts.items()))
+
+
+def _refuse_changed_modules(main: Source, specs: Mapping[str, ModuleSpec]) -> None:
+    """Refuse if a notebook or a script has changed one of these modules, as in config.WIDTH = 8."""
+    for name, spec in specs.items():
+        live = sys.modules.get(name)
+        is_imported = spec.origin and getattr(live, "__file__", None) == spec.origin
+        if not is_imported or _was_edited_since_import(spec):
+            continue
+        first = SearchingImporter(ReadLog(main, recording=True)).module(name)
+        second = SearchingImporter(ReadLog(main, recording=True)).module(name)
+        never_the_same = differences(name, first, second)  # such as the time of the import
+        for path in differences(name, live, first):
+            if path not in never_the_same:
+                raise PartError(
+                    f"{main.path} imports {name}, and {path} is otherwise in this Python than in "
+                    "its file, which is all that a run reads. Change it in the file, or make it a "
+                    f"setting. Then call importlib.reload({name})."
+                )
+
+
+def _was_edited_since_import(spec: ModuleSpec) -> bool:
+    """Python writes a module's bytecode as it imports it, so an edit makes the file the newer."""
+    if not spec.cached or not Path(spec.cached).exists():
+        return False
+    return Path(str(spec.origin)).stat().st_mtime_ns > Path(spec.cached).stat().st_mtime_ns
 
 
 def with_reads(source: Source) -> Source:

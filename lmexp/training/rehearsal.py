@@ -1,15 +1,23 @@
 """Tries a user's optimizer, schedule and loss for a few steps, so that faults show at once."""
 
+from collections.abc import Sequence
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lmexp.data.dataset import Dataset
+from lmexp.data.splits import load
+from lmexp.models.family import Weights
 from lmexp.parts import part
 from lmexp.parts.blame import PartError
 from lmexp.settings.spec import RunSpec
 from lmexp.training.schedules import lr_share
 from lmexp.training.setup import Setup
+
+if TYPE_CHECKING:
+    from lmexp.training.engines.file_optimizer import FileOptimizer
+    from lmexp.training.engines.module import ModuleEngine
 
 SCHEDULE_STEPS = 100
 RATES = np.full(2, 1e-4)
@@ -24,6 +32,10 @@ def rehearse_parts(spec: RunSpec, data: Dataset) -> None:
     """Raise PartError if one of the run's parts cannot be trained with."""
     if any(file_part.kind != "model" for file_part in spec.parts):
         _rehearse(shortened(spec), data)
+    rate_varies = spec.schedule != "constant" or spec.warmup
+    uses_the_finder = spec.task == "lr_find" or spec.lr == "auto"
+    if part.of(spec, "optimizer") and (rate_varies or uses_the_finder):
+        _refuse_ignored_rate(Setup("reference", shortened(spec), data))
 
 
 @lru_cache(maxsize=256)
@@ -39,6 +51,61 @@ def _rehearse(spec: RunSpec, data: Dataset) -> None:
     engine.advance(0, RATES)
     resumed = setup.start(engine.state())
     resumed.advance(len(RATES), RATES)
+
+
+@lru_cache(maxsize=256)
+def _refuse_ignored_rate(setup: Setup) -> None:
+    """Refuse to vary the rate for an optimizer that steps the same at any rate."""
+    from torch.optim import Rprop
+
+    from lmexp.training.engines.tensors import arrays
+
+    slow = setup.but(weight_decay=0).plain_engine()
+    if any(isinstance(each, Rprop) for each in _file_optimizer(slow).optimizers):
+        return  # by its definition, only its first step depends on lr
+    fast = setup.but(weight_decay=0).plain_engine()
+    before = arrays(slow.trained)
+    slow.advance(0, np.array([1e-4, 1e-4, 1e-4]))
+    fast.advance(0, np.array([1e-4, 1e-2, 1e-2]))  # ASGD takes up a new rate one step late
+    after = arrays(slow.trained)
+    if _are_equal(after, arrays(fast.trained)) and not _are_equal(before, after):
+        raise PartError(
+            f"optimizer={setup.spec.optimizer} ignores a change of its groups' lr, so it "
+            'cannot follow a schedule or the finder. Read group["lr"] in step(), or give '
+            "schedule=constant, warmup=0 and a number for lr."
+        )
+
+
+def _are_equal(a: Weights, b: Weights) -> bool:
+    return all(np.array_equal(a[name], b[name]) for name in a)
+
+
+def refuse_false_zero_decay(specs: Sequence[RunSpec]) -> None:
+    """Refuse to compare weight_decay=0 with others, if an optimizer then decays by itself."""
+    with_decay = {spec.optimizer for spec in specs if spec.weight_decay}
+    for spec in specs:
+        optimizer_part = part.of(spec, "optimizer")
+        if not optimizer_part or spec.weight_decay or spec.optimizer not in with_decay:
+            continue
+        if decay := _hidden_decay(shortened(spec)):
+            raise PartError(
+                f"{optimizer_part.source.path} decays the weights by {decay:g} even at "
+                "weight_decay=0, so that value cannot be compared with others. Take weight_decay "
+                "as an argument in the file, and pass it to the optimizer."
+            )
+
+
+@lru_cache(maxsize=256)
+def _hidden_decay(spec: RunSpec) -> float:
+    engine = Setup("reference", spec, load(spec.data)).plain_engine()
+    return _file_optimizer(engine).hidden_decay
+
+
+def _file_optimizer(engine: "ModuleEngine") -> "FileOptimizer":
+    from lmexp.training.engines.file_optimizer import FileOptimizer
+
+    assert isinstance(engine.optimizer, FileOptimizer)
+    return engine.optimizer
 
 
 def _refuse_step_schedule(spec: RunSpec) -> None:

@@ -43,10 +43,12 @@ class FileOptimizer:
         self.optimizers = self._checked(made)
         self.lr_shares = [float(group.get("lr") or 0) / peak_lr for group in self._groups()]
 
-        self.decayed_here: list[Any] = []  # the optimizers whose weights lmexp decays
-        if spec.weight_decay and not part.takes("weight_decay"):
-            for optimizer in self.optimizers:
-                self._arrange_decay(optimizer)
+        self.decayed_here: set[int] = set()  # the places of the groups whose weights lmexp decays
+        self.hidden_decay = 0.0  # what the optimizers decay by themselves at weight_decay=0
+        if not part.takes("weight_decay"):
+            self.hidden_decay = max(group.get("weight_decay") or 0 for group in self._groups())
+            if spec.weight_decay:
+                self._arrange_decay()
 
         self.schedule_free = [each for each in self.optimizers if is_schedule_free(each)]
         self.training_weights: Tensors = {}  # a schedule-free optimizer's, while it is scored
@@ -66,13 +68,22 @@ class FileOptimizer:
                 raise PartError(f"{name} needs the same batch many times over. Choose another.")
         return optimizers
 
-    def _arrange_decay(self, optimizer: Any) -> None:
+    def _arrange_decay(self) -> None:
         """See that the weights decay exactly once, although the file does not take weight_decay."""
-        groups = optimizer.param_groups
+        first_place = 0
+        for optimizer in self.optimizers:
+            groups = dict(enumerate(optimizer.param_groups, first_place))
+            first_place += len(groups)
+            # A file that decays only some groups means to spare the others, such as the biases.
+            decaying = {place: g for place, g in groups.items() if g.get("weight_decay")}
+            self._arrange_decay_of(optimizer, decaying or groups)
+
+    def _arrange_decay_of(self, optimizer: Any, groups_by_place: dict[int, dict[str, Any]]) -> None:
+        groups = groups_by_place.values()
         name = f"{self.source.path}: {type(optimizer).__name__}"
         stepping = getattr(optimizer.step, "__self__", None)  # a wrapper may only pass the call on
         if type(stepping) in STEPPING_BY_LR and not is_schedule_free(optimizer):
-            self.decayed_here.append(optimizer)
+            self.decayed_here.update(groups_by_place)
             for group in groups:
                 if "weight_decay" in group:
                     group["weight_decay"] = 0.0
@@ -96,24 +107,31 @@ class FileOptimizer:
         loss.backward()
         if self.spec.grad_clip is not None:
             nn.utils.clip_grad_norm_(self.trained.values(), self.spec.grad_clip)
-        for group, share in zip(self._groups(), self.lr_shares, strict=True):
-            group["lr"] = share * float(lr)
-        for optimizer in self.decayed_here:
-            self._decay(optimizer)
+        rate = float(lr)
+        for place, group in enumerate(self._groups()):
+            group["lr"] = self.lr_shares[place] * rate
+            if place in self.decayed_here:
+                self._decay(group)
         with blamed(self.source, " in step(), which lmexp calls with no closure"):
             for optimizer in self.optimizers:
                 optimizer.step()
+        self._keep_adapted_rates(rate)
         grads = {name: p.grad for name, p in self.trained.items() if p.grad is not None}
         for p in self.trained.values():
             p.grad = None  # no checkpoint has them, so the next step must not find them
         return grads
 
-    def _decay(self, optimizer: Any) -> None:
-        for group in optimizer.param_groups:
-            shrink = 1 - group["lr"] * self.spec.weight_decay
-            for p in group["params"]:
-                if p.requires_grad:
-                    p.data.mul_(shrink)
+    def _decay(self, group: dict[str, Any]) -> None:
+        shrink = 1 - group["lr"] * self.spec.weight_decay
+        for p in group["params"]:
+            if p.requires_grad:
+                p.data.mul_(shrink)
+
+    def _keep_adapted_rates(self, rate: float) -> None:
+        """An optimizer may adapt a group's rate in its step, which the next step must not undo."""
+        for place, group in enumerate(self._groups()):
+            if rate and group["lr"] != self.lr_shares[place] * rate:
+                self.lr_shares[place] = float(group["lr"]) / rate
 
     def train(self) -> None:
         """Put the weights that are trained into the model."""
@@ -140,6 +158,7 @@ class FileOptimizer:
         tree = {
             "states": states,
             "counters": [_counters(optimizer) for optimizer in self.optimizers],
+            "lr_shares": self.lr_shares,
             "training_weights": self.training_weights,
         }
         leaves, structure = pytree.tree_flatten(tree)
@@ -161,6 +180,7 @@ class FileOptimizer:
                 dtype = getattr(torch, leaf)
                 leaves[i] = torch.tensor(state[f"optimizer/{i}"]).to(dtype)
         tree = pytree.tree_unflatten(leaves, pytree.treespec_loads(structure))
+        self.lr_shares = tree["lr_shares"]
         self.training_weights = tree["training_weights"]
         for i, optimizer in enumerate(self.optimizers):
             with blamed(self.source):

@@ -13,6 +13,7 @@ from lmexp.data.sequences import IGNORED, Sequences
 from lmexp.data.windows import windows
 from lmexp.models import families
 from lmexp.models.family import Weights, weights_of
+from lmexp.models.leaks import refuse_leak
 from lmexp.models.network import Network
 from lmexp.parts import isolation, part
 from lmexp.parts.blame import PartError, blamed
@@ -161,8 +162,18 @@ class ModuleEngine(Network):
             if self.is_schedule_free:
                 self._measure_batch_norm()
             self.module.eval()
+        self._refuse_late_parameters()
         self.chunk = chunk_for(len(rates), began)
         return {"batch_loss": torch.stack(losses).cpu().numpy()} | _by_name(logged)
+
+    def _refuse_late_parameters(self) -> None:
+        for name, p in self.module.named_parameters():
+            if p.requires_grad and p is not self.trained.get(name):
+                raise PartError(
+                    f"{self.source.path} makes or unfreezes {name} as it trains, and lmexp trains "
+                    "only the parameters that it began with. Make it in __init__, and to hold it "
+                    "back, use detach() in forward."
+                )
 
     @property
     def is_schedule_free(self) -> bool:
@@ -187,10 +198,13 @@ class ModuleEngine(Network):
         return F.cross_entropy(logits, targets, reduction="sum") / batch.usual_count, {}
 
     def example_nll(self, split: Split) -> Array:
-        return self.token_nll(self.data, split)
+        nll = self.token_nll(self.data, split)
+        if split == "val" and part.of(self.spec, "model"):  # a run's result rests on these
+            refuse_leak(self, self.data, float(nll.mean()))
+        return nll
 
     def mean_nll(self, split: Split) -> float:
-        return self.data.mean(self.example_nll(split), split)
+        return self.data.mean(self.token_nll(self.data, split), split)
 
     def probe_nll(self, size: int) -> float:
         return float(self.token_nll(self.data.sample(size), "train").mean())

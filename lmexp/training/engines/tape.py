@@ -101,6 +101,8 @@ class Tape(TorchDispatchMode):
         """Call one operation, and record it. torch sends them all here while the tape records."""
         kernel = partial(op._op, *args, **(kwargs or {}))
         output = kernel()
+        if op is aten.lift_fresh.default:  # as from torch.tensor(0.0), which may be added to later
+            self.kernels.append(partial(output.copy_, output.clone()))
         if op.is_view or op is aten._unsafe_view.default:
             return output  # the view goes on showing the same memory
         if op._schema.is_mutable:
