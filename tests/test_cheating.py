@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from conftest import train
+from conftest import latest, train
 from test_staleness import model, save
 from torch import nn
 from torch.nn import functional as F
@@ -81,3 +81,10 @@ def test_a_model_that_fixes_its_own_seed_is_told():
     assert "same weights" not in train(*QUICK).stderr
     model(init="torch.manual_seed(1); self.apply(lambda m: getattr(m, 'reset_parameters', int)())")
     assert "same weights on every seed" in train(*QUICK).stderr
+
+
+@pytest.mark.parametrize(("parent", "child"), [("text", "list"), ("list", "text")])
+def test_a_parent_that_read_the_same_file_in_the_other_way_is_a_leak(parent, child):
+    train("steps=2", f"data.kind={parent}")
+    words = "steps=2", f"data.kind={child}", f"init_from={latest()}"
+    assert "trained on words that now validate" in train(*words, status=1).stderr

@@ -3,7 +3,7 @@
 from collections.abc import Container
 from functools import lru_cache
 
-from lmexp.data.dataset import Dataset
+from lmexp.data.dataset import Dataset, Split
 from lmexp.errors import LmexpError
 from lmexp.models import families
 from lmexp.settings.spec import RunSpec
@@ -104,20 +104,27 @@ def _refuse_shared_words(store: Store, parent: Run, data: Dataset) -> None:
 
 def _first_leak(parent_data: Dataset, data: Dataset) -> str | None:
     """Return a held-out word or passage that the parent trained on, and this run does not."""
-    held_out = data.words("val") + data.words("test")
     parent_training: Container[str]
     training: Container[str]
-    if data.is_text or parent_data.is_text:
-        held_out = _passages(data, held_out)
+    if data.is_text and parent_data.is_text:
+        held_out = _passages(data, data.words("val") + data.words("test"))
         parent_training = parent_data.vocabulary.join(parent_data.words("train"))
         training = data.vocabulary.join(data.words("train"))
     else:
-        parent_training = set(parent_data.words("train"))
-        training = set(data.words("train"))
+        held_out = _lines(data, "val") + _lines(data, "test")
+        parent_training = set(_lines(parent_data, "train"))
+        training = set(_lines(data, "train"))
     for item in held_out:
         if item in parent_training and item not in training:
             return item
     return None
+
+
+def _lines(data: Dataset, split: Split) -> list[str]:
+    """Return a list's words, or a text's lines, which are its words if it is read as a list."""
+    if not data.is_text:
+        return data.words(split)
+    return data.vocabulary.join(data.words(split)).split("\n")
 
 
 def _passages(data: Dataset, tokens: list[str]) -> list[str]:
