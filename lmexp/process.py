@@ -43,7 +43,7 @@ def command(farewell: str = "") -> Iterator[None]:
         finally:
             # A library may have turned the KeyboardInterrupt into another error, or swallowed it.
             if signals_received:
-                _exit_at_once(128 + signals_received[0], farewell)
+                exit_at_once(128 + signals_received[0], f"Interrupted. {farewell}")
             gc.freeze()
 
 
@@ -55,13 +55,14 @@ def _prepare_process() -> None:
     gc.set_threshold(GC_THRESHOLD)
 
 
-def _exit_at_once(status: int, farewell: str) -> NoReturn:
-    """Exit without waiting, as Python would, for a thread that is deep in the compiler.
+def exit_at_once(status: int, message: str = "") -> NoReturn:
+    """Exit without waiting, as Python would, for a thread that is deep in the compiler or hangs.
 
     Every write to the store is atomic, so this loses nothing.
     """
     try:
-        say(f"Interrupted. {farewell}")
+        if message:
+            say(message)
         with suppress(OSError):
             sys.stdout.flush()
         _kill_children()

@@ -22,6 +22,7 @@ class Started:
     jobs: Sequence[Job]
     tracking: dict[str, Tracking]
     step: int  # above 0 when they go on from a checkpoint
+    seconds: float = 0.0  # what they had spent by that checkpoint
 
 
 @dataclass

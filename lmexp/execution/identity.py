@@ -26,6 +26,7 @@ _HARMLESS_FILES = (
     *("direction.py", "terminal.py", "wording.py"),
     *("execution/events.py", "execution/executor.py", "execution/identity.py", "execution/jobs.py"),
     *("execution/recording.py", "execution/tasks.py", "execution/work.py"),
+    *("execution/alarm.py", "execution/precheck.py"),
     *("execution/worker_process.py", "execution/workers.py"),
     *("training/cost.py", "training/dispatch.py"),
     # These are the count models, which no run uses.

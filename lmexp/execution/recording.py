@@ -34,6 +34,7 @@ def record(
     """Return the job's record, and keep a copy of its source files in the store."""
     data = load(job.spec.data)
     profile = families.profile(job.spec, data.vocab)
+    part_sources = families.sources(job.spec)
     defaults = {}
     for part in job.spec.parts:
         defaults.update(part.defaults())
@@ -46,7 +47,8 @@ def record(
         data=data.id,
         scored_on=data.scored_on,
         alphabet=data.alphabet if isinstance(data.alphabet, str) else list(data.alphabet),
-        sources=sources.keep(store, families.sources(job.spec)),
+        sources=sources.keep(store, part_sources),
+        locations={kind: dict(source.locations) for kind, source in part_sources.items()},
         defaults=defaults,
         embedding=profile.embedding,
         witnesses=data.witnesses,

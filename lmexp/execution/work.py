@@ -76,7 +76,8 @@ class Work:
             self._fail(store, emit, tracking, self.crash)
             return
         computation = Computation(self.task, store, self.options, emit, orders)
-        emit(Started(jobs, tracking, computation.resumed_at))
+        spent = time.monotonic() - computation.began
+        emit(Started(jobs, tracking, computation.resumed_at, spent))
         try:
             results = computation.results()
         except PartError as error:

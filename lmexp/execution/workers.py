@@ -11,6 +11,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from lmexp import machine
+from lmexp.execution.alarm import TimedOut
 from lmexp.execution.events import GIVE_WAY, STOP, Done, Emit, Event, Orders, Planned, Waiting
 from lmexp.execution.executor import Assignment
 from lmexp.execution.jobs import TrainingJob, training_jobs
@@ -19,10 +20,13 @@ from lmexp.execution.work import Work
 from lmexp.execution.worker_process import POLL_SECONDS, WorkerProcess
 from lmexp.settings.options import Options
 from lmexp.store import Run
+from lmexp.training.rehearsal import shortened
 
 PROCESS_WORTH_SECONDS = 8.0  # of training, since a new process has to import torch
 GRACE_SECONDS = 0.7  # for the runs under way to save their checkpoints
 RETRY_SECONDS = 0.05  # before a worker asks again for a run that another process holds
+THREAD_NAME = "lmexp-worker"
+GPU_LANE = -1  # under a timeout, the lanes share one process for the GPU
 T = TypeVar("T")
 
 
@@ -31,6 +35,15 @@ def worker_count(options: Options) -> int:
     if isinstance(options.workers, int):
         return options.workers
     return machine.cores()
+
+
+def any_is_stuck() -> bool:
+    """Say whether a closed executor's thread is still in a run's code, and so may never end."""
+    threads = [thread for thread in threading.enumerate() if thread.name.startswith(THREAD_NAME)]
+    deadline = time.monotonic() + GRACE_SECONDS
+    for thread in threads:
+        thread.join(deadline - time.monotonic())
+    return any(thread.is_alive() for thread in threads)
 
 
 def _needs_process(task: Task) -> bool:
@@ -56,7 +69,7 @@ class Workers:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._count = worker_count(options)
-        self._threads = ThreadPoolExecutor(self._count)
+        self._threads = ThreadPoolExecutor(self._count, THREAD_NAME)
         self._processes: dict[int, WorkerProcess] = {}  # by lane
         self._torch_seconds = 0.0  # estimated, over all the batches so far
         self._news: SimpleQueue[Event | Future[Any]] = SimpleQueue()
@@ -67,7 +80,7 @@ class Workers:
     def run(self, assignment: Assignment, emit: Emit) -> list[Run]:
         # Planning may compile kernels or try a stack, so it too goes on a thread.
         jobs = training_jobs(assignment.jobs)
-        planning = self._submit(partial(plan, jobs, self._count, assignment.sweep.kind.is_search))
+        planning = self._submit(partial(self._plan, jobs, assignment.sweep.kind.is_search))
         self._relay_events(emit)
         tasks = planning.result()
         seconds = {job.id: task.seconds / len(task.jobs) for task in tasks for job in task.jobs}
@@ -86,6 +99,22 @@ class Workers:
             _, process = self._processes.popitem()
             process.close()
 
+    def _plan(self, jobs: list[TrainingJob], is_search: bool) -> list[Task]:
+        """Trying a stack executes the user's code, so under a timeout a process does that."""
+        has_files = any(job.spec.parts for job in jobs)
+        may_stack = is_search or any(job.spec.engine == "stacked" for job in jobs)
+        planning = partial(plan, jobs, self._count, is_search)
+        if not (self._options.timeout and has_files and may_stack):
+            return planning()
+        words = list({job.spec.data for job in jobs})
+        configurations = {shortened(job.spec) for job in jobs}
+        try:
+            return self._process(0).call(planning, words, checks=len(configurations))
+        except TimedOut:
+            if any(job.spec.engine == "stacked" for job in jobs):
+                raise
+        return plan(jobs, self._count)  # each run alone, so that only those that hang fail
+
     def _work(self, task: Task, assignment: Assignment) -> Work:
         sweep = assignment.sweep
         labels = {job.id: sweep.label(job.id) for job in task.jobs}
@@ -96,6 +125,9 @@ class Workers:
         largest = max(task.memory for task in tasks)
         fit_in_memory = machine.free_memory() // (largest + 1)
         count = max(1, min(self._count, len(tasks), fit_in_memory))
+        if self._options.timeout:  # only a process can be ended
+            on_cpu = any(task.device == "cpu" for task in tasks)
+            return [Lane(n, has_process=on_cpu, waits_for_process=False) for n in range(count)]
         self._torch_seconds += sum(task.seconds for task in tasks if _needs_process(task))
         if all(task.engine == "stacked" for task in tasks):
             # The first lane trains here while the others' processes start, so they cost no waiting.
@@ -132,7 +164,7 @@ class Workers:
     def _serve(self, lane: Lane, queue: deque[Work]) -> None:
         """Take work from the queue until it is empty. This runs on the lane's thread."""
         while queue and not self._stopping.is_set():
-            process = self._process(lane)
+            process = self._process(lane.number) if lane.has_process else None
             if process and lane.waits_for_process:
                 started = wait([process.ready], POLL_SECONDS).done
                 if not started:
@@ -148,25 +180,26 @@ class Workers:
                 queue.append(replace(work.only(left), turn_seconds=2 * work.turn_seconds))
                 time.sleep(RETRY_SECONDS)
 
-    def _process(self, lane: Lane) -> WorkerProcess | None:
+    def _process(self, lane_number: int) -> WorkerProcess:
         """Return the lane's process, and start one if it is new or the last has died."""
-        if not lane.has_process:
-            return None
-        process = self._processes.get(lane.number)
+        process = self._processes.get(lane_number)
         if process is None or process.broken:
-            process = WorkerProcess()
-            self._processes[lane.number] = process
+            process = WorkerProcess(self._options.timeout)
+            self._processes[lane_number] = process
         return process
 
     def _carry_out(
         self, work: Work, process: WorkerProcess | None, orders: Orders
     ) -> list[TrainingJob]:
-        if process and _needs_process(work.task):
+        timeout = self._options.timeout
+        if work.task.device != "cpu":
+            with self._gpu:
+                if timeout:
+                    return self._process(GPU_LANE).carry_out(work, self._news.put, orders)
+                return work.carry_out(self._news.put, orders)
+        if process and (timeout or _needs_process(work.task)):
             return process.carry_out(work, self._news.put, orders)
-        if work.task.device == "cpu":
-            return work.carry_out(self._news.put, orders)
-        with self._gpu:
-            return work.carry_out(self._news.put, orders)
+        return work.carry_out(self._news.put, orders)
 
     def _orders(self, queue: deque[Work], turn_ends: float) -> int:
         if self._stopping.is_set():

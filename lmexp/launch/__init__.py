@@ -7,12 +7,15 @@ from lmexp import process
 
 def main(kind: str) -> None:
     """Carry out this process's command line. `kind` names a SweepKind."""
-    ending = None
     with process.command("Finished runs are stored; run the same command to go on."):
         # These imports take a moment, during which Ctrl-C must already be answered.
+        from lmexp.execution import workers
         from lmexp.launch import app
         from lmexp.store import SweepKind
 
         ending = app.run(sys.argv[1:], SweepKind(kind))
-    if ending and ending.challenge:
-        sys.exit(ending.challenge.exit_status)
+    status = ending.challenge.exit_status if ending and ending.challenge else 0
+    if ending and ending.sweep.stopped and workers.any_is_stuck():
+        process.exit_at_once(status)
+    if status:
+        sys.exit(status)

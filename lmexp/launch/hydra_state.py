@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from hydra.core.config_store import ConfigStore
@@ -17,6 +17,7 @@ from hydra.version import VersionBase
 from omegaconf.errors import OmegaConfBaseException
 
 from lmexp.errors import LmexpError
+from lmexp.execution.precheck import precheck
 from lmexp.launch import registry
 from lmexp.launch.arguments import tidy
 from lmexp.launch.hydra_errors import explain
@@ -35,7 +36,7 @@ def fresh_hydra(arguments: list[str], parts: Parts) -> Iterator[list[str]]:
     if sys.flags.optimize:
         _restore_asserts()
     callers_argv = sys.argv
-    with _callers_state_set_aside(), env_override(RAISE_ERRORS):
+    with _callers_state_set_aside(), env_override(RAISE_ERRORS), closing(precheck):
         try:
             words = registry.register(tidy(arguments), parts)
             sys.argv = ["lmexp", *words]

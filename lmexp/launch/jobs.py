@@ -9,6 +9,7 @@ from lmexp.data.splits import load
 from lmexp.errors import LmexpError
 from lmexp.execution.identity import identify
 from lmexp.execution.jobs import TrainingJob
+from lmexp.execution.precheck import precheck
 from lmexp.launch import registry
 from lmexp.launch.composing import Composer
 from lmexp.models.parsing import Parser, Parts
@@ -26,8 +27,9 @@ class JobReader:
     options: Options  # these two are known from the first config on
     store: Store
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Parts, prechecks: bool = True) -> None:
         self.parser = Parser(parts)
+        self._prechecks = prechecks  # False where another process has read the same configs
         self._has_read = False
 
     def read(self, config: Config, overrides: Sequence[str] = ()) -> TrainingJob:
@@ -39,6 +41,8 @@ class JobReader:
         self._refuse_other_options(options)
         if options.data_id:
             spec = self._on_words(spec, options.data_id)
+        if self._prechecks:
+            precheck.of_run(spec, options.timeout)
         return replace(identify(spec, self.store), overrides=by_key(overrides))
 
     def _refuse_other_options(self, options: Options) -> None:

@@ -23,7 +23,7 @@ class LaunchedJob:
     sweep_id: str = ""  # Hydra wants the task function before there is a sweep
 
     def __call__(self, config: DictConfig) -> float:
-        reader = JobReader(self.parts)
+        reader = JobReader(self.parts, prechecks=False)
         job = reader.read(resolved(config))
         sweep = reader.store.sweep(self.sweep_id)
         if job.id not in sweep.runs:

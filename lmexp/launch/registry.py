@@ -9,8 +9,10 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob
 from omegaconf import OmegaConf
+from pydantic import TypeAdapter, ValidationError
 
 from lmexp.errors import LmexpError
+from lmexp.execution.precheck import precheck
 from lmexp.launch import sweep_files
 from lmexp.models import families, parsing
 from lmexp.models.parsing import Parts
@@ -21,6 +23,7 @@ from lmexp.parts.loading import with_reads
 from lmexp.parts.part import TAKEN, Part
 from lmexp.parts.source import Source
 from lmexp.settings.defaults import defaults, presets
+from lmexp.settings.validation import RULES, Positive
 from lmexp.store import Store
 from lmexp.terminal import say_once
 
@@ -137,7 +140,11 @@ def _choices_of_the_presets(values: dict[str, str]) -> dict[str, str]:
 
 
 def _register_part(
-    kind: str, name: str, taken: frozenset[str], values: dict[str, str], parts: Parts
+    kind: str,
+    name: str,
+    taken: frozenset[str],
+    values: dict[str, str],
+    parts: Parts,
 ) -> Part | None:
     """Load one part and make it a config.
 
@@ -153,6 +160,8 @@ def _register_part(
         if is_pinned:
             _store_config(kind, name, {"defaults": [plain_name]})
         return None
+    if not source:
+        precheck.of_file(kind, name, _timeout(values))
     part = Part(kind, source or finding.find(kind, name), taken)
     parts[kind, name] = part
     config: dict[str, Any] = {kind: name} | PART_DEFAULTS.get(kind, {}) | part.defaults()
@@ -160,6 +169,14 @@ def _register_part(
         config["defaults"] = [{"override /schedule": config.pop("schedule")}]
     _store_config(kind, name, config)
     return part
+
+
+def _timeout(values: dict[str, str]) -> float | None:
+    """Files are loaded before the options are composed. A bad value is refused after that."""
+    try:
+        return TypeAdapter(Positive, config=RULES).validate_python(values["timeout"])
+    except (KeyError, ValidationError):
+        return None
 
 
 def _pinned_source(kind: str, name: str, run_prefix: str, values: dict[str, str]) -> Source:

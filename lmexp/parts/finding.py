@@ -38,7 +38,8 @@ def find(kind: str, name: str) -> Source:
     if path is None:
         raise _not_found(kind, name)
     if not path.is_absolute():
-        return gather(Source(path.as_posix(), text_of(path)))
+        location = path.as_posix()
+        return gather(Source(location, text_of(path), locations=((location, location),)))
     shown_path = path.relative_to(PACKAGE.parent).as_posix()
     source = Source(shown_path, text_of(path), bundled=True)
     source.trust()  # its runs must stay usable if a file of the user's comes to hide it

@@ -7,6 +7,7 @@ unseen, and two versions of a file can train side by side.
 import builtins
 import linecache
 import marshal
+import os
 import sys
 from collections.abc import Sequence
 from functools import cache
@@ -16,7 +17,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
-from lmexp.package import digest
+from lmexp.package import digest, near
 from lmexp.parts import watching
 from lmexp.parts.installed import is_installed
 from lmexp.parts.source import code_name, text_of
@@ -159,6 +160,16 @@ class SearchingImporter(Importer):
         if name not in self.specs:
             self._read_from_disk(name)
         return super().path_of(name)
+
+    @property
+    def locations(self) -> dict[str, str]:
+        """Where each file that it has found is, by its path."""
+        locations = {}
+        for name, spec in self.specs.items():
+            path = super().path_of(name)
+            if path and spec.origin:
+                locations[path] = near(Path(os.path.normpath(spec.origin))).as_posix()
+        return locations
 
     def _read_from_disk(self, name: str) -> None:
         spec = self._locate(name)

@@ -39,12 +39,15 @@ def execute(source: Source) -> ModuleType:
 
 def gather(main: Source) -> Source:
     """Return the whole source of one of the user's files, and mark it as trusted."""
-    source = Source(main.path, main.text, _imported_files(main))
+    importer = _search_imports(main)
+    imports = tuple(sorted(importer.texts.items()))
+    locations = (*main.locations, *importer.locations.items())
+    source = Source(main.path, main.text, imports, locations=locations)
     source.trust()
     return with_reads(source)
 
 
-def _imported_files(main: Source) -> tuple[tuple[str, str], ...]:
+def _search_imports(main: Source) -> SearchingImporter:
     """Find the user's files that it imports. That takes executing it: it may add to sys.path."""
     importer = SearchingImporter(ReadLog(main, recording=True))
     watching.prepare()
@@ -60,7 +63,7 @@ def _imported_files(main: Source) -> tuple[tuple[str, str], ...]:
             for name in syntax.imported_names(text, package_of(path)):
                 importer.path_of(name)
         _refuse_changed_modules(main, importer.specs)
-    return tuple(sorted(importer.texts.items()))
+    return importer
 
 
 def _refuse_changed_modules(main: Source, specs: Mapping[str, ModuleSpec]) -> None:

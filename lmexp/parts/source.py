@@ -29,6 +29,8 @@ class Source:
     text: str
     imports: tuple[tuple[str, str], ...] = ()  # `import lib.act` gives ("lib/act.py", its text)
     bundled: bool = field(default=False, compare=False)
+    # Where each file was read, by its path. That is from the current folder, if it is inside it.
+    locations: tuple[tuple[str, str], ...] = field(default=(), compare=False)
     # The variables and paths that it may read. It is None until `loading.with_reads` finds them.
     reads: frozenset[Read] | None = None
     # The key and value of each read that found something when this record was made.

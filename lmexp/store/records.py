@@ -74,6 +74,8 @@ class Run:
 
     # Its model and other parts. `sources` has each part's files and their hashes, its own first.
     sources: dict[str, dict[str, str]] = field(default_factory=dict)
+    # Where each of the user's files among them was. An older lmexp did not say.
+    locations: dict[str, dict[str, str]] = field(default_factory=dict)
     defaults: Flat = field(default_factory=dict)  # of the settings that those files declare
     embedding: str | None = None  # the tensor that has a row for each token
     witnesses: list[str] = field(default_factory=list)  # words that show that it scores as it did

@@ -1,5 +1,7 @@
 """The store's copies of the files that runs were trained from. Each is named for its hash."""
 
+from pathlib import Path
+
 from lmexp.package import digest
 from lmexp.parts.source import Source
 from lmexp.store.folder import Store
@@ -42,4 +44,19 @@ def kept(store: Store, run: Run, kind: str = "model") -> Source | None:
     if not files:
         return None
     (main_path, main_text), *imported = files
-    return Source(main_path, main_text, tuple(imported))
+    return Source(main_path, main_text, tuple(imported), locations=_locations(run, kind))
+
+
+def _locations(run: Run, kind: str) -> tuple[tuple[str, str], ...]:
+    """Without a record of them, a file is taken to be where an import would look first."""
+    if kind in run.locations:
+        return tuple(run.locations[kind].items())
+    main_path, *helpers = run.sources[kind]
+    if main_path.startswith("lmexp/"):
+        return ()
+    locations = {main_path: main_path}
+    for path in helpers:
+        beside_the_part = Path(main_path).parent / path
+        is_in_current_folder = Path(path).exists() and not beside_the_part.exists()
+        locations[path] = path if is_in_current_folder else beside_the_part.as_posix()
+    return tuple(locations.items())

@@ -5,6 +5,7 @@ from lmexp.data.dataset import Dataset
 from lmexp.errors import LmexpError
 from lmexp.models import families
 from lmexp.parts import part
+from lmexp.parts.blame import PartError
 from lmexp.settings.spec import RunSpec
 from lmexp.terminal import say_once
 from lmexp.training.engines.mlp import parity
@@ -41,7 +42,7 @@ def validate(spec: RunSpec, data: Dataset) -> None:
     profile = families.profile(spec, data.vocab)
     memory = machine.memory()
     if profile.bytes > memory:
-        raise LmexpError(
+        raise PartError(
             f"The model is too large for memory: {profile.n_params:,} parameters at "
             f"batch_size={spec.batch_size} need about {profile.bytes / 1e9:,.1f} GB, and there "
             f"are {memory / 1e9:.1f} GB. Lower the model's sizes or batch_size."

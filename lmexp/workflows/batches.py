@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from lmexp.execution.events import Done, Event
+from lmexp.execution.events import Done, Event, Started
 from lmexp.execution.executor import Assignment, Executor
 from lmexp.execution.jobs import Job
 from lmexp.settings.options import Options
@@ -16,6 +16,7 @@ from lmexp.wording import counted
 from lmexp.workflows.progress import ProgressDisplay
 
 TURNS = 10  # a search's budget has this many; after each, a run gives way to those that wait
+FIRST_MODEL_SECONDS = 30  # how long a spent budget waits for the search's first model
 
 
 class BudgetSpent(Exception):
@@ -35,6 +36,8 @@ class BatchRunner:
     results: dict[str, Run | None] = field(default_factory=dict)  # None for a job that was lost
     runs_trained: int = 0
     budget_is_spent: bool = False
+    _first_start: float = math.inf  # when this command's first run began, by time.monotonic()
+    _a_run_has_ended: bool = False
 
     def run(
         self, sweep: Sweep, jobs: Sequence[Job], first_number: int = 0, why: str = ""
@@ -57,15 +60,20 @@ class BatchRunner:
         return [run for run in records if run]
 
     def check_budget(self) -> None:
-        """Raise BudgetSpent if the time is up.
-
-        The budget waits for a first model, without which there would be no answer at all.
-        """
-        if time.monotonic() <= self.deadline:
-            return
-        if any(run and run.trained for run in self.results.values()):
+        """Raise BudgetSpent if the time is up."""
+        if time.monotonic() > self._latest_end():
             self.budget_is_spent = True
             raise BudgetSpent
+
+    def _latest_end(self) -> float:
+        """Return when the search has to stop, which is later than its deadline in two cases."""
+        if self.options.timeout and not self._a_run_has_ended:
+            # Otherwise a run that hangs would meet the budget first, in one command after another.
+            return math.inf
+        if not any(run and run.trained for run in self.results.values()):
+            # Without a model there would be no answer at all.
+            return max(self.deadline, self._first_start) + FIRST_MODEL_SECONDS
+        return self.deadline
 
     def wait_for_wandb(self) -> None:
         line = self.mirror.finish([run for run in self.results.values() if run])
@@ -111,14 +119,18 @@ class BatchRunner:
         def on_event(event: Event) -> None:
             display.update(event)
             self.mirror.update(event)
+            if isinstance(event, Started):
+                self._first_start = min(self._first_start, time.monotonic())
             if isinstance(event, Done):  # kept at once, since the budget may end the batch early
                 self.results[event.run.id] = event.run
+                self._a_run_has_ended = True
             else:
                 self.check_budget()
 
         try:
             runs = {run.id: run for run in self.executor.run(assignment, on_event)}
             self.results |= {job.id: runs.get(job.id) for job in assignment.jobs}
+            self._a_run_has_ended = True
         finally:
             display.close()
             self.runs_trained += sum(job.id in self.results for job in assignment.jobs)
