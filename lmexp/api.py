@@ -145,8 +145,7 @@ def compare(
 ) -> comparison.Comparison:
     """Compare two runs, or the recommendations of two sweeps, on the same validation words."""
     opened = Store(store)
-    runs_a = lookup.configuration(opened, a)
-    runs_b = lookup.configuration(opened, b)
+    runs_a, runs_b = lookup.sides(opened, a, b)
     return comparison.compare(opened, runs_a, runs_b, split)
 
 

@@ -31,6 +31,15 @@ def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def duration(seconds: float) -> str:
+    """Write "40 s", "12 min" or "7.5 h"."""
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    if seconds < 6000:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
+
+
 def listed(items: Iterable[object], last: str = "and") -> str:
     """Write "a, b and c", with `last` before the last item."""
     *others, final = map(literal, items)

@@ -175,7 +175,8 @@ def test_an_edit_meets_the_champion_as_it_was_stored():
     assert "SyntaxError" in launch([*TINY[:3], *own], 1, kind="challenge").stderr
     assert "different data" in launch([*TINY, "data.split_seed=1"], 1, kind="challenge").stderr
     assert "one value of" in launch([*TINY, "emb_dim=2,3"], 1, kind="challenge").stderr
-    assert loaded("challenges") == before
+    *earlier, broken = loaded("challenges")
+    assert earlier == before and broken["ground"] == "does not load"
     next(Path("runs/series").iterdir()).write_text("{")
     assert "damaged" in launch(TINY, 1, kind="challenge").stderr
 

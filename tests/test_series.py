@@ -1,7 +1,9 @@
 """What makes a series safe to leave: its limit on cost, and its history."""
 
+import shlex
+
 import pytest
-from conftest import launch, loaded, train
+from conftest import cli, launch, loaded, report, train
 
 import lmexp
 from lmexp.errors import LmexpError
@@ -55,3 +57,44 @@ def test_a_challenges_options_are_refused_elsewhere():
     assert "Only lmexp.challenge has a use for revert" in train("revert=true", status=1).stderr
     with pytest.raises(LmexpError, match="is not valid"):
         lmexp.run_challenge(*SMALL, max_cost=0.5)
+
+
+def test_the_history_has_notes_times_and_failures():
+    challenge("max_cost=1", "note=<b>$plain$")
+    challenge("steps=400", "note=longer", status=1)
+    header, _, first, failed, *_ = cli("challenges").stdout.splitlines()
+    assert {"ended", "runs", "seconds", "note"} <= set(header.split())
+    assert "<b>$plain$" in first and "longer" in failed and "4 times the training" in failed
+    page = report()
+    assert "&lt;b&gt;$plain$" in page and "4 times the training" in page
+    figure = lmexp.figures.challenges()
+    figure.savefig("staircase.png")
+    assert [label.get_text() for label in figure.axes[0].get_xticklabels()][1] == "longer  2"
+
+
+def test_the_printed_check_pairs_the_seeds_of_both_champions():
+    challenge()
+    challenge("steps=1000")
+    command = cli("challenges").stdout.split("`")[1]
+    found = loaded(*shlex.split(command)[1:])
+    store = Store("runs")
+    seeds = [[store.find(run_id).settings["seed"] for run_id in found[side]] for side in "ab"]
+    assert found["split"] == "test" and seeds[0] == seeds[1] and len(seeds[0]) == 10
+    assert found["gain_low"] > 0
+
+
+def test_rm_keeps_what_a_champion_starts_from():
+    train(*SMALL, "name=parent")
+    (parent,) = Store("runs").run_ids()
+    challenge(f"init_from={parent}")
+    assert "Keeping 1 run" in cli("rm", parent, "--yes").stderr
+    assert challenge("steps=10", status=3).stdout.count("Worse") == 1
+
+
+def test_wandb_gets_the_note_and_a_failure_that_trained_nothing(server):
+    challenge("max_cost=1", "wandb.mode=disabled")
+    challenge("steps=400", "note=longer", status=1)
+    (logged,) = server.runs.values()
+    summary = logged["summary"]
+    assert (summary["outcome"], summary["note"], summary["runs_trained"]) == ("failed", "longer", 0)
+    assert "4 times the training" in summary["verdict"] and summary["series"] == "challenge"

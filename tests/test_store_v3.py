@@ -48,8 +48,14 @@ def test_its_series_keeps_its_verdicts_and_takes_another_challenge():
     assert second.gain == pytest.approx(0.209, abs=0.001)
     assert "heavy" in report()
     settings = *SHAPE, "data.path=words.txt", "name=ideas", "steps=20", "lr=0.001"
-    third = lmexp.run_challenge(*settings, "trust_source=true")
+    optimizer = Path("optimizers/heavy.py")
+    champions_text = optimizer.read_text()
+    optimizer.write_text("# an edit")
+    third = lmexp.run_challenge(*settings, "trust_source=true", "revert=true", "max_cost=99")
     assert (third.outcome, third.champion) == ("worse", second.run)
+    assert optimizer.read_text() == champions_text
+    assert "has had 3 challenges, under max_cost=99" in cli("challenges").stdout
+    assert loaded("compare", "first:ideas", "champion:ideas", "--split", "test")["gain_low"] > 0
 
 
 @pytest.mark.parametrize(

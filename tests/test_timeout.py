@@ -57,7 +57,7 @@ def test_a_hang_before_the_run_begins_is_ended_too():
 
 
 def test_the_fused_engine_is_ended_under_another_launcher():
-    train("-m", "steps=2000000000", "timeout=1", "hydra/launcher=basic", status=1)
+    train("-m", "steps=10000000", "n_hidden=2000", "timeout=1", "hydra/launcher=basic", status=1)
     assert [result.error for result in results()] == ["it ran past timeout=1."]
 
 

@@ -6,7 +6,7 @@ Each command imports what it needs in its own body, so that `lmexp --help` is in
 from typer import Typer
 
 from lmexp import process
-from lmexp.cli import answers, audit, listings, models, report, rm, tracking
+from lmexp.cli import answers, audit, listings, models, report, restore, rm, tracking
 
 app = Typer(
     help="Read the results of `python -m lmexp.train`.",
@@ -23,6 +23,7 @@ app.command("plateau")(answers.plateau)
 app.command("forecast")(answers.forecast)
 app.command("compare")(answers.compare)
 app.command("challenges")(listings.list_challenges)
+app.command("restore")(restore.restore)
 app.command("runs")(listings.list_runs)
 app.command("sweeps")(listings.list_sweeps)
 app.command("show")(listings.show_run)

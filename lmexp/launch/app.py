@@ -7,18 +7,17 @@ from omegaconf import OmegaConf
 
 from lmexp.data.splits import load
 from lmexp.errors import LmexpError
+from lmexp.launch.challenging import run_safely
 from lmexp.launch.command import Abort, Command
 from lmexp.launch.composing import resolved
 from lmexp.launch.help import help_text
-from lmexp.launch.hydra_state import fresh_hydra
+from lmexp.launch.hydra_state import HYDRA_VERSION, fresh_hydra
 from lmexp.models.parsing import Parser, Parts
 from lmexp.package import CONF, refresh
 from lmexp.settings.spec import RunSpec
 from lmexp.store import SweepKind
 from lmexp.terminal import say_once
 from lmexp.workflows.plan import Ending, raise_if_runs_failed
-
-HYDRA_VERSION = "1.3"
 
 
 def run(
@@ -36,7 +35,18 @@ def run(
     `parts` are the classes and functions that a caller from Python gave in place of names.
     """
     _forget_the_last_command()
-    parts = parts or {}
+    through_hydra = partial(_run_hydra, arguments, kind, quiet, parts or {})
+    is_challenge = kind is SweepKind.CHALLENGE
+    ending = run_safely(arguments, through_hydra) if is_challenge else through_hydra()
+    if ending and ending.challenge:  # a failed run need not fail a challenge; its verdict decides
+        if ending.challenge.outcome == "failed" and quiet:
+            raise LmexpError(ending.challenge.lines[0])
+    elif ending:
+        raise_if_runs_failed(ending.results, with_reasons=quiet)
+    return ending
+
+
+def _run_hydra(arguments: list[str], kind: SweepKind, quiet: bool, parts: Parts) -> Ending | None:
     if kind.is_search:
         arguments = ["-m", *arguments]
     OmegaConf.register_new_resolver("lmexp_help", partial(help_text, kind, parts), replace=True)
@@ -45,13 +55,7 @@ def run(
             hydra.main(str(CONF), "config", version_base=HYDRA_VERSION)(command)()
     except Abort as abort:
         raise abort.error from abort.error.__cause__
-    ending = command.ending
-    if ending and ending.challenge:  # a failed run need not fail a challenge; its verdict decides
-        if ending.challenge.outcome == "failed" and quiet:
-            raise LmexpError(ending.challenge.lines[0])
-    elif ending:
-        raise_if_runs_failed(ending.results, with_reasons=quiet)
-    return ending
+    return command.ending
 
 
 def compose_spec(arguments: list[str]) -> RunSpec:

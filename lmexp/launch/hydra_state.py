@@ -23,6 +23,7 @@ from lmexp.launch.arguments import tidy
 from lmexp.launch.hydra_errors import explain
 from lmexp.models.parsing import Parts
 
+HYDRA_VERSION = "1.3"
 SINGLETONS: tuple[type, ...] = (GlobalHydra, HydraConfig, JobRuntime, VersionBase)
 RAISE_ERRORS = {"HYDRA_FULL_ERROR": "1"}  # without it, Hydra prints them and exits
 

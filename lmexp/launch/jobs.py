@@ -95,11 +95,12 @@ class HydraJobs:
         words_now = self.job({"seed": 0}).spec.data
         data = words_now.model_copy(update={"fraction": run.settings["data.fraction"]})
         settings = command_lines.overrides_of(self.reader.store, run, data)
-        overrides = [text for key, text in self.base.items() if _is_option(key)]
+        overrides = [text for key, text in self.base.items() if is_option(key)]
         overrides += [override(key, value) for key, value in settings.items()]
         overrides = registry.register(overrides, self.reader.parser.known)
         return replace(self, base=by_key(overrides))
 
 
-def _is_option(key: str) -> bool:
+def is_option(key: str) -> bool:
+    """Say whether the key is one of Options, which change no run's result."""
     return key.partition(".")[0] in Options.model_fields

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from lmexp.errors import LmexpError, unknown
 from lmexp.package import CONF, PACKAGE
+from lmexp.parts.blame import PartError
 from lmexp.parts.kinds import KINDS
 from lmexp.parts.loading import gather
 from lmexp.parts.source import Source, text_of
@@ -38,12 +39,21 @@ def find(kind: str, name: str) -> Source:
     if path is None:
         raise _not_found(kind, name)
     if not path.is_absolute():
-        location = path.as_posix()
-        return gather(Source(location, text_of(path), locations=((location, location),)))
+        return _users_source(path)
     shown_path = path.relative_to(PACKAGE.parent).as_posix()
     source = Source(shown_path, text_of(path), bundled=True)
     source.trust()  # its runs must stay usable if a file of the user's comes to hide it
     return source
+
+
+def _users_source(path: Path) -> Source:
+    location = path.as_posix()
+    try:
+        return gather(Source(location, text_of(path), locations=((location, location),)))
+    except PartError:
+        raise
+    except LmexpError as error:  # one of its files is not text
+        raise PartError(str(error)) from error
 
 
 def _not_found(kind: str, name: str) -> LmexpError:

@@ -22,7 +22,7 @@ from lmexp.errors import LmexpError
 from lmexp.package import digest, near
 from lmexp.store import disk, upgrades
 from lmexp.store.formats import FORMAT, Json, encode
-from lmexp.store.records import Row, Run, Series, Sweep
+from lmexp.store.records import Challenge, Row, Run, Series, Sweep
 from lmexp.terminal import say
 from lmexp.wording import listed
 
@@ -252,9 +252,9 @@ class Store:
             return None
 
     def resolve(self, name: str) -> str:
-        """Return the id that an id prefix, `champion` or `champion:SERIES` stands for."""
-        first_word, _, series_name = name.partition(":")
-        prefix = self._champion_id(series_name or None) if first_word == "champion" else name
+        """Return the id that an id prefix or the name of a champion stands for."""
+        crowning = self.crowning(name)
+        prefix = crowning.run if crowning else name
         matches = [run_id for run_id in self.run_ids() if run_id.startswith(prefix)]
         if len(matches) > 1:
             raise LmexpError(
@@ -264,11 +264,19 @@ class Store:
             raise LmexpError(f"No run '{prefix}' in {self.root}. `lmexp runs --all` lists the ids.")
         return matches[0]
 
-    def _champion_id(self, series_name: str | None) -> str:
-        champion = self.series(series_name).champion
-        if champion is None:
+    def crowning(self, name: str) -> Challenge | None:
+        """Return the challenge that crowned `champion`, `champion:SERIES` or `first:SERIES`.
+
+        Any other name gives None.
+        """
+        first_word, _, series_name = name.partition(":")
+        is_first = name.startswith("first:")
+        if first_word != "champion" and not is_first:
+            return None
+        crownings = self.series(series_name or None).crownings
+        if not crownings:
             raise LmexpError("That series has no champion yet. Run its challenge again.")
-        return champion.run
+        return crownings[0] if is_first else crownings[-1]
 
     def find(self, name: str) -> Run:
         """Return the run that a user has named, in any way that `resolve` knows."""

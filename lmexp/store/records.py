@@ -234,6 +234,7 @@ class Challenge(Record):
     spread: tuple[float, float, int] | None = None
     bend: float | None = None
     cost: Cost = field(default_factory=dict)
+    backup: str | None = None  # of the files that revert=true overwrote
     note: str | None = None  # what the user says the edit was
     date: str | None = None  # when it ended, in ISO 8601
     seconds: float | None = None

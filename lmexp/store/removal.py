@@ -29,12 +29,23 @@ def unneeded(store: Store, run_ids: list[str]) -> list[str]:
 
 
 def _runs_of_champions(store: Store) -> set[str]:
+    """Return every run that has scored a champion, and those that a champion starts from."""
     run_ids = set()
     for series in store.all_series():
         for challenge in series.challenges:
+            run_ids.update(challenge.champion_scored)
             if challenge.crowned:
-                run_ids |= {challenge.run, *challenge.scored}
+                run_ids |= {challenge.run, *challenge.scored, *_ancestors(store, challenge.run)}
     return run_ids
+
+
+def _ancestors(store: Store, run_id: str) -> list[str]:
+    ancestors = []
+    run = store.intact(run_id)
+    while run and run.settings.get("init_from"):
+        ancestors.append(str(run.settings["init_from"]))
+        run = store.intact(ancestors[-1])
+    return ancestors
 
 
 def heirs(store: Store, run_ids: list[str]) -> list[str]:

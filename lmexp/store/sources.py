@@ -52,11 +52,14 @@ def _locations(run: Run, kind: str) -> tuple[tuple[str, str], ...]:
     if kind in run.locations:
         return tuple(run.locations[kind].items())
     main_path, *helpers = run.sources[kind]
-    if main_path.startswith("lmexp/"):
+    if main_path.startswith("lmexp/") or run.settings.get(kind) == "mlp":
         return ()
+    part_folder = Path(main_path).parent
     locations = {main_path: main_path}
     for path in helpers:
-        beside_the_part = Path(main_path).parent / path
-        is_in_current_folder = Path(path).exists() and not beside_the_part.exists()
-        locations[path] = path if is_in_current_folder else beside_the_part.as_posix()
+        if run.sources[kind][path] == digest(""):  # which stands for a package with no __init__.py
+            continue
+        top_level = path.partition("/")[0]
+        is_in_current_folder = Path(top_level).exists() and not (part_folder / top_level).exists()
+        locations[path] = path if is_in_current_folder else (part_folder / path).as_posix()
     return tuple(locations.items())

@@ -8,6 +8,7 @@ from lmexp.studies.study import Study
 from lmexp.terminal import say
 
 MOST_LISTS_NAMED = 8
+FEWEST_PAIRS = 3
 
 
 def open_study(store: Folder | Store, sweep: str | None) -> Study:
@@ -60,6 +61,18 @@ def stored_runs(store: Store, sweep: str | None) -> list[Run]:
     return study.every_run
 
 
+def sides(store: Store, a: str, b: str) -> tuple[list[Run], list[Run]]:
+    """Return the runs of both sides of a comparison. Two champions are paired, seed by seed."""
+    runs_a = configuration(store, a)
+    runs_b = configuration(store, b)
+    shared = {run.settings["seed"] for run in runs_a} & {run.settings["seed"] for run in runs_b}
+    # An older lmexp crowned each champion on seeds of its own.
+    if store.crowning(a) and store.crowning(b) and len(shared) >= FEWEST_PAIRS:
+        runs_a = [run for run in runs_a if run.settings["seed"] in shared]
+        runs_b = [run for run in runs_b if run.settings["seed"] in shared]
+    return runs_a, runs_b
+
+
 def configuration(store: Store, name: str) -> list[Run]:
     """Return the runs that stand for a name in a comparison.
 
@@ -85,14 +98,9 @@ def configuration(store: Store, name: str) -> list[Run]:
 
 
 def _champion_runs(store: Store, name: str) -> list[Run]:
-    """Return the runs that scored a champion, if the name is `champion` or `champion:SERIES`."""
-    if name.partition(":")[0] != "champion":
-        return []
-    for series in store.all_series():
-        for challenge in series.challenges:
-            if challenge.scored and challenge.run == store.resolve(name):
-                return [store.find(run_id) for run_id in challenge.scored]
-    return []
+    """Return the runs that scored a champion, if the name is that of one."""
+    crowning = store.crowning(name)
+    return [store.find(run_id) for run_id in crowning.scored] if crowning else []
 
 
 def _recommended_runs(store: Store, sweep: str) -> list[Run]:

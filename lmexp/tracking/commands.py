@@ -47,9 +47,7 @@ def _verdicts(store: Store, destination: Destination) -> Iterator[LogAnalysis]:
     for series in every_series:
         for challenge in series.challenges:
             sweep = sweeps.get(challenge.sweep)
-            if not sweep:  # `lmexp rm` has removed it.
-                continue
-            if order := analyses.of_challenge(store, sweep, challenge, destination):
+            if order := analyses.of_challenge(store, series.name, sweep, challenge, destination):
                 yield order
 
 

@@ -63,7 +63,9 @@ def _embeddings(model: Model, tensor_name: str) -> wandb.Table:
 
 
 def add_analysis(run: wandb.Run, analysis: LogAnalysis) -> None:
-    logged: dict[str, Any] = {"runs": _table_of_runs(analysis.rows), **analysis.scores}
+    logged: dict[str, Any] = dict(analysis.scores)
+    if analysis.rows:
+        logged["runs"] = _table_of_runs(analysis.rows)
     for name, png in analysis.pngs.items():
         logged[f"figures/{name}"] = wandb.Image(Image.open(BytesIO(png)))
     run.log(logged)

@@ -66,13 +66,18 @@ class Mirror:
             self._ordinary.send(CompleteRun(run, destination))
 
     def verdict(
-        self, sweep: Sweep, challenge: Challenge, project: str | None, entity: str | None
+        self,
+        series_name: str,
+        sweep: Sweep | None,
+        challenge: Challenge,
+        project: str | None,
+        entity: str | None,
     ) -> None:
         """Log a challenge's outcome, as one more run in its group."""
         if self._ordinary.mode is Mode.DISABLED:
             return
         destination = Destination(project, entity)
-        if order := analyses.of_challenge(self.store, sweep, challenge, destination):
+        if order := analyses.of_challenge(self.store, series_name, sweep, challenge, destination):
             self._ordinary.send(order)
 
     def finish(self, runs: list[Run]) -> str | None:

@@ -2,20 +2,25 @@
 
 import sys
 import time
+from contextlib import closing
 from dataclasses import replace
 
+from lmexp.errors import LmexpError
 from lmexp.execution.executor import Executor
 from lmexp.execution.jobs import Job
+from lmexp.parts.blame import PartError
 from lmexp.reporting.verdict import verdict_lines
 from lmexp.search.challenge import CROWN_SEEDS, Finding, Rules, challenge, deciding_seeds, next_step
+from lmexp.settings.options import Options
 from lmexp.settings.values import Flat
 from lmexp.stats.duel import Duel
 from lmexp.stats.rate_curve import FIRST_DECIDING_SEED
-from lmexp.store import Challenge, Run, Series, SweepKind
+from lmexp.store import Challenge, Run, Series, Store, SweepKind
 from lmexp.store.records import Ground
 from lmexp.studies.differences import refuse_other_data
 from lmexp.studies.series import duel_of, experience_of
-from lmexp.terminal import show
+from lmexp.terminal import say, show
+from lmexp.tracking.mirror import Mirror
 from lmexp.workflows import history
 from lmexp.workflows.challenge_record import challenge_record
 from lmexp.workflows.cost_limit import cost_of, excess
@@ -36,13 +41,28 @@ def run_challenge(plan: Plan, factory: JobFactory, executor: Executor) -> Ending
         return _challenge(plan, factory, executor, series)
 
 
+def record_broken_challenger(options: Options, error: str, began: float) -> Challenge:
+    """Add to the series a challenger whose files failed before it had a run."""
+    store = Store(options.store)
+    with history.open_series(store, options) as series:
+        record = history.untrained_failure(series, Ground.DOES_NOT_LOAD, error)
+        history.stamp(record, options, began)
+        history.add(store, series, record)
+    with closing(Mirror(store, options.wandb.mode)) as mirror:
+        mirror.verdict(series.name, None, record, *options.wandb.place)
+        line = mirror.finish([])
+        if line and mirror.problem:
+            say(line)
+    return record
+
+
 def _challenge(plan: Plan, factory: JobFactory, executor: Executor, series: Series) -> Ending:
     challenger = plan.jobs[0]
     champion = plan.store.find(series.champion.run) if series.champion else None
     champion_factory = None
     if champion:
         _refuse_other_data(champion, challenger)
-        champion_factory = factory.as_stored(champion)
+        champion_factory = _as_stored(factory, champion)
     rules = _rules(plan, series, champion)
     start = _start(rules, champion)
     first_job = factory.job(start)
@@ -76,6 +96,14 @@ def _challenge(plan: Plan, factory: JobFactory, executor: Executor, series: Seri
         record.lines = verdict_lines(plan.store, series, record, duel, sweep.record.stopped)
         _publish(sweep, series, record)
         return sweep.finish(record)
+
+
+def _as_stored(factory: JobFactory, champion: Run) -> JobFactory:
+    """A fault in the champion's files must not pass for the challenger's."""
+    try:
+        return factory.as_stored(champion)
+    except PartError as error:
+        raise LmexpError(f"The champion, run {champion.id}, no longer loads. {error}") from error
 
 
 def _refuse_other_data(champion: Run, challenger: Job) -> None:
@@ -150,4 +178,4 @@ def _publish(sweep: OpenSweep, series: Series, record: Challenge) -> None:
     if not sweep.plan.quiet:
         show("\n".join(["", *record.lines]))
         sys.stdout.flush()
-    sweep.runner.mirror.verdict(sweep.record, record, *sweep.plan.options.wandb.place)
+    sweep.runner.mirror.verdict(series.name, sweep.record, record, *sweep.plan.options.wandb.place)

@@ -20,18 +20,30 @@ DEFAULT_SERIES = "challenge"
 MOST_NAMED = 8
 
 
+def series_of(store: Store, options: Options) -> Series:
+    """Return the series that the options name, which is empty if it is new."""
+    name = options.name or DEFAULT_SERIES
+    known = (series for series in store.all_series() if series.name == name)
+    return next(known, Series(name, []))
+
+
 @contextmanager
-def open_series(store: Store, options: Options) -> Iterator[Series]:
+def turn(store: Store, options: Options) -> Iterator[Series]:
     """Lock the series that the options name, and yield it. It may be new.
 
     The challenges of a series take turns, so that each meets the champion that the last left.
     """
-    name = options.name or DEFAULT_SERIES
-    with store.locked(f"series-{digest(name)}", wait=True):
-        known = {series.name: series for series in store.all_series()}
-        if known and name not in known:
-            say(_new_series_line(name, list(known)))
-        series = known.get(name, Series(name, []))
+    with store.locked(f"series-{digest(options.name or DEFAULT_SERIES)}", wait=True):
+        yield series_of(store, options)
+
+
+@contextmanager
+def open_series(store: Store, options: Options) -> Iterator[Series]:
+    """Wait for a new challenge's turn, and give it its series."""
+    with turn(store, options) as series:
+        names = [known.name for known in store.all_series()]
+        if names and series.name not in names:
+            say(_new_series_line(series.name, names))
         yield with_limit(store, series, options.max_cost)
 
 
@@ -80,6 +92,7 @@ def add(store: Store, series: Series, record: Challenge) -> Series:
             kept.append(earlier)
             continue
         record.note = record.note or earlier.note
+        record.backup = earlier.backup
         record.seconds = (record.seconds or 0) + (earlier.seconds or 0)
         record.runs_trained = (record.runs_trained or 0) + (earlier.runs_trained or 0)
     longer = replace(series, challenges=[*kept, record])

@@ -1,12 +1,15 @@
 """A series of challenges, as a staircase of champions."""
 
 import math
+from itertools import accumulate
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from lmexp.reporting.figures import style
 from lmexp.reporting.figures.style import BLUE, GREEN, INK, LOSS, ORANGE, RED, legible, styled
-from lmexp.store import Series
+from lmexp.store import Challenge, Series
+from lmexp.wording import duration
 
 _OUTCOME_COLOURS = {
     "first": GREEN,
@@ -16,6 +19,11 @@ _OUTCOME_COLOURS = {
     "undecided": ORANGE,
     "failed": INK,
 }
+MOST_NOTES = 45  # in a longer series, only the champions' notes are shown
+NOTE_CHARACTERS = 34
+INCHES_A_NOTE = 0.24
+NOTES_HEIGHT = 1.7  # inches
+MOST_TIMES = 6  # along the top
 
 
 @styled
@@ -25,28 +33,82 @@ def staircase(series: Series) -> Figure:
     champion_loss = math.nan  # until there is a champion
     steps = []
     for number, challenge in enumerate(series.challenges, 1):
-        gain = challenge.gain or 0
         if math.isnan(champion_loss):
-            loss = (challenge.val_nll or math.nan) - gain
+            loss = challenge.val_nll or math.nan
         else:
-            loss = champion_loss - gain
-        was_measured = challenge.gain is not None or challenge.crowned
-        in_legend = challenge.outcome in style.legend_labels(ax)
-        ax.errorbar(
-            number,
-            loss,
-            yerr=(challenge.gain_high or 0) - gain,
-            fmt="o" if was_measured else "x",
-            capsize=2,
-            color=_OUTCOME_COLOURS[challenge.outcome],
-            label=None if in_legend else challenge.outcome,
-        )
+            loss = champion_loss - (challenge.gain or 0)
+        _draw_challenger(ax, number, challenge, loss)
         if challenge.crowned:
             champion_loss = loss
         steps.append(champion_loss)
 
     ax.step(range(1, len(steps) + 1), steps, where="post", color=INK, zorder=1, label="champion")
-    ax.locator_params("x", integer=True)
-    ax.set(title=legible(f"The series {series.name}"), xlabel="challenge", ylabel=LOSS)
-    style.legend_below(ax, 6)
+    ax.set(title=legible(f"The series {series.name}"), ylabel=LOSS, xlim=(0.3, len(steps) + 0.7))
+    _show_times(ax, series)
+    if any(challenge.note for challenge in series.challenges):
+        _show_notes(figure, ax, series)
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    else:
+        ax.locator_params("x", integer=True)
+        ax.set_xlabel("challenge")
+        style.legend_below(ax, 6)
     return figure
+
+
+def _draw_challenger(ax: Axes, number: int, challenge: Challenge, loss: float) -> None:
+    """One that has no gain, as when it failed, is a cross on the champion's step."""
+    was_measured = challenge.gain is not None or challenge.crowned
+    in_legend = challenge.outcome in style.legend_labels(ax)
+    ax.errorbar(
+        number,
+        loss,
+        yerr=(challenge.gain_high or 0) - (challenge.gain or 0),
+        fmt="o" if was_measured else "x",
+        capsize=2,
+        color=_OUTCOME_COLOURS[challenge.outcome],
+        label=None if in_legend else challenge.outcome,
+    )
+
+
+def _show_times(ax: Axes, series: Series) -> None:
+    """Mark along the top how long the challenges up to there have taken."""
+    seconds = [challenge.seconds for challenge in series.challenges if challenge.seconds]
+    if not seconds or len(seconds) < len(series.challenges):  # an older lmexp kept no times
+        return
+    totals = list(accumulate(seconds))
+    numbers = range(len(totals), 0, -math.ceil(len(totals) / MOST_TIMES))
+    top = ax.secondary_xaxis("top")
+    top.set_xticks(numbers, [duration(totals[number - 1]) for number in numbers], fontsize=8.5)
+
+
+def _show_notes(figure: Figure, ax: Axes, series: Series) -> None:
+    """Name the challenges by their notes, in a figure that is large enough for those."""
+    named = dict(enumerate(series.challenges, 1))
+    least_gap = len(named) // MOST_NOTES
+    if len(named) > MOST_NOTES:
+        named = _champions_apart(named, least_gap)
+    labels = []
+    for number, challenge in named.items():
+        note = " ".join((challenge.note or "").split())
+        labels.append(f"{legible(note, NOTE_CHARACTERS)}  {number}")
+    ax.set_xticks(
+        list(named), labels, rotation=60, ha="right", rotation_mode="anchor", fontsize=8.5
+    )
+    for label, challenge in zip(ax.get_xticklabels(), named.values(), strict=True):
+        if challenge.crowned:
+            label.set(color=GREEN, fontweight="bold")
+
+    width, height = figure.get_size_inches()
+    needed = 2.5 + INCHES_A_NOTE * min(len(series.challenges), MOST_NOTES)
+    figure.set_size_inches(max(width, needed), height + NOTES_HEIGHT)
+
+
+def _champions_apart(challenges: dict[int, Challenge], least_gap: int) -> dict[int, Challenge]:
+    """Keep the crowned challenges, but for those whose note would cover a later one's."""
+    kept = {}
+    next_kept = math.inf
+    for number, challenge in reversed(challenges.items()):
+        if challenge.crowned and next_kept - number >= least_gap:
+            kept[number] = challenge
+            next_kept = number
+    return kept

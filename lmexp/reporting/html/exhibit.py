@@ -35,7 +35,7 @@ class Topic(StrEnum):
 
 _CAPTIONS = {
     Topic.FINDER: "The loss on training words, in nats, as the learning rate rises in a short run.",
-    Topic.SERIES: "Each challenger, below or above the champion by its gain, with a 99% interval.",
+    Topic.SERIES: "Each challenger, below or above the champion by its gain, with its interval.",
     Topic.KEYS: (
         "A point is a configuration's mean over its seeds, and a bar spans them. A line takes the "
         "best rate at each value; the grey dots are the other configurations."
