@@ -20,8 +20,11 @@ tune: |
     python -m lmexp.tune model=lstm 'lr=tag(log,interval(0.001,0.03))'
 challenge: |
   Set the settings and files, as they are now, against the champion of the series `name`, each at its
-  own best rate. The exit code is 0 if they become the champion, and 3 if not.
+  own best rate. The exit code is 0 if they become the champion, 3 if they do not, 1 if they fail,
+  and 4 if the budget ran out first. The same command then goes on.
 
   Examples:
     python -m lmexp.challenge steps=2000                    the first becomes the champion
     python -m lmexp.challenge steps=2000 model=residual     run it again after each edit
+    python -m lmexp.challenge steps=2000 model=residual note="GELU for tanh" revert=true timeout=300
+    lmexp challenges                                        the history of the series

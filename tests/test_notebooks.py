@@ -49,7 +49,7 @@ FULL_BUDGET = {
         "Mixing helps 8 of the 8",
     ],
     "5_rules_of_thumb": ["At 20,000 steps:", "At 200,000 steps:", "vowels cluster"],
-    "6_challenges": ["{'dropout': 0.3} Worse", "B is better on the test words"],
+    "6_challenges": ["dropout of 0.3: Worse", "B is better on the test words"],
 }
 
 
@@ -321,15 +321,18 @@ def test_6_challenges():
     first, gelu, dropout, _, init_scale, _ = challenges
     assert (first.outcome, gelu.outcome) == ("first", "better")
     assert not dropout.crowned and not init_scale.crowned
+    assert dropout.runs_trained < gelu.runs_trained / 2
+    assert [challenge.note for challenge in challenges] == list(notebook.IDEAS)
 
-    kept = {"steps": 4000, "name": "ideas"}
+    kept = {"steps": 4000, "name": "ideas", "max_cost": 1.5}
     champion = first
-    for idea, challenge in zip(notebook.IDEAS[1:], challenges[1:], strict=True):
-        assert f"{idea} {challenge.lines[0]}" in notebook.printed
+    for challenge in challenges[1:]:
+        idea = notebook.IDEAS[challenge.note]
+        assert f"{challenge.note}: {challenge.lines[0]}" in notebook.printed
         assert challenge.champion == champion.run
         assert challenge.differences.keys() - {"lr", "warmup"} == idea.keys()
-        assert challenge.crowned == (challenge.gain_low > eps / 2)
         if challenge.crowned:
+            assert challenge.gain_low > eps / 2 and len(challenge.scored) >= 10
             kept |= idea
             champion = challenge
 
@@ -341,7 +344,7 @@ def test_6_challenges():
     assert not set(scored.seed) & set(runs.seed[runs.lr < rate])
 
     settings, last_say = filter(None, notebook.conclusion())
-    on_test_words = lmexp.compare(first.run, "champion:ideas", split="test")
+    on_test_words = lmexp.compare("first:ideas", "champion:ideas", split="test")
     assert settings == str(kept)
     assert (
         last_say.startswith("B is better on the test words") and last_say == on_test_words.lines[0]

@@ -152,7 +152,7 @@ def _side(store: Store, run: Run, scored_ids: list[str], rate_was_given: bool, b
     if scored_ids:
         loss = fmean(store.find(run_id).val_nll for run_id in scored_ids)
         result = f"loss {amount(loss, band)} on {counted(len(scored_ids), 'seed')} {result}"
-    cost = f"{run.n_params:,} parameters, {run.number('steps'):,} steps in {run.seconds:.1f} s"
+    cost = f"{run.n_params:,} parameters, {run.number('steps'):,} steps"
     return f"{run.id}: {result}; {cost}."
 
 
