@@ -15,6 +15,8 @@ from lmexp.terminal import say
 # Imports make millions of lasting objects, not worth scanning often, nor at exit.
 GC_THRESHOLD = 50_000
 
+_signals_received: list[int] = []
+
 
 @contextmanager
 def command(farewell: str = "") -> Iterator[None]:
@@ -22,10 +24,9 @@ def command(farewell: str = "") -> Iterator[None]:
 
     `farewell` tells a user who has interrupted it what became of their work.
     """
-    signals_received: list[int] = []
 
     def interrupt(number: int, _: object) -> None:
-        signals_received.append(number)
+        _signals_received.append(number)
         raise KeyboardInterrupt
 
     signal.signal(signal.SIGINT, interrupt)
@@ -42,9 +43,15 @@ def command(farewell: str = "") -> Iterator[None]:
             sys.exit(1)
         finally:
             # A library may have turned the KeyboardInterrupt into another error, or swallowed it.
-            if signals_received:
-                exit_at_once(128 + signals_received[0], f"Interrupted. {farewell}")
+            if _signals_received:
+                exit_at_once(128 + _signals_received[0], f"Interrupted. {farewell}")
             gc.freeze()
+
+
+def raise_if_interrupted() -> None:
+    """Raise KeyboardInterrupt again, if a library has swallowed it or made another error of it."""
+    if _signals_received:
+        raise KeyboardInterrupt
 
 
 def _prepare_process() -> None:

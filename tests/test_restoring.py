@@ -4,11 +4,12 @@ import json
 import os
 import re
 import shutil
+import sys
 from contextlib import chdir
 from pathlib import Path
 
 import pytest
-from conftest import cli, edit, launch, loaded, report, with_words
+from conftest import cli, edit, launch, loaded, report, run, with_words
 
 from lmexp.errors import LmexpError
 from lmexp.store import Store, backups, restoring
@@ -124,6 +125,16 @@ def test_an_edit_without_a_verdict_stays(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         challenge(status=None)
     assert contents() == edited
+
+
+def test_a_ctrl_c_that_becomes_another_error_reverts_nothing():
+    Path("models/beside.py").write_text(
+        "import signal\ntry:\n    signal.raise_signal(signal.SIGINT)\n"
+        "except KeyboardInterrupt:\n    raise ImportError from None\n"
+    )
+    edited = contents()
+    run([sys.executable, "-m", "lmexp.challenge", *SMALL, "revert=true"], status=130)
+    assert contents() == edited and len(loaded("challenges")) == 1
 
 
 def test_a_file_that_was_edited_meanwhile_is_left_with_all_the_others(monkeypatch):

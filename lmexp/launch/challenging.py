@@ -11,6 +11,7 @@ from typing import cast
 import hydra
 from omegaconf import OmegaConf
 
+from lmexp import process
 from lmexp.errors import LmexpError
 from lmexp.launch.arguments import MULTIRUN_FLAGS
 from lmexp.launch.hydra_state import HYDRA_VERSION, fresh_hydra
@@ -40,9 +41,11 @@ def run_safely(arguments: list[str], challenge: Callable[[], Ending | None]) -> 
     try:
         ending = challenge()
     except PartError as error:
+        process.raise_if_interrupted()
         record = record_broken_challenger(_options(overrides), str(error), began)
         revert_lines = reverter.after(record) if reverter else []
         raise LmexpError("\n".join([str(error), *revert_lines])) from error
+    process.raise_if_interrupted()
     if reverter and ending and ending.challenge:
         for line in reverter.after(ending.challenge):
             show(line)

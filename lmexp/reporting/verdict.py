@@ -25,6 +25,7 @@ def verdict_lines(
     """
     lines = [_opening(challenge, series.name, duel, stopped)]
     lines += _what_was_ruled_out(challenge, duel)
+    lines += _champions_other_rate(challenge, duel)
     lines += _champions_failures(series, challenge, duel)
     challenger = store.intact(challenge.run)
     if challenger and challenge.ground is not Ground.UNCHANGED:
@@ -123,9 +124,16 @@ def _what_was_ruled_out(challenge: Challenge, duel: Duel) -> list[str]:
     lines = [f"{text}."]
     if challenge.cliff:
         lines.append(f"It cannot use lr={challenge.cliff:g}, where it has diverged.")
-    if duel.defender is not duel.champion[0]:
-        lines.append(f"The champion counts at lr={duel.defender.rate:g}, where it does better too.")
     return lines
+
+
+def _champions_other_rate(challenge: Challenge, duel: Duel) -> list[str]:
+    """Explain a gain that is smaller than the difference between the two losses below it."""
+    if challenge.gain is None or challenge.ground is Ground.UNCHANGED:
+        return []
+    if duel.defender is duel.champion[0]:
+        return []
+    return [f"The champion counts at lr={duel.defender.rate:g}, where it does better too."]
 
 
 def _champions_failures(series: Series, challenge: Challenge, duel: Duel) -> list[str]:

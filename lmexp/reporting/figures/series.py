@@ -28,12 +28,12 @@ MOST_TIMES = 6  # along the top
 
 @styled
 def staircase(series: Series) -> Figure:
-    """Draw the champions as steps, and each challenger where its gain puts it."""
+    """Draw the champions' losses as steps, and each other challenger where its gain puts it."""
     figure, (ax,) = style.panels(1)
     champion_loss = math.nan  # until there is a champion
     steps = []
     for number, challenge in enumerate(series.challenges, 1):
-        if math.isnan(champion_loss):
+        if challenge.crowned or math.isnan(champion_loss):
             loss = challenge.val_nll or math.nan
         else:
             loss = champion_loss - (challenge.gain or 0)
