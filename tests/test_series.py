@@ -1,13 +1,15 @@
 """What makes a series safe to leave: its limit on cost, and its history."""
 
 import shlex
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from conftest import cli, launch, loaded, report, train
 
 import lmexp
 from lmexp.errors import LmexpError
-from lmexp.store import Store
+from lmexp.store import Series, Store
 
 SMALL = ["data.path=words.txt", "steps=100", "evals=1", "lr=0.1", "n_hidden=20"]
 
@@ -98,3 +100,17 @@ def test_wandb_gets_the_note_and_a_failure_that_trained_nothing(server):
     summary = logged["summary"]
     assert (summary["outcome"], summary["note"], summary["runs_trained"]) == ("failed", "longer", 0)
     assert "4 times the training" in summary["verdict"] and summary["series"] == "challenge"
+
+
+def test_a_series_can_be_read_before_it_has_a_champion_and_when_it_is_long():
+    Path("models").mkdir()
+    Path("models/mine.py").write_text("clas Model")
+    launch(["data.path=words.txt", "model=mine", "name=${model}", "note=oops"], 1, kind="challenge")
+    assert "'mine' has had 1 challenge" in cli("challenges").stdout
+    lmexp.figures.challenges().savefig("alone.png")
+
+    (failed,) = lmexp.load_challenges()
+    crowned = replace(failed, outcome="better", val_nll=2.0, note="kept")
+    Store("runs").save_series(Series("long", [crowned, crowned, *[failed] * 200]))
+    labels = lmexp.figures.challenges("long").axes[0].get_xticklabels()
+    assert [label.get_text() for label in labels] == ["kept  2"]

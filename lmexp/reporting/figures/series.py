@@ -21,7 +21,7 @@ _OUTCOME_COLOURS = {
 }
 MOST_NOTES = 45  # in a longer series, only the champions' notes are shown
 NOTE_CHARACTERS = 34
-INCHES_A_NOTE = 0.24
+INCHES_A_NOTE = 0.18
 NOTES_HEIGHT = 1.7  # inches
 MOST_TIMES = 6  # along the top
 
@@ -47,7 +47,7 @@ def staircase(series: Series) -> Figure:
     _show_times(ax, series)
     if any(challenge.note for challenge in series.challenges):
         _show_notes(figure, ax, series)
-        ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
+        ax.legend(loc="best", ncols=2)
     else:
         ax.locator_params("x", integer=True)
         ax.set_xlabel("challenge")
@@ -92,14 +92,14 @@ def _show_notes(figure: Figure, ax: Axes, series: Series) -> None:
         note = " ".join((challenge.note or "").split())
         labels.append(f"{legible(note, NOTE_CHARACTERS)}  {number}")
     ax.set_xticks(
-        list(named), labels, rotation=60, ha="right", rotation_mode="anchor", fontsize=8.5
+        list(named), labels, rotation=70, ha="right", rotation_mode="anchor", fontsize=8.5
     )
     for label, challenge in zip(ax.get_xticklabels(), named.values(), strict=True):
         if challenge.crowned:
             label.set(color=GREEN, fontweight="bold")
 
     width, height = figure.get_size_inches()
-    needed = 2.5 + INCHES_A_NOTE * min(len(series.challenges), MOST_NOTES)
+    needed = 1.3 + INCHES_A_NOTE * min(len(series.challenges), MOST_NOTES)
     figure.set_size_inches(max(width, needed), height + NOTES_HEIGHT)
 
 
