@@ -91,7 +91,7 @@ def test_other_scores_ids_paths_and_times_do_not_stand_in_the_way():
     table = runs(
         rmse=0.5 + NOISE[1],
         train_acc=pick(ALTERNATING, 1.0, 0.9998),
-        sharpness=3 + NOISE[2],
+        grad_norm=3 + NOISE[2],
         best_epoch=20 + SEEDS,
         run_id=np.arange(500, 512),
         uuid=[f"x{row:04x}" for row in range(12)],
@@ -101,8 +101,9 @@ def test_other_scores_ids_paths_and_times_do_not_stand_in_the_way():
         train_time_s=60 + ALTERNATING,
         notes=pick(ALTERNATING, "", "looks fine"),
     )
-    found = advice(table)
-    assert found.settled and "a value of its own: sharpness." in str(found.keys)
+    assert advice(table).settled
+    table["sharpness"] = 3 + NOISE[3]
+    assert "--ignore sharpness if it was measured" in advice(table).reason
     assert suggested(table)[-2:] == ["--keys", "optimizer"]
 
 
@@ -152,6 +153,7 @@ def test_the_suggested_command_settles_a_plain_export(tool):
 def test_the_suggested_keys_have_every_setting_and_no_score():
     table = runs(momentum=pick(BY_SIDE, None, 0.9), nesterov=pick(BY_SIDE, None, 1))
     table = table.assign(steps_to_target=100 + 7 * SEEDS, ratio=pick(BY_SIDE, 16, 16 / 3))
+    table["recovery_time"] = [1] * 11 + [2]
     assert suggested(table)[-1] == "optimizer,momentum,nesterov"
 
 

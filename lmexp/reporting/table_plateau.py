@@ -6,7 +6,7 @@ from functools import partial
 from lmexp.errors import LmexpError
 from lmexp.reporting.certainty import doubt_of_rate
 from lmexp.reporting.curve import Curve, judged
-from lmexp.stats import Candidate
+from lmexp.stats import Candidate, Metric
 from lmexp.stats.candidates import grouped_without
 from lmexp.stats.plateau import Judgement, along
 from lmexp.stats.rates import TUNED
@@ -76,6 +76,7 @@ def _lines(table: Table, key: str) -> list[list[Candidate]]:
 def _general_doubts(table: Table, column: str) -> list[str]:
     """Return the doubts that hold for every curve."""
     general = doubts.of_data(table, [column]) + doubts.of_columns(table)
+    general += doubts.of_idle_seeds(table)
     if column != table.rate and table.ranking.unfair:
         general.append(doubt_of_rate(table.ranking.unfair[0]))
     if column in table.sizes:
@@ -97,11 +98,21 @@ def _doubts_on_line(
     return line_doubts
 
 
+def _within_range(metric: Metric, score: float, margin: float | None) -> float | None:
+    """Cut a margin back to the further end of the metric's range, since it serves both sides."""
+    if margin is None:
+        return None
+    below = score - metric.within_range(score - margin)
+    above = metric.within_range(score + margin) - score
+    return max(below, above)
+
+
 def _show_scores(table: Table, judgement: Judgement) -> None:
     """Put the metric's plain mean in place of each loss, and the rate's column in place of lr."""
     for point, candidate in zip(judgement.points, judgement.line.values(), strict=True):
         if point.seeds:
             point.val_nll = table.score(candidate)
+            point.val_margin = _within_range(table.metric, point.val_nll, point.val_margin)
         point.tuned = [table.named(settings) for settings in point.tuned]
         if not table.has_repeats:  # nothing shows how wide an interval would be
             point.gain_low = None

@@ -9,6 +9,7 @@ from lmexp.settings.values import Value
 from lmexp.tables.outcomes import Outcome
 
 Cells = tuple[Value, ...]
+CHANCE_DIGITS = 6  # two runs may share a score of so many significant digits by chance
 
 
 @dataclass(eq=False, slots=True)
@@ -67,7 +68,15 @@ def _runs(rows: list[int], seeds: Sequence[Cells], outcomes: Sequence[Outcome]) 
     distinct_scores = {outcomes[row].score for row in unseeded}
     if len(distinct_scores) == 1 and None not in distinct_scores:
         return [*by_seed.values(), unseeded]
-    return [*by_seed.values(), *([row] for row in unseeded)]
+    by_score = defaultdict(list)
+    single_runs = []
+    for row in unseeded:
+        score = outcomes[row].score
+        if score is not None and float(f"{score:.{CHANCE_DIGITS}g}") != score:
+            by_score[score].append(row)
+        else:
+            single_runs.append([row])
+    return [*by_seed.values(), *by_score.values(), *single_runs]
 
 
 def _is_given(seed: Cells) -> bool:

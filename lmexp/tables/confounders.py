@@ -12,10 +12,13 @@ from lmexp.direction import word_set, words_of
 from lmexp.settings.values import Value
 from lmexp.tables.cells import is_number
 from lmexp.tables.configurations import Configuration
+from lmexp.tables.roles import SIZE_WORDS, is_length, is_rate
 from lmexp.tables.sheet import Role
+from lmexp.wording import literal
 
 # A run's length may follow these keys. If it follows another, the runs were stopped unequally.
 LENGTH_WORDS = word_set("step steps epoch epochs iters iterations tokens batch bs examples samples")
+RATE_WORDS = word_set("lr rate")
 
 
 class Pattern(Enum):
@@ -58,32 +61,41 @@ class Design:
     """The configurations that have scores, against which each other column is examined."""
 
     def __init__(
-        self, configurations: Sequence[Configuration], keys: list[str], sizes: list[str]
+        self,
+        configurations: Sequence[Configuration],
+        keys: list[str],
+        sizes: list[str],
+        paired: bool,
     ) -> None:
         self.configurations = [each for each in configurations if each.rows]
         self.keys = keys
         self.sizes = sizes
+        self.paired = paired
 
     def examine(self, column: str, role: Role, cells: list[Value]) -> Confounder | None:
         """Return how the column varies, or None if it does so in no way that matters."""
+        names_the_seeds = False
         for configuration in self._repeated:
             values = list(dict.fromkeys(cells[row] for row in configuration.rows))
             if len(values) == 1:
                 continue
             if role is Role.SEED:
                 return None
-            if role is Role.NAME and len(values) == len(configuration.rows):
-                continue  # each repeat has a name of its own
+            if role is Role.NAME and self.paired and len(values) == len(configuration.rows):
+                names_the_seeds = True
+                continue
             return Confounder(column, role, Pattern.AMONG_REPEATS, (values[0], values[1]))
-        if role is Role.NAME or (role is Role.SEED and not self._repeated):
+        if names_the_seeds or (role in (Role.NAME, Role.SEED) and not self._repeated):
             return None
 
         values = [cells[configuration.rows[0]] for configuration in self.configurations]
         other = next((place for place, value in enumerate(values) if value != values[0]), None)
         if other is None:
             return None
+        if role is Role.NAME and self._are_made_of_keys(values):
+            return None
         examples = values[0], values[other]
-        if size := self._size_followed(values, role):
+        if size := self._size_followed(column, values, role):
             return Confounder(column, role, Pattern.WITH_SIZE, examples, size)
         return Confounder(
             column, role, Pattern.WITH_KEYS, examples, self._key_behind(values, other)
@@ -92,6 +104,16 @@ class Design:
     @cached_property
     def _repeated(self) -> list[Configuration]:
         return [each for each in self.configurations if len(each.rows) > 1]
+
+    def _are_made_of_keys(self, names: list[Value]) -> bool:
+        """Say whether the names differ only in the keys' values, as try-adam and try-sgd do."""
+        remainders = set()
+        for name, configuration in zip(names, self.configurations, strict=True):
+            remainder = literal(name).lower()
+            for value in sorted(map(literal, configuration.values), key=len, reverse=True):
+                remainder = remainder.replace(value.lower(), "", 1)
+            remainders.add(remainder)
+        return len(remainders) == 1
 
     def _key_behind(self, values: list[Value], other: int) -> str:
         """Name the key that decides the value, or else one in which the two examples differ."""
@@ -103,11 +125,11 @@ class Design:
                 return self.keys[place]
         return self.keys[differing[0]]
 
-    def _size_followed(self, values: list[Any], role: Role) -> str | None:
+    def _size_followed(self, column: str, values: list[Any], role: Role) -> str | None:
         if role is Role.SEED or not all(map(is_number, values)):
             return None
         for size in self.sizes:
-            if role is Role.LENGTH and LENGTH_WORDS.isdisjoint(words_of(size)):
+            if not _may_be_part_of(size, column, role, min(values)):
                 continue
             # The steps of a run fall as its batches grow.
             signs = (1, -1) if role is Role.LENGTH else (1,)
@@ -139,6 +161,18 @@ class Design:
         for line in lines.values():
             steps += [Step(a, b, sizes[a] < sizes[b]) for a, b in pairwise(line)]
         return steps
+
+
+def _may_be_part_of(size: str, column: str, role: Role, least: float) -> bool:
+    """Parameters are a part of a width. Its epochs, its rate and its dropout were chosen apart."""
+    words = words_of(column)
+    if role is Role.SCORE:
+        return True
+    if role is Role.LENGTH or is_length(column):
+        return not LENGTH_WORDS.isdisjoint(words_of(size))
+    if is_rate(size) or not RATE_WORDS.isdisjoint(words):
+        return is_rate(size) and not RATE_WORDS.isdisjoint(words)
+    return least >= 1 or not SIZE_WORDS.isdisjoint(words)
 
 
 def _follows(steps: list[Step], values: list[float], sign: int) -> bool:

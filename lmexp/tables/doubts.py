@@ -4,17 +4,18 @@ its cause and what would remove it."""
 import shlex
 from collections.abc import Iterable, Sequence
 
-from lmexp.direction import word_set, words_of
+from lmexp.direction import is_share, word_set, words_of
 from lmexp.stats import Candidate
 from lmexp.stats.candidates import grouped_without
 from lmexp.tables.cells import is_number
 from lmexp.tables.confounders import Confounder, Pattern
-from lmexp.tables.outcomes import State, state_of
+from lmexp.tables.outcomes import ERROR_RATES, State, state_of
 from lmexp.tables.sheet import Role
 from lmexp.tables.table import Table, configuration_of
 from lmexp.wording import counted, label, listed, literal
 
 MOST_NAMED = 3
+SAME_SCALE = 4  # two scores in one unit are seldom further apart than this factor
 ONLY_A_RANKING = "with one run a configuration, this is only a ranking"
 COMPUTE_WORDS = word_set("flop flops compute tflops pflops")
 TRAINING_WORDS = word_set("train training pretraining")
@@ -26,8 +27,11 @@ def of_columns(table: Table) -> list[str]:
 
 
 def _of_confounders(table: Table, blocking: list[Confounder]) -> list[str]:
+    other_doubts = _of_mixed_units(table)
+    for column in table.roles.columns(Role.STATE):
+        other_doubts += _of_unknown_states(table, column)
     if not blocking:
-        return _of_unknown_states(table)
+        return other_doubts
     findings = [_finding(confounder) for confounder in blocking[:MOST_NAMED]]
     if others := [confounder.column for confounder in blocking[MOST_NAMED:]]:
         findings.append(f"the runs also differ in {listed(others)}")
@@ -37,7 +41,9 @@ def _of_confounders(table: Table, blocking: list[Confounder]) -> list[str]:
         remedy = f"Add {subject} to --keys, choose one value with --where"
     columns = shlex.quote(",".join(confounder.column for confounder in blocking))
     remedy += f", or add --ignore {columns} if {subject} has no part in the score"
-    return [f"{'; '.join(findings)}. {remedy}", *_of_unknown_states(table)]
+    if all(confounder.role is Role.SCORE for confounder in blocking):
+        remedy = f"Add --ignore {columns} if {subject} was measured, and was not set"
+    return [f"{'; '.join(findings)}. {remedy}", *other_doubts]
 
 
 def _finding(confounder: Confounder) -> str:
@@ -56,9 +62,28 @@ def _shown(value: object) -> str:
     return f"{value:,}" if is_number(value) else literal(value)
 
 
-def _of_unknown_states(table: Table) -> list[str]:
-    column = table.state_column
-    if column is None or table.ignores(column) or column in table.keys:
+def _of_mixed_units(table: Table) -> list[str]:
+    """Find a score below 1 that, as a percentage, would lie near a score above 1."""
+    name = table.metric.name
+    if not is_share(name) and ERROR_RATES.isdisjoint(words_of(name)):
+        return []
+    scores = [score for each in table.configurations for score in each.scores.values()]
+    fractions = [score for score in scores if 0 < score < 1]
+    percentages = [score for score in scores if 1 < score <= 100]
+    if not fractions or not percentages:
+        return []
+    fraction = max(fractions)
+    percentage = min(percentages, key=lambda score: abs(score - 100 * fraction))
+    if not percentage / SAME_SCALE < 100 * fraction < percentage * SAME_SCALE:
+        return []
+    return [
+        f"{name} seems to mix fractions and percentages ({fraction:g} and {percentage:g}). Write "
+        "all in one unit, or choose one kind with --where"
+    ]
+
+
+def _of_unknown_states(table: Table, column: str) -> list[str]:
+    if table.ignores(column) or column in table.keys:
         return []
     cells = table.sheet.columns[column]
     states = list(dict.fromkeys(cells[row] for row in table.scored_rows))
@@ -89,12 +114,49 @@ def of_failures(table: Table, options: Sequence[Candidate], choice: Candidate) -
             f"{failure_of(table, option)}, and its mean of {mean} is that of the survivors. "
             "Run the failed seeds again"
         )
-    # A rate at which every run fails is only a rate that is too high.
-    configurations = grouped_without(options, "lr")
-    lost = [rates[0] for rates in configurations if not any(option.losses for option in rates)]
+    lost = [option for rates in grouped_without(options, "lr") for option in _lost(rates)]
     for option in lost[:MOST_NAMED]:
         doubts.append(f"{failure_of(table, option)}. Run it again, or leave it out with --where")
-    return doubts
+    return doubts + _of_unplaced_failures(table)
+
+
+def _lost(rates: Sequence[Candidate]) -> list[Candidate]:
+    """Return one configuration's rates that have no score, less those that were just too high."""
+    scored = [option.rate or 0 for option in rates if option.losses]
+    if not scored:
+        return [rates[0]]
+    highest = max(scored)
+    return [option for option in rates if not option.losses and (option.rate or 0) <= highest]
+
+
+def _of_unplaced_failures(table: Table) -> list[str]:
+    """A run that failed before its settings were written down may be any configuration's."""
+    failed_rows = [row for row, outcome in enumerate(table.outcomes) if outcome.failed]
+    failed = table.sheet.take(failed_rows)
+    count = 0
+    for values, state in zip(failed.rows(table.keys), table.states_in(failed), strict=True):
+        is_blank = all(value is None for value in values)
+        if is_blank and state_of(state) is not State.FINISHED:  # as an upload of data finishes
+            count += 1
+    is_a_configuration = any(set(each.values) == {None} for each in table.configurations)
+    if not count or is_a_configuration:
+        return []
+    key = table.keys[0]
+    return [
+        f"{counted(count, 'run')} failed with no {key}, and may belong to any configuration. "
+        f"Add --where {shlex.quote(f'{key}!=null')} if that has no part in the comparison"
+    ]
+
+
+def of_idle_seeds(table: Table) -> list[str]:
+    """Repeats that never differ show nothing of chance, as when a script does not use its seed."""
+    spreads = (len(set(each.scores.values())) > 1 for each in table.configurations)
+    if not table.has_repeats or any(spreads):
+        return []
+    return [
+        "all seeds of a configuration have the very same score, so they count for one run. Check "
+        "that the seed is used, and that the scores have enough digits"
+    ]
 
 
 def failure_of(table: Table, option: Candidate) -> str:
@@ -150,6 +212,7 @@ def of_recommendation(table: Table) -> list[str]:
     doubts = of_data(table, table.keys)
     doubts += of_failures(table, table.ranked_options, ranking.choice)
     doubts += of_columns(table)
+    doubts += of_idle_seeds(table)
     if len(ranking.evidence.candidates) < 2:
         doubts.append("there is only one configuration, so nothing is compared")
     elif not table.has_repeats:

@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import replace
 
-from lmexp.direction import direction_of, word_set, words_of
+from lmexp.direction import direction_of, words_of
 from lmexp.errors import LmexpError
 from lmexp.tables.conditions import Condition
 from lmexp.tables.confounders import is_function
@@ -12,6 +12,8 @@ from lmexp.tables.roles import (
     NOTE_NAMES,
     SCORE_WORDS,
     SETTING_WORDS,
+    SIZE_WORDS,
+    TIME_WORDS,
     VALIDATION_WORDS,
     Column,
     Roles,
@@ -22,7 +24,6 @@ from lmexp.wording import listed, literal
 
 MOST_SUGGESTED = 12
 MOST_LISTED = 60  # columns, in a message
-SIZE_WORDS = word_set("parameters params tokens width depth layers units size steps epochs flops")
 
 
 def _varying(sheet: Sheet, roles: Roles, question: Question, *wanted: Role) -> list[str]:
@@ -115,6 +116,6 @@ def _likely_keys(sheet: Sheet, roles: Roles, question: Question) -> list[str]:
 def _may_be_a_score(column: Column) -> bool:
     if column.has_word(SETTING_WORDS) or column.last_word in SIZE_WORDS:
         return False
-    if column.last_word in SCORE_WORDS:
+    if column.has_word(SCORE_WORDS) or column.last_word in TIME_WORDS:
         return True
     return column.differs_on_every_run or column.looks_measured

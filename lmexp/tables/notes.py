@@ -26,7 +26,7 @@ def on_the_metric(table: Table) -> list[str]:
 
 def on_the_rows(table: Table) -> list[str]:
     """Account for the rows that are not one scored run each."""
-    return [*_left_out(table), *_reruns(table), *_failures(table)]
+    return [*_left_out(table), *_screened(table), *_reruns(table), *_failures(table)]
 
 
 def _left_out(table: Table) -> list[str]:
@@ -39,6 +39,16 @@ def _left_out(table: Table) -> list[str]:
     if any(outcome.had_a_number for outcome in table.outcomes):
         text += " --unfinished keeps the unfinished that have a score."
     return [text]
+
+
+def _screened(table: Table) -> list[str]:
+    rows = len(table.screened_failures)
+    if not rows:
+        return []
+    return [
+        f"--where leaves out {counted(rows, 'row')} by how the run ended. Such a run counts as a "
+        "failure, unless its seed has another."
+    ]
 
 
 def _reruns(table: Table) -> list[str]:
@@ -70,7 +80,7 @@ def on_the_columns(table: Table) -> list[str]:
         sentences.append(f"Moving with {size}, and so sharing in its gains: {_some_of(columns)}.")
     named = table.question.columns
     measured = [column for column in table.roles.by_values_alone if column not in named]
-    if measured:
+    if measured and not table.has_repeats:  # with repeats, they are doubts
         sentences.append(
             f"Taken for measurements, since each run has a value of its own: {_some_of(measured)}."
         )

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from enum import Enum, auto
 from functools import cache
 from typing import NamedTuple
@@ -11,7 +12,9 @@ from lmexp.errors import LmexpError
 from lmexp.settings.values import Value
 from lmexp.tables.cells import is_number
 
-PLACEHOLDERS = (0, -1)  # what scripts write for the score of a run that has none
+# Scripts write these for the score of a run that has none.
+BELOW_ZERO = (-1, -99, -999, -9999, -99999)
+PLACEHOLDERS = (0, *BELOW_ZERO)
 ERROR_RATES = word_set("error err wer cer regret")  # unlike a loss, these can really reach 0
 _MEANT_AS_NUMBER = re.compile(r"[^\w#]*\d|(tensor|array|np\.float\d*)\(-?\d")
 
@@ -50,6 +53,15 @@ def state_of(cell: Value) -> State:
             if known_words.intersection(words):
                 return state
     return State.UNKNOWN
+
+
+def gravest(cells: Iterable[Value]) -> Value:
+    """Of what a row's columns of states say, return a failure, or else that it still runs."""
+    by_state = {state_of(cell): cell for cell in cells}
+    for state in (State.FAILED, State.RUNNING, State.FINISHED):
+        if state in by_state:
+            return by_state[state]
+    return next(iter(by_state.values()), None)
 
 
 class Outcome(NamedTuple):
@@ -93,16 +105,20 @@ def _placeholders(
     others = [score for score in scores if score not in PLACEHOLDERS]
     are_counts = all(isinstance(score, int) for score in others)
     usual: tuple[int, ...] = PLACEHOLDERS
-    if are_counts or min(others) < 0:
+    if are_counts:
+        usual = ()
+    elif max(others) < 0 and higher_is_better:
+        usual = (0,)  # it would win among negated losses
+    elif min(others) < 0:
         usual = ()
     elif higher_is_better:
-        usual = (-1,)  # an accuracy of 0 can be real, and never wins
+        usual = BELOW_ZERO  # an accuracy of 0 can be real, and never wins
 
     by_state = dict.fromkeys(State, usual)
     by_state[State.FAILED] = PLACEHOLDERS
     by_state[State.RUNNING] = PLACEHOLDERS
-    if usual and ERROR_RATES.intersection(words_of(metric)):
-        by_state[State.FINISHED] = (-1,)
+    if usual == PLACEHOLDERS and ERROR_RATES.intersection(words_of(metric)):
+        by_state[State.FINISHED] = BELOW_ZERO
     return by_state
 
 

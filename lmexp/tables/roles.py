@@ -22,6 +22,12 @@ SAMPLE = 200  # of a column's values, whose digits are counted
 
 SCORE_WORDS = HIGHER_IS_BETTER | LOWER_IS_BETTER
 SCORE_WORDS |= word_set("score metric objective value return gb mb")
+SCORE_WORDS |= word_set("mcc kappa ece brier map mrr pearson spearman sensitivity specificity mfu")
+ALSO_SETTINGS = word_set("precision value gb mb")  # as in train_precision=16
+# These may follow a score's name, as in f1_macro. Another word may make a setting: loss_margin.
+QUALIFIERS = word_set("macro micro weighted mean avg std total last step epoch top top1 top5 at")
+SIZE_WORDS = word_set("parameters params tokens width depth layers units size steps epochs flops")
+LENGTH_UNITS = word_set("step steps epoch epochs iter iters iterations tokens")
 SETTING_WORDS = word_set(
     "lr dropout decay wd l1 l2 momentum beta beta1 beta2 alpha gamma lambda eps epsilon weight "
     "coef coefficient scale temperature smoothing clip threshold target limit budget warmup "
@@ -47,18 +53,24 @@ NOTE_NAMES = ("note", "notes", "comment", "comments", "description", "tags")
 REPEAT_NAMES = ("run", "rep", "repeat", "repetition", "replicate", "trial")
 RUN_NAMES = ("name", "run name", "exp name", "save name", "wandb run name", "group", "sweep")
 SEED_ENDINGS = (" seed", " seed everything", " seed id", " random state")
-RATE_ENDINGS = (" lr", " learning rate", " learningrate")
+_RATE = re.compile(r"(.* )?(lr0?|learning ?rate)( (init|initial|start|base|max|peak))?")
 # What wandb, Lightning, the Hugging Face trainer and Ray Tune call the distance that a run covered.
 _LENGTH = re.compile(
     r"((summary|metrics|train|trainer) )*"
     r"(step|global step|epoch|training iteration|timesteps total)"
 )
+_LOGGED_LENGTH = re.compile(r"(\w+ )*(steps|epochs|iters|iterations)")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d[ T_]\d\d[:-]\d\d")
 
 
 def is_rate(name: str) -> bool:
-    """Say whether this is `lr` or `learning_rate`, after any prefix."""
-    return f" {' '.join(words_of(name))}".endswith(RATE_ENDINGS)
+    """Say whether this is `lr`, `learning_rate` or the like of `lr_max`, after any prefix."""
+    return bool(_RATE.fullmatch(" ".join(words_of(name))))
+
+
+def is_length(name: str) -> bool:
+    """Say whether the name ends in a unit of training, as `max_steps` does."""
+    return not LENGTH_UNITS.isdisjoint(words_of(name)[-1:])
 
 
 def is_seed(name: str) -> bool:
@@ -129,6 +141,7 @@ class Column:
 class Roles:
     by_column: dict[str, Role]
     by_values_alone: list[str]  # the scores that neither their name nor their source vouches for
+    by_name_alone: list[str]  # scores and durations whose names a setting may have too
     times: list[str]  # the labels that are dates, durations or the numbers of the rows
 
     def __getitem__(self, column: str) -> Role:
@@ -141,18 +154,34 @@ class Roles:
 def roles_of(sheet: Sheet, metric: str | None) -> Roles:
     by_column = {}
     by_values_alone = []
+    by_name_alone = []
     times = []
+    declared_settings = [name for name, role in sheet.declared.items() if role is Role.SETTING]
+    has_a_rate = any(map(is_rate, declared_settings))
     for name, cells in sheet.columns.items():
         column = Column(name, cells)
         declared = sheet.declared.get(name)
         role = Role.SCORE if name == metric else _role_of(column, declared)
+        if name != metric and declared is None and _may_be_chosen(column, role):
+            by_name_alone.append(name)
+        if name != metric and declared is Role.SCORE and is_rate(name) and not has_a_rate:
+            role = (
+                Role.SETTING
+            )  # the rate that was logged is all that tells of the one that was set
         if role == Role.SETTING and declared is None and _is_measurement(column):
             role = Role.SCORE
             by_values_alone.append(name)
         if role == Role.LABEL and (_is_time(column) or _is_date(column) or _is_index(column)):
             times.append(name)
         by_column[name] = role
-    return Roles(by_column, by_values_alone, times)
+    return Roles(by_column, by_values_alone, by_name_alone, times)
+
+
+def _may_be_chosen(column: Column, role: Role) -> bool:
+    """`train_hours` may be a budget and `aux_loss` a weight, but `val_loss` is only a score."""
+    if role is Role.LABEL:
+        return column.is_numeric and _is_time(column)
+    return role is Role.SCORE and not _scores_a_split(column)
 
 
 def _role_of(column: Column, declared: Role | None) -> Role:
@@ -166,7 +195,7 @@ def _role_of(column: Column, declared: Role | None) -> Role:
         if _LENGTH.fullmatch(column.phrase):
             return Role.LENGTH
     if declared == Role.SCORE:
-        return Role.SCORE
+        return Role.LENGTH if _LOGGED_LENGTH.fullmatch(column.phrase) else Role.SCORE
     if _is_label(column):
         return Role.LABEL
     if column.is_numeric:
@@ -223,13 +252,32 @@ def _is_named_score(column: Column) -> bool:
         return False
     if column.words[:1] == ["best"] and column.last_word in ("step", "epoch", "iteration"):
         return True
-    if column.has_word(SPLIT_WORDS):
-        if column.last_word in SCORE_WORDS:
-            return True
-        if column.has_many_values and column.looks_measured:
-            return True
+    if _scores_a_split(column):
+        return True
+    # train/kl is how scores are logged, while train.rho may be an entry of a config.
+    is_logged = column.has_word(SPLIT_WORDS - {"train"}) or "train/" in column.name.lower()
+    is_a_norm = column.last_word == "norm" and "max" not in column.words
+    if (is_logged or is_a_norm) and column.has_many_values and column.looks_measured:
+        return True
     values_agree = column.has_many_values or column.share_longer_than(MOST_CHOSEN_DIGITS) > 0
-    return column.has_word(SCORE_WORDS) and values_agree
+    return _ends_in_a_score(column) and values_agree
+
+
+def _scores_a_split(column: Column) -> bool:
+    """Say whether the name is like `val_loss`, which is a score whatever its values."""
+    if column.last_word in ALSO_SETTINGS and column.share_longer_than(1) == 0:
+        return False
+    return column.has_word(SPLIT_WORDS) and column.last_word in SCORE_WORDS
+
+
+def _ends_in_a_score(column: Column) -> bool:
+    """Say whether the name, or its part before a slash, is a score's with only qualifiers after."""
+    for name in (column.name, column.name.partition("/")[0]):
+        words = [word for word in words_of(name) if not word.isdecimal()]
+        telling = [word for word in words if word not in QUALIFIERS | SPLIT_WORDS]
+        if telling and telling[-1] in SCORE_WORDS:
+            return True
+    return False
 
 
 def _is_measurement(column: Column) -> bool:

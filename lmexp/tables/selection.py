@@ -9,8 +9,8 @@ from lmexp.errors import LmexpError, unknown
 from lmexp.tables import files, wandb_runs
 from lmexp.tables.question import Question
 from lmexp.tables.roles import Roles, roles_of
-from lmexp.tables.sheet import Sheet
-from lmexp.tables.strays import refuse_a_curve, stray_rows
+from lmexp.tables.sheet import Role, Sheet
+from lmexp.tables.strays import refuse_a_curve, refuse_units, stray_rows
 from lmexp.tracking.logged import LoggedRun, RunSource
 
 LINES_OF_A_TITLE = 10
@@ -23,6 +23,7 @@ class Selection:
     strays: Counter[str]  # how many copies and totals met --where
     wandb: RunSource | None  # None for a file or a DataFrame
     logged: list[LoggedRun]  # wandb's run for each row
+    screened: Sheet  # the rows that --where leaves out only for their state, scores or length
 
 
 def select(question: Question) -> Selection:
@@ -37,6 +38,8 @@ def select(question: Question) -> Selection:
     sheet = sheet.spelt_as(question.columns)
 
     metric = question.metric if question.metric in sheet.columns else None
+    if metric and not wandb:
+        refuse_units(sheet, metric)
     strays = {} if wandb else stray_rows(sheet, metric)
     # Roles are judged on all the runs, which show more than those that --where keeps.
     runs = sheet.take([row for row in range(len(sheet)) if row not in strays])
@@ -51,12 +54,16 @@ def select(question: Question) -> Selection:
     kept = [row for row in rows if row not in strays]
     if not kept:
         raise LmexpError(f"No row is left of {sheet.name}. Check --where.")
+    results = roles.columns(Role.STATE, Role.SCORE, Role.LENGTH)
+    on_settings = [condition for condition in question.where if condition.column not in results]
+    screened = set(sheet.meeting(on_settings)).difference(rows, strays)
     return Selection(
         sheet=sheet.take(kept),
         roles=roles,
         strays=Counter(strays[row] for row in rows if row in strays),
         wandb=wandb,
         logged=[logged[row] for row in kept] if wandb else [],
+        screened=sheet.take(sorted(screened)),
     )
 
 

@@ -66,6 +66,22 @@ def _caption(cells: list[Value]) -> str:
     return ""
 
 
+def refuse_units(sheet: Sheet, metric: str) -> None:
+    """Refuse a first row that has no number, and has a unit above the scores and no setting."""
+    first_cells = {column: cells[0] for column, cells in sheet.columns.items()}
+    unit = first_cells.pop(metric)
+    if not isinstance(unit, str) or any(map(is_number, first_cells.values())):
+        return
+    is_blank = all(cell is None for cell in first_cells.values())
+    above_numbers = [column for column in first_cells if any(map(is_number, sheet.columns[column]))]
+    has_more_units = any(first_cells[column] is not None for column in above_numbers)
+    if is_blank or has_more_units:
+        raise LmexpError(
+            f"{sheet.name} has '{unit}' for {metric} in its first row, and no number there. "
+            "Remove that row if it is a row of units, or else fill in its settings."
+        )
+
+
 def refuse_a_curve(sheet: Sheet, roles: Roles) -> None:
     """Refuse a table in which a step rises from row to row, and nothing tells two runs apart."""
     for column in roles.columns(Role.SETTING, Role.DATA, Role.SEED, Role.NAME, Role.LABEL):

@@ -17,12 +17,12 @@ from lmexp.settings.values import Flat, Value
 from lmexp.stats import Band, Candidate, Evidence, Metric, Ranking
 from lmexp.stats.rates import at_own_rates, best_by_seeds
 from lmexp.tables.cells import is_number
-from lmexp.tables.configurations import Configuration, configurations_of, seeds_pair_runs
-from lmexp.tables.confounders import Confounder, Design
+from lmexp.tables.configurations import Cells, Configuration, configurations_of, seeds_pair_runs
+from lmexp.tables.confounders import Confounder, Design, Pattern
 from lmexp.tables.keys import default_keys, suggestion
-from lmexp.tables.outcomes import outcomes_of
+from lmexp.tables.outcomes import Outcome, State, gravest, outcomes_of, state_of
 from lmexp.tables.question import Question
-from lmexp.tables.roles import is_rate
+from lmexp.tables.roles import Column, is_length, is_rate
 from lmexp.tables.selection import select
 from lmexp.tables.sheet import Role, Sheet
 from lmexp.tracking.logged import History
@@ -52,9 +52,8 @@ class Table:
         how_to_say = "Add --maximize or --minimize."
         higher = higher_is_better(question.metric, question.maximize, how_to_say)
         scores = self.sheet.columns[question.metric]
-        self.outcomes = outcomes_of(
-            question.metric, scores, self.states, higher, question.unfinished
-        )
+        states = self.states_in(self.sheet)
+        self.outcomes = outcomes_of(question.metric, scores, states, higher, question.unfinished)
         self.scored_rows = [row for row, run in enumerate(self.outcomes) if run.score is not None]
         self.metric = self._metric(question.metric, higher)
 
@@ -64,23 +63,41 @@ class Table:
         values = self.sheet.rows(self.keys)
         seeds = self.sheet.rows(seed_columns)
         self.paired = seeds_pair_runs(values, seeds)
-        configurations = configurations_of(values, seeds, self.outcomes, self.paired)
-        # A run with no score and none of the keys, such as an upload of data, compares nothing.
+        self.screened_failures = self._screened_failures(values)
+        values += self.screened_failures.rows(self.keys)
+        seeds += self.screened_failures.rows(seed_columns)
+        failures = [Outcome(None, failed=True)] * len(self.screened_failures)
+        configurations = configurations_of(values, seeds, self.outcomes + failures, self.paired)
+        # A run with no score and none of the keys is in no configuration.
         no_keys = (None,) * len(self.keys)
         self.configurations = [c for c in configurations if c.scores or c.values != no_keys]
 
     def ignores(self, column: str) -> bool:
         return column in self.question.ignore
 
-    @cached_property
-    def state_column(self) -> str | None:
-        return next(iter(self.roles.columns(Role.STATE)), None)
+    def states_in(self, sheet: Sheet) -> list[Value]:
+        return list(map(gravest, sheet.rows(self.roles.columns(Role.STATE))))
 
-    @property
-    def states(self) -> list[Value]:
-        if self.state_column is None:
-            return [None] * len(self.sheet)
-        return self.sheet.columns[self.state_column]
+    def _screened_failures(self, values: list[Cells]) -> Sheet:
+        """Return the runs that --where drops for their results, from configurations that it keeps.
+
+        Without them, `--where state=finished` would leave only the survivors. A sound run of
+        another length is no failure.
+        """
+        screened = self.selection.screened
+        kept = {values[row] for row in self.scored_rows}
+        tests = [test for test in self.question.where if self.roles[test.column] is not Role.LENGTH]
+        of_another_length = set(screened.meeting(tests))
+        states = self.states_in(screened)
+        scores = screened.columns[self.metric.name]
+        rows = []
+        for row, key_values in enumerate(screened.rows(self.keys)):
+            state = state_of(states[row])
+            has_failed = state is State.FAILED or not is_number(scores[row])
+            is_sound = row in of_another_length and not has_failed
+            if key_values in kept and state is not State.RUNNING and not is_sound:
+                rows.append(row)
+        return screened.take(rows)
 
     @property
     def left_out(self) -> Counter[str]:
@@ -189,15 +206,32 @@ class Table:
         followed = list(self.sizes)
         if self.rate and self._varies_above(self.rate, 0):
             followed.append(self.rate)  # as a schedule's last rate follows its first
-        design = Design(self.configurations, self.keys, followed)
-        accounted_for = {*self.keys, *self.question.ignore, self.question.cost}
+        design = Design(self.configurations, self.keys, followed, self.paired)
+        accounted_for = {*self.keys, *self.question.ignore}
         columns = self.roles.columns(Role.SETTING, Role.DATA, Role.LENGTH, Role.NAME, Role.SEED)
+        if self.has_repeats:  # without them, nothing tells a score from a setting
+            columns += self.roles.by_values_alone + self.roles.by_name_alone
         examined = [
-            design.examine(name, self.roles[name], self.sheet.columns[name])
+            design.examine(name, self._examined_as(name), self.sheet.columns[name])
             for name in columns
             if name not in accounted_for
         ]
-        return [confounder for confounder in examined if confounder]
+        return [each for each in examined if each and not self._is_explained(each)]
+
+    def _examined_as(self, column: str) -> Role:
+        return Role.SCORE if column in self.roles.by_name_alone else self.roles[column]
+
+    def _is_explained(self, confounder: Confounder) -> bool:
+        """Say whether the column varies only as a score, a cost or wandb's group is meant to."""
+        column = confounder.column
+        among_repeats = confounder.pattern is Pattern.AMONG_REPEATS
+        if column in self.roles.by_name_alone and among_repeats:
+            return True
+        if column == self.question.cost:
+            if confounder.role is Role.LENGTH or is_length(column):
+                return False
+            return not among_repeats or Column(column, self.sheet.columns[column]).has_many_values
+        return self.sheet.declared.get(column) is Role.NAME and not among_repeats
 
     @cached_property
     def options(self) -> list[Candidate]:
