@@ -137,6 +137,13 @@ def test_a_ctrl_c_that_becomes_another_error_reverts_nothing():
     assert contents() == edited and len(loaded("challenges")) == 1
 
 
+def test_an_edit_stays_if_the_challenge_was_of_another_model():
+    lose()
+    edited = contents()
+    said = challenge("model=mlp", "lr=1e-6", status=3).stdout
+    assert "did not use models/beside.py" in said and contents() == edited
+
+
 def test_a_file_that_was_edited_meanwhile_is_left_with_all_the_others(monkeypatch):
     lose()
     monkeypatch.setattr(
