@@ -1,5 +1,6 @@
 """A challenge's verdict in plain words. It says what was ruled out, and claims no more."""
 
+import math
 from statistics import fmean
 
 from lmexp.reporting import command_lines
@@ -25,6 +26,7 @@ def verdict_lines(
     """
     lines = [_opening(challenge, series.name, duel, stopped)]
     lines += _what_was_ruled_out(challenge, duel)
+    lines += _why_no_crown(challenge, duel.band)
     lines += _champions_other_rate(challenge, duel)
     lines += _champions_failures(series, challenge, duel)
     challenger = store.intact(challenge.run)
@@ -41,8 +43,11 @@ def verdict_lines(
         return lines
     if challenge.gain is not None and challenge.outcome == "better":
         lines += _advantages(winner=challenger, loser=champion)
+        if len(duel.champion) == 1:
+            lines += _unsought_rate(champion, challenger, series.champion.held)
     if challenge.gain is not None and challenge.outcome == "worse":
         lines += _advantages(winner=champion, loser=challenger)
+        lines += _unsought_rate(challenger, champion, challenge.held)
     if challenge.differences:
         lines.append(f"What differs: {changes(challenge)}.")
     return lines + _diff_lines(store, champion, challenger)
@@ -60,8 +65,7 @@ def _opening(challenge: Challenge, series_name: str, duel: Duel, stopped: str | 
         case Ground.BUDGET_SPENT:
             return f"Undecided. {stopped}; the same command goes on."
         case Ground.DIVERGES:
-            rates = "the rate given" if len(duel.challenger) == 1 else "every rate tried"
-            return f"Worse: it diverges at {rates}."
+            return f"Worse: {_divergence(duel)}"
         case Ground.UNRELIABLE:
             return f"Worse: {_unreliability(duel)}"
         case Ground.RUINED:
@@ -79,7 +83,29 @@ def _opening(challenge: Challenge, series_name: str, duel: Duel, stopped: str | 
         return f"Worse: it {effect}. {STAYS}"
     if challenge.outcome == "same":
         return f"Same: it {effect}, so it is no winner. {STAYS}"
-    return f"Undecided: it {effect}. More seeds would hardly tell. {STAYS}"
+    if challenge.ground is Ground.OUT_OF_SEEDS:
+        return f"Undecided: it {effect}, after all the seeds that a challenge may have. {STAYS}"
+    return f"Undecided: it {effect}. More seeds would hardly crown it. {STAYS}"
+
+
+def _why_no_crown(challenge: Challenge, band: Band) -> list[str]:
+    """Explain an interval that looks good enough for a crown, which rests on a wider one."""
+    if challenge.crowned or challenge.gain_low is None or challenge.gain_low <= band.lower:
+        return []
+    if challenge.ground is Ground.RUINED:
+        return []
+    least = amount(band.lower, band)
+    return [f"A crown takes ten fresh seeds, and a wider interval that is still above {least}."]
+
+
+def _divergence(duel: Duel) -> str:
+    first, *other_rates = duel.challenger
+    if other_rates:
+        return "it diverges at every rate tried."
+    if not first.losses:
+        return "it diverges at the rate given."
+    others = counted(len(first.losses), "other")
+    return f"it diverges on seed {first.diverged[0]} at the rate given, and finishes on {others}."
 
 
 def _why_it_failed(challenge: Challenge, duel: Duel, stopped: str | None) -> str:
@@ -115,15 +141,18 @@ def _what_was_ruled_out(challenge: Challenge, duel: Duel) -> list[str]:
     if challenge.ground is Ground.UNCHANGED:
         return []
     rates = sorted(duel.curve.usable)
-    where = f" at lr={listed(rates)}" if len(rates) > 1 else ""
+    where = f" at lr={listed(rates)}" if rates else ""
     text = f"A gain of {amount(duel.band.upper, duel.band)} is ruled out{where}"
     if challenge.ground is Ground.FAR_BEHIND:
         text += ", and at any other if its loss bends with the rate about as the series' has"
     if len(challenge.scored) < 3:
         text += ". That takes its seeds to be as noisy as the series' have been"
     lines = [f"{text}."]
-    if challenge.cliff:
-        lines.append(f"It cannot use lr={challenge.cliff:g}, where it has diverged.")
+    if duel.curve.ceiling < math.inf:
+        lines.append(f"It cannot use lr={duel.curve.ceiling:g} or more, since it diverged there.")
+    assert challenge.gain_high is not None
+    if challenge.outcome == "same" and challenge.gain_high < -duel.band.lower:
+        lines.append("It is not called worse, since at another rate it may not be.")
     return lines
 
 
@@ -176,6 +205,14 @@ def _advantages(winner: Run, loser: Run) -> list[str]:
     if not advantages:
         return []
     return [f"The winner {listed(advantages)}, which may be all there is to it."]
+
+
+def _unsought_rate(loser: Run, winner: Run, was_given: bool) -> list[str]:
+    """Point out a loser that never had its best rate sought, nor was tried at the winner's."""
+    rate = loser.settings["lr"]
+    if rate == winner.settings["lr"] or not (was_given or rate == "auto"):
+        return []
+    return [f"The loser ran only at lr={literal(rate)}, which may be all there is to it."]
 
 
 def _examples_seen(run: Run) -> float:

@@ -12,15 +12,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from lmexp.search.batch import Batch, Search
-from lmexp.search.challenger_rate import RateSearch, runs_at
+from lmexp.search.challenger_rate import CLIFF_SEEDS, RateSearch, runs_at
 from lmexp.stats import Candidate, Gain
-from lmexp.stats.candidates import NEIGHBOURLY
 from lmexp.stats.duel import FEWEST_TO_DEFEND, Duel, deciding, failed_seeds
 from lmexp.stats.rate_curve import FIRST_DECIDING_SEED
 from lmexp.store.records import Ground, Outcome
 
 CROWN_SEEDS = 10  # a failure on one seed in five goes unseen in ten seeds 11% of the time
 MOST_SEEDS = 60
+SAME_RATE = 1.05  # the factor within which two rates count as one
 # To win by never failing, a challenger must finish on this many seeds where the champion fails.
 # One that fails just as often does so by luck 0.4% of the time.
 MENDED_FAILURES = 8
@@ -33,6 +33,7 @@ class Rules:
     finds_rate: bool  # False if the user gave the challenger's rate, or it is lr=auto
     champion_found_rate: bool  # the same, for the challenge that crowned the champion
     rates_are_alike: bool  # whether the series' experience of rates applies to this challenger
+    is_an_edit: bool = True  # False if it is the champion itself, at most with another rate
 
 
 @dataclass(frozen=True)
@@ -177,7 +178,9 @@ def _step_at_rate(duel: Duel, rules: Rules, option: Candidate) -> Batch | Findin
             return Finding("better", Ground.MEASURED, option, gain)
         if _mends_failures(duel, option):
             return Finding("better", Ground.MENDS_FAILURES, option, gain)
-    if seeds >= MOST_SEEDS or _more_would_not_help(duel, option):
+    if seeds >= MOST_SEEDS:
+        return Finding("undecided", Ground.OUT_OF_SEEDS, option, duel.hopeful_gain(option))
+    if _more_would_not_help(duel, option):
         return Finding("undecided", Ground.NO_HELP, option, duel.hopeful_gain(option))
 
     # A likely winner gets all the seeds that a crown needs at once, since they train faster so.
@@ -198,20 +201,25 @@ def _more_seeds(duel: Duel, option: Candidate, count: int) -> Batch:
 
 
 def _champion_at_its_rate(duel: Duel, rules: Rules, option: Candidate) -> Batch | None:
-    """Ask for the champion at the challenger's rate, if that is near its own but not the same.
+    """Ask for the champion at the rate that the challenger found, a seed at a time.
 
-    A challenger must not win by a rate that the champion missed, or lost to one bad seed.
+    An edit must not win by a rate that the champion missed, never sought, or lost to one bad seed.
     """
     own_rate = duel.champion[0].rate
-    if not (rules.finds_rate and rules.champion_found_rate and own_rate and option.rate):
+    if not (rules.finds_rate and rules.is_an_edit and own_rate and option.rate):
         return None
     factor = max(option.rate / own_rate, own_rate / option.rate)
-    if not 1.05 < factor <= NEIGHBOURLY:
+    if factor <= SAME_RATE:
         return None
     known = (other for other in duel.champion if other.rate == option.rate)
     rival = next(known, _untried(option.rate))
-    failures = len(failed_seeds(rival))
-    wanted = runs_at(rival, deciding_seeds(min(FEWEST_TO_DEFEND + failures, CROWN_SEEDS)))
+    if len(rival.losses) >= FEWEST_TO_DEFEND:  # so the crown is already judged against it
+        return None
+    if rival.losses and duel.surely_beats(option, rival):
+        return None
+    if not rival.losses and len(failed_seeds(rival)) >= CLIFF_SEEDS:
+        return None
+    wanted = runs_at(rival, deciding_seeds(CROWN_SEEDS))[:1]
     if not wanted:
         return None
     return Batch("Trying the champion at that lr too", [], wanted_of_champion=wanted)
@@ -224,10 +232,16 @@ def _mends_failures(duel: Duel, option: Candidate) -> bool:
 
 
 def _more_would_not_help(duel: Duel, option: Candidate) -> bool:
-    """Say whether even MOST_SEEDS seeds would probably neither crown it nor rule it out."""
-    if len(deciding(option)) < FEWEST_TO_DEFEND or _could_win_by_never_failing(duel):
+    """Say whether even MOST_SEEDS seeds would probably not crown it.
+
+    Ruling it out would not change the champion either, so that is worth only CROWN_SEEDS seeds.
+    """
+    seeds = len(deciding(option))
+    if seeds < FEWEST_TO_DEFEND or _could_win_by_never_failing(duel):
         return False
     drift = duel.standard_error(option)
     could_be_crowned = duel.proven_gain(option, MOST_SEEDS).low + drift > duel.band.lower
+    if seeds >= CROWN_SEEDS:
+        return not could_be_crowned
     could_be_dropped = duel.hopeful_gain(option, MOST_SEEDS).high - drift < duel.band.upper
     return not (could_be_crowned or could_be_dropped)

@@ -18,6 +18,7 @@ from lmexp.stats.rate_curve import FAR_LOWER, FIRST_DECIDING_SEED, rounded, tuni
 FLATTEST = 1 / 4  # of the series' bend; an edit's curve is allowed to be this much flatter
 SURE = 1.645  # deviations, for a one-sided risk of 5%
 MOST_TIE_SEEDS = 4
+MOST_DOUBT_SEEDS = 3
 CLIFF_SEEDS = 3
 
 
@@ -158,8 +159,13 @@ class RateSearch:
         return []
 
     def another_seed(self, option: Candidate) -> list[Flat]:
-        """Return one more run at this rate, unless it has had all the seeds that choose rates."""
-        return runs_at(option, range(FIRST_DECIDING_SEED))[:1]
+        """Return one more run at a rate that is not ruled out, though the chosen one is.
+
+        These seeds cannot crown it. So it gets only a few, unless it looks like a winner there.
+        """
+        looks_like_a_winner = self._duel.hopeful_gain(option).value >= self._duel.band.upper
+        seeds = FIRST_DECIDING_SEED if looks_like_a_winner else MOST_DOUBT_SEEDS
+        return runs_at(option, range(seeds))[:1]
 
     def to_retry_the_cliff(self) -> list[Flat]:
         """Try another seed at the cliff, since bad luck there must not make the edit `worse`."""

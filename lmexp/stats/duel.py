@@ -10,6 +10,8 @@ from functools import cached_property
 from statistics import median
 from typing import NamedTuple
 
+from scipy.special import fdtri as f_quantile
+
 from lmexp.settings.values import Value
 from lmexp.stats.candidates import Candidate
 from lmexp.stats.estimator import Array, Estimate, Losses, Spread
@@ -33,6 +35,7 @@ DROP_RISK = Risk(seeds=0.008, words=0.05)  # 5% in all: a wrong rejection only l
 CROWN_RISK = Risk(seeds=0.001, words=0.005)  # 0.5% in all: a wrong crown is a false claim
 FEWEST_TO_DEFEND = 3  # finished seeds, before the champion can be counted at another rate
 RUINOUS = 10  # a seed is ruined this far behind, in ε or in deviations, whichever is larger
+OUTLYING = 0.001  # a spread is unlike the champion's if chance gives one so large less often
 
 
 class Experience(NamedTuple):
@@ -81,17 +84,26 @@ class Duel:
 
     @cached_property
     def curve(self) -> RateCurve:
-        return RateCurve(self.challenger, self.tokens, self.band)
+        return RateCurve(self.challenger, self.tokens, self.band, self.experience.bend)
 
     @cached_property
     def noise(self) -> Spread:
         """The series' spread over seeds, or the champion's own if that is larger."""
         of_champion = spread_of(self.champion[0], self.tokens, self.band)
         assert of_champion
-        of_series = pooled(self.experience.spreads or [of_champion])
+        alike = [other for other in self.experience.spreads if self._is_like(other, of_champion)]
+        of_series = pooled(alike or [of_champion])
         if of_series.score >= of_champion.score:
             return of_series
         return of_champion._replace(freedom=of_series.freedom)
+
+    def _is_like(self, spread: Spread, of_champion: Spread) -> bool:
+        """Say whether an earlier challenger's spread tells anything about edits of this champion.
+
+        Otherwise one edit with a ruined seed would widen every later interval of the series.
+        """
+        by_chance = f_quantile(spread.freedom, of_champion.freedom, 1 - OUTLYING)
+        return bool(spread.score <= max(by_chance * of_champion.score, self.band.eps**2))
 
     @cached_property
     def defender(self) -> Candidate:
@@ -131,6 +143,16 @@ class Duel:
             estimate = Estimate([shared, losses], self.tokens, self.band, usual)
             gains.append(estimate.gain(0, 1, CROWN_RISK.seeds, seeds, CROWN_RISK.words))
         return min(gains, key=lambda gain: gain.low)
+
+    def surely_beats(self, option: Candidate, rival: Candidate) -> bool:
+        """Say whether its gain over the champion at one rate is enough for a crown."""
+        return self._paired_gain(rival, option, 1).low > self.band.lower
+
+    @property
+    def better_rate(self) -> Candidate | None:
+        """The champion at another rate, if it does more than ε better there than at its own."""
+        lead = (self.champion[0].total() - self.defender.total()) / self.tokens.sum()
+        return self.defender if lead > self.band.eps else None
 
     def standard_error(self, option: Candidate) -> float:
         """Return how far more seeds are likely to move the estimated gain."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from statistics import fmean
 
 from lmexp.settings.values import Value
 from lmexp.stats.candidates import NEIGHBOURLY, Candidate, Neighbours
@@ -32,10 +33,13 @@ class RateCurve:
     Only the tuning seeds choose among the rates, so the choice cannot flatter the deciding ones.
     """
 
-    def __init__(self, options: Sequence[Candidate], tokens: Array, band: Band) -> None:
+    def __init__(
+        self, options: Sequence[Candidate], tokens: Array, band: Band, usual_bend: float | None
+    ) -> None:
         self.options = {option.rate: option for option in options if option.rate}
         self._tokens = float(tokens.sum())
         self._band = band
+        self._usual_bend = usual_bend or 0.0
 
     @cached_property
     def ceiling(self) -> float:
@@ -87,11 +91,16 @@ class RateCurve:
 
     @cached_property
     def chosen(self) -> float | None:
-        """The rate to decide at. If two are within ε of each other, the best lies between them."""
+        """The rate to decide at. If two rates tie, the best lies between them.
+
+        They tie within ε. On a steep curve they tie within half the bend, since up to there a
+        parabola is lower midway than at either.
+        """
         if self.best is None or not self.leads:
             return self.best
         runner_up = min(self.leads, key=self.leads.__getitem__)
-        if self.leads[runner_up] >= self._band.eps:
+        bend = min(self._usual_bend, fmean(self.leads.values()))
+        if self.leads[runner_up] >= max(self._band.eps, bend / 2):
             return self.best
         return rounded(math.sqrt(self.best * runner_up))
 

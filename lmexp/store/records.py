@@ -201,6 +201,7 @@ class Ground(StrEnum):
     RUINED = "ruined"  # on some seed it finishes, but far behind
     MENDS_FAILURES = "mends failures"  # it finishes on the seeds where the champion fails
     NO_HELP = "more runs would not help"
+    OUT_OF_SEEDS = "out of seeds"  # it has had as many as a challenge may
     BUDGET_SPENT = "budget spent"  # the same command goes on
     CRASHED = "crashed"
     TOO_COSTLY = "too costly"  # for the series' max_cost
@@ -229,6 +230,7 @@ class Challenge(Record):
     champion_scored: list[str] = field(default_factory=list)
     champion_seeds: int = 0  # how many the champion has had
     champion_failures: int = 0  # and on how many of those it diverged or crashed
+    champion_better: list[str] = field(default_factory=list)  # its runs at a much better rate
     fresh: int  # the first seed that may decide a challenge; those below it choose rates
     # What later challenges learn from it: stats.estimator.Spread, and RateCurve.bend.
     spread: tuple[float, float, int] | None = None

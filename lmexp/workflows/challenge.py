@@ -64,9 +64,15 @@ def _challenge(plan: Plan, factory: JobFactory, executor: Executor, series: Seri
         _refuse_other_data(champion, challenger)
         champion_factory = _as_stored(factory, champion)
     rules = _rules(plan, series, champion)
-    start = _start(rules, champion)
+    at_better_rate = _runs_at_a_better_rate(plan.store, series) if rules.finds_rate else []
+    start = _start(rules, at_better_rate[0] if at_better_rate else champion)
     first_job = factory.job(start)
-    unchanged = _is_unchanged(first_job, start, rules, champion_factory)
+    if champion_factory and champion_factory.job(start).id == first_job.id:
+        rules = replace(rules, is_an_edit=False)
+    # Seeking a rate for a champion that was given one, or has missed its best, is a change.
+    seeks_rate = rules.finds_rate and (bool(at_better_rate) or not rules.champion_found_rate)
+    unchanged = not rules.is_an_edit and not seeks_rate
+    known_runs = _known_runs(series, champion_factory, at_better_rate if rules.is_an_edit else [])
 
     experience = experience_of(series)
 
@@ -86,7 +92,7 @@ def _challenge(plan: Plan, factory: JobFactory, executor: Executor, series: Seri
             if unchanged:
                 sweep.run([Request(first_job)])
             else:
-                sweep.run([Request(first_job), *_known_runs(series, champion_factory)])
+                sweep.run([Request(first_job), *known_runs])
                 search = challenge(look, rules)
                 follow(sweep, search, factory, champion=champion_factory, tolerates_failures=True)
 
@@ -134,17 +140,23 @@ def _start(rules: Rules, champion: Run | None) -> Flat:
     return {"seed": 0}
 
 
-def _is_unchanged(first_job: Job, start: Flat, rules: Rules, champion: JobFactory | None) -> bool:
-    """Say whether the challenger is the champion itself, so that there is nothing to compare.
+def _runs_at_a_better_rate(store: Store, series: Series) -> list[Run]:
+    """Return the champion's runs at the rate where a challenge last found it to do better.
 
-    Finding a rate for a champion that was given one is a change, even with the same files.
+    Without them, every idle edit would find that rate anew, and look like a winner for ten seeds.
     """
-    if champion is None or (rules.finds_rate and not rules.champion_found_rate):
-        return False
-    return champion.job({"seed": start["seed"]}).id == first_job.id
+    if series.champion is None:
+        return []
+    for earlier in reversed(series.challenges):
+        if earlier.champion == series.champion.run and earlier.champion_better:
+            stored = [store.intact(run_id) for run_id in earlier.champion_better]
+            return [run for run in stored if run]
+    return []
 
 
-def _known_runs(series: Series, champion: JobFactory | None) -> list[Request]:
+def _known_runs(
+    series: Series, champion: JobFactory | None, at_better_rate: list[Run]
+) -> list[Request]:
     """Ask for the champion on every seed that it has had. The store usually has them all."""
     if champion is None or series.champion is None:
         return []
@@ -153,7 +165,9 @@ def _known_runs(series: Series, champion: JobFactory | None) -> list[Request]:
         if earlier.champion == series.champion.run:
             seeds = max(seeds, earlier.champion_seeds)
     seeds = max(seeds, len(series.champion.scored))
-    return [Request(champion.job({"seed": seed}), "champion") for seed in deciding_seeds(seeds)]
+    wanted: list[Flat] = [{"seed": seed} for seed in deciding_seeds(seeds)]
+    wanted += [{"seed": run.settings["seed"], "lr": run.settings["lr"]} for run in at_better_rate]
+    return [Request(champion.job(values), "champion") for values in wanted]
 
 
 def _finding(sweep: OpenSweep, duel: Duel, rules: Rules) -> Finding:

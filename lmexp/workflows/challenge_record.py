@@ -84,5 +84,7 @@ def _describe_challenger(
 def _describe_champion(record: Challenge, duel: Duel) -> None:
     at_own_rate = duel.champion[0]
     record.champion_scored = [run.id for run in at_own_rate.entries if run.trained]
+    if duel.better_rate:
+        record.champion_better = [run.id for run in duel.better_rate.entries]
     record.champion_seeds = len(at_own_rate.entries)
     record.champion_failures = len(failed_seeds(at_own_rate))
