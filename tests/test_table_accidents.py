@@ -44,6 +44,7 @@ HIDDEN = {
     "train_hours": sides(10, 1),
     "name": sides("resnet", "vit"),
     "group": sides("adam_large", "sgd_small"),
+    "args": [f"--seed {seed} --epochs {epochs}" for epochs in (90, 9) for seed in range(6)],
     "sweep": sides("june", "march"),
 }
 
@@ -119,7 +120,27 @@ def test_a_failure_with_no_settings_may_be_anyones():
     assert advice(table).settled
     table.loc[13] = [None, None, None, "crashed"]
     assert_withheld("no optimizer", table)
+    assert_withheld("no optimizer", table, where="state=finished")
     assert advice(table, where="optimizer!=null").settled
+
+
+def test_an_easy_fold_does_not_stand_in_for_a_failed_one_of_the_same_seed():
+    hard = runs(fold=1, loss=[*(3 + NOISE[1][:6]), *[None] * 6])
+    assert_withheld("has a failure and only 1", pd.concat([runs(fold=0), hard]), ignore="fold")
+
+
+def test_a_configuration_that_is_still_running_is_waited_for():
+    table = runs(state="finished")
+    table.loc[12] = ["lion", 0, None, "running"]
+    assert_withheld("no run of optimizer=lion has ended", table)
+    assert advice(table, where="state=finished").settled
+
+
+@pytest.mark.parametrize("saved", [{"sep": ";"}, {"sep": "\t", "decimal": ","}])
+def test_three_decimals_of_a_score_are_not_taken_for_thousands(saved):
+    runs(layers="64,64").to_csv("runs.csv", float_format="%.3f", **saved)
+    with pytest.raises(lmexp.LmexpError, match="thousands or decimals"):
+        advice("runs.csv")
 
 
 def test_a_rate_that_failed_below_one_that_ran_was_not_too_high():

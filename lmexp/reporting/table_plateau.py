@@ -76,7 +76,7 @@ def _lines(table: Table, key: str) -> list[list[Candidate]]:
 def _general_doubts(table: Table, column: str) -> list[str]:
     """Return the doubts that hold for every curve."""
     general = doubts.of_data(table, [column]) + doubts.of_columns(table)
-    general += doubts.of_idle_seeds(table)
+    general += doubts.of_idle_seeds(table) + doubts.of_running(table)
     if column != table.rate and table.ranking.unfair:
         general.append(doubt_of_rate(table.ranking.unfair[0]))
     if column in table.sizes:

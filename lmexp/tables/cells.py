@@ -14,6 +14,7 @@ _DECIMAL_COMMA = re.compile(r"[-+]?[\d.]+,\d+([eE][-+]?\d+)?")
 _THOUSANDS_BY_SPACE = re.compile(r"[-+]?[1-9]\d{0,2}([\s']\d{3})+([.,]\d+)?")
 _THOUSANDS_BY_POINT = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?")
 _THOUSANDS_BY_COMMA = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_ONE_MARK = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 def is_number(value: object) -> TypeGuard[float]:
@@ -77,6 +78,16 @@ def _with_decimal_point(cells: set[str]) -> dict[str, Value]:
     if commas_group:
         return {cell: parse(cell.replace(",", "")) for cell in cells}
     return {cell: parse(cell) for cell in cells}
+
+
+def taken_for_thousands(cells: Sequence[str], values: Sequence[Value]) -> str | None:
+    """Return a cell such as 2,045 that was read as thousands, though it may have three decimals."""
+    if any(cell.count(".") + cell.count(",") > 1 for cell in cells):
+        return None
+    for cell, value in zip(cells, values, strict=True):
+        if is_number(value) and abs(value) >= 1000 and _ONE_MARK.fullmatch(cell):
+            return cell
+    return None
 
 
 def unclear_thousand(cells: Sequence[str]) -> str | None:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 
 from lmexp.settings.values import Value
@@ -18,6 +18,8 @@ class Configuration:
     scores: dict[str, float]  # by seed, or by its turn for a run that has no seed
     failed: list[str]  # the seeds that have no score in any row
     rows: list[int]  # those with a score
+    usual_counts: list[int] = field(default_factory=list)  # of scores, in each run with no failure
+    retried_counts: list[int] = field(default_factory=list)  # and in each that also has a failure
 
     @property
     def runs(self) -> int:
@@ -49,6 +51,9 @@ def configurations_of(
             scores = [score for row in run_rows if (score := outcomes[row].score) is not None]
             if scores:
                 configuration.scores[name] = fmean(scores)
+                is_whole = len(scores) == len(run_rows)
+                counts = configuration.usual_counts if is_whole else configuration.retried_counts
+                counts.append(len(scores))
             else:
                 configuration.failed.append(name)
         configurations.append(configuration)

@@ -3,6 +3,7 @@ its cause and what would remove it."""
 
 import shlex
 from collections.abc import Iterable, Sequence
+from statistics import median_low
 
 from lmexp.direction import is_share, word_set, words_of
 from lmexp.stats import Candidate
@@ -27,7 +28,7 @@ def of_columns(table: Table) -> list[str]:
 
 
 def _of_confounders(table: Table, blocking: list[Confounder]) -> list[str]:
-    other_doubts = _of_mixed_units(table)
+    other_doubts = _of_mixed_units(table) + _of_partial_seeds(table)
     for column in table.roles.columns(Role.STATE):
         other_doubts += _of_unknown_states(table, column)
     if not blocking:
@@ -82,6 +83,21 @@ def _of_mixed_units(table: Table) -> list[str]:
     ]
 
 
+def _of_partial_seeds(table: Table) -> list[str]:
+    """Where a seed has several rows, such as one for each fold, another row mends no failure."""
+    usual_counts = [count for each in table.configurations for count in each.usual_counts]
+    usual = median_low(usual_counts or [1])
+    for configuration in table.configurations:
+        fewest = min(configuration.retried_counts, default=usual)
+        if fewest < usual:
+            name = label(dict(zip(table.keys, configuration.values, strict=True)))
+            return [
+                f"a seed usually has {usual} scores, but one of {name} has a failure and only "
+                f"{fewest}. Run the failed rows again"
+            ]
+    return []
+
+
 def _of_unknown_states(table: Table, column: str) -> list[str]:
     if table.ignores(column) or column in table.keys:
         return []
@@ -134,10 +150,12 @@ def _of_unplaced_failures(table: Table) -> list[str]:
     failed_rows = [row for row, outcome in enumerate(table.outcomes) if outcome.failed]
     failed = table.sheet.take(failed_rows)
     count = 0
-    for values, state in zip(failed.rows(table.keys), table.states_in(failed), strict=True):
-        is_blank = all(value is None for value in values)
-        if is_blank and state_of(state) is not State.FINISHED:  # as an upload of data finishes
-            count += 1
+    for sheet in (failed, table.selection.screened):
+        for values, state in zip(sheet.rows(table.keys), table.states_in(sheet), strict=True):
+            is_blank = all(value is None for value in values)
+            # An upload of data finishes, and has no score.
+            if is_blank and state_of(state) not in (State.FINISHED, State.RUNNING):
+                count += 1
     is_a_configuration = any(set(each.values) == {None} for each in table.configurations)
     if not count or is_a_configuration:
         return []
@@ -146,6 +164,17 @@ def _of_unplaced_failures(table: Table) -> list[str]:
         f"{counted(count, 'run')} failed with no {key}, and may belong to any configuration. "
         f"Add --where {shlex.quote(f'{key}!=null')} if that has no part in the comparison"
     ]
+
+
+def of_running(table: Table) -> list[str]:
+    """A configuration whose runs are all still running has not failed, and may yet be the best."""
+    ended = {configuration.values for configuration in table.configurations}
+    for values, outcome in zip(table.sheet.rows(table.keys), table.outcomes, strict=True):
+        is_running = outcome.score is None and not outcome.failed
+        if is_running and values not in ended and set(values) != {None}:
+            name = label(dict(zip(table.keys, values, strict=True)))
+            return [f"no run of {name} has ended yet. Wait for it, or leave it out with --where"]
+    return []
 
 
 def of_idle_seeds(table: Table) -> list[str]:
@@ -212,7 +241,7 @@ def of_recommendation(table: Table) -> list[str]:
     doubts = of_data(table, table.keys)
     doubts += of_failures(table, table.ranked_options, ranking.choice)
     doubts += of_columns(table)
-    doubts += of_idle_seeds(table)
+    doubts += of_idle_seeds(table) + of_running(table)
     if len(ranking.evidence.candidates) < 2:
         doubts.append("there is only one configuration, so nothing is compared")
     elif not table.has_repeats:

@@ -42,7 +42,7 @@ def _has(header: Sequence[str], sign: str) -> bool:
 WANDB_TABLE = Export(
     signs=("created", "runtime", "tags", "sweep", "end time", "job type"),
     labels="name,id,notes,description,user,tags,created,updated,end time,runtime,sweep,hostname,"
-    "commit,github,gpu count,gpu type",
+    "commit,github,command,gpu count,gpu type",
     names=("group",),
     label_prefixes=("_wandb",),
 )

@@ -139,12 +139,15 @@ def _sheet(name: str, header: list[str], rows: Rows, semicolons: bool) -> Sheet:
     decimal_comma = semicolons and any(map(cells.has_decimal_commas, texts.values()))
     columns = {}
     unclear = {}
+    grouped = {}
     for column, column_cells in texts.items():
         columns[column] = cells.parse_column(column_cells, decimal_comma)
         thousand = None if decimal_comma else cells.unclear_thousand(column_cells)
         if thousand:
             unclear[column] = thousand
-    return Sheet(name, columns, declared_roles(list(columns)), unclear)
+        if cell := cells.taken_for_thousands(column_cells, columns[column]):
+            grouped[column] = cell
+    return Sheet(name, columns, declared_roles(list(columns)), unclear, grouped)
 
 
 def _check_header(name: str, header: list[str]) -> None:

@@ -9,6 +9,7 @@ from lmexp.tables.conditions import Condition
 from lmexp.tables.confounders import is_function
 from lmexp.tables.question import Question
 from lmexp.tables.roles import (
+    COMMAND_WORDS,
     NOTE_NAMES,
     SCORE_WORDS,
     SETTING_WORDS,
@@ -97,6 +98,8 @@ def _likely_keys(sheet: Sheet, roles: Roles, question: Question) -> list[str]:
     keys: list[str] = []
     for name in sorted(settings, key=lambda name: len(set(sheet.columns[name]))):
         column = Column(name, sheet.columns[name])
+        if column.last_word in COMMAND_WORDS and column.differs_on_every_run:
+            continue
         if column.is_numeric and name not in sheet.declared and not is_rate(name):
             adds_nothing = is_function(sheet.rows([*keys, *seeds]), column.cells)
             # The depth of a forest tells no runs apart, but is empty for the other models.

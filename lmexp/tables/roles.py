@@ -45,6 +45,7 @@ TIMED_WORDS = word_set(
     "step epoch mean avg per in user attrs"
 )
 DATA_WORDS = word_set("dataset datasets data corpus task benchmark env environment set split")
+COMMAND_WORDS = word_set("command cmd args argv arguments flags overrides")
 PATH_WORDS = word_set("dir directory folder path file uri url")
 OUTPUT_WORDS = word_set("out output save log logs logging result results artifact work run cache")
 
@@ -213,6 +214,8 @@ def _is_label(column: Column) -> bool:
         return _is_counter(column) or _is_time(column)
     if _is_date(column):
         return True
+    if column.last_word in COMMAND_WORDS:
+        return False  # it differs on every run by its seed, and may hold any setting
     is_path = column.last_word in PATH_WORDS
     if column.last_word in ("logdir", "outdir") or (is_path and column.has_word(OUTPUT_WORDS)):
         return True

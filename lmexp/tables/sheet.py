@@ -36,6 +36,7 @@ class Sheet:
     columns: dict[str, list[Value]]
     declared: dict[str, Role] = field(default_factory=dict)  # where the source says so
     unclear: dict[str, str] = field(default_factory=dict)  # by column, a cell such as 1.000
+    grouped: dict[str, str] = field(default_factory=dict)  # one such as 2,045 that was read as 2045
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -73,6 +74,7 @@ class Sheet:
             _renamed(self.columns, spelling),
             _renamed(self.declared, spelling),
             _renamed(self.unclear, spelling),
+            _renamed(self.grouped, spelling),
         )
 
 

@@ -49,6 +49,12 @@ class Table:
         if not (question.keys or question.asked or self.selection.wandb):
             raise suggestion(self.sheet, self.roles, question)
 
+        if cell := self.sheet.grouped.get(question.metric):
+            raise LmexpError(
+                f"{question.metric} has {cell}, whose mark may part thousands or decimals. Save "
+                "the file with commas between cells, decimal points and no marks for thousands."
+            )
+
         how_to_say = "Add --maximize or --minimize."
         higher = higher_is_better(question.metric, question.maximize, how_to_say)
         scores = self.sheet.columns[question.metric]
