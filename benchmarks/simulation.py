@@ -93,6 +93,7 @@ class Simulator:
     trial: int = 0  # worlds with different numbers share no luck
     sizes: Sequence[str] = ()  # the keys that multiply the number of parameters
     risk: Callable[..., float] = _never  # of diverging, beside that of the noise
+    doomed: Callable[..., float] = _never  # whether a run surely diverges; it also gets the seed
     noisiness: Callable[..., float] = _one  # a factor on the noise from seeds
     # The share of a configuration's seeds that are ruined at any rate, and by how much.
     setback: Callable[..., tuple[float, float]] | None = None
@@ -138,6 +139,8 @@ class Simulator:
 
     def _ruin(self, job: Job, values: Flat) -> float:
         """Return what bad luck adds to the run's loss, which is infinite if it diverges."""
+        if self.doomed(seed=job.settings["seed"], **values):
+            return math.inf
         risk = self.risk(**values)
         if risk and self._random("risk", job.id).random() < risk:
             return math.inf

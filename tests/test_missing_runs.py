@@ -124,11 +124,11 @@ def test_a_seed_that_diverges_at_every_rate_does_not_drag_the_rate_down(doomed_s
     def truth(kind, lr):
         return 2.1 - 0.05 * kind + 0.02 * np.log2(lr / 0.2) ** 2
 
-    def diverges(job, values):
-        return values["kind"] == 1 and job.settings["seed"] == doomed_seed
+    def diverges(kind, seed, lr):
+        return kind == 1 and seed == doomed_seed
 
     world = World(truth, {"kind": (0, 1), "lr": (0.1,)}, 0, sizes=[])
-    world.simulator._diverges = diverges
+    world.simulator.doomed = diverges
     found = world.settle()
     (better,) = found.ranking.set_aside
     assert better.rate == 0.2 and better.diverged == [doomed_seed] and not found.settled
@@ -141,7 +141,7 @@ def test_a_search_stops_once_every_configuration_has_a_doomed_seed():
         return 2 + 0.4 / n + 0.02 * np.log2(lr / 0.2) ** 2
 
     world = World(truth, {"n": (1, 2), "lr": (0.1,)}, 0, sizes=["n"])
-    world.simulator._diverges = lambda job, values: job.settings["seed"] == 0
+    world.simulator.doomed = lambda seed, **_: seed == 0
     found = world.settle()
     assert found.ranking.choice.values == {"n": 2, "lr": 0.2} and not found.settled
     assert len(world.study.runs) < 30

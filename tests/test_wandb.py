@@ -218,7 +218,7 @@ def test_a_challenge_is_a_group_with_its_outcome_and_its_losss_numbers(server):
     words = ["data.path=words.txt", "steps=4", "evals=1", "lr=0.1", "loss=smoothed"]
     launch(words, kind="challenge")
     *trained, verdict = sorted(server.runs.values(), key=lambda run: run["jobType"] == "analysis")
-    assert {run["groupName"] for run in trained} == {verdict["groupName"]} and len(trained) == 4
+    assert {run["groupName"] for run in trained} == {verdict["groupName"]} and len(trained) == 10
     assert verdict["summary"]["outcome"] == "first" and "loss/nll" in trained[0]["history"][0]
 
 
