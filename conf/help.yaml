@@ -10,6 +10,9 @@ grid: |
     python -m lmexp.train task=lr_find                         find a learning rate
     python -m lmexp.challenge model=mine                       is it better than the best so far?
     python -m lmexp.tune data.path=towns.txt                   a good model for your own words
+
+  Your own script can take the place of a model. `--help -- COMMAND` says how:
+    python -m lmexp.train -m width=64,128 metric=val_loss -- python train.py --width {width} --seed {seed}
 tune: |
   Find a good model for a word list, within `budget` seconds. A setting that you give is held fixed,
   and a list or a range replaces the one in conf/tune.yaml.
@@ -28,3 +31,15 @@ challenge: |
     python -m lmexp.challenge steps=2000 model=residual     run it again after each edit
     python -m lmexp.challenge steps=2000 model=residual note="GELU for tanh" revert=true timeout=300
     lmexp challenges                                        the history of the series
+    python -m lmexp.challenge metric=val_loss -- python train.py --seed {seed} --lr {lr=3e-4}
+script: |
+  Whatever follows -- takes the place of a model. It runs with no shell, in a copy of your files.
+
+    {NAME}, {NAME=DEFAULT}   a setting, given and swept as NAME=...
+    {seed}                   chosen by lmexp, and also in LMEXP_SEED
+    {lr=START}               found for each side, from START; a typed lr= is held
+    {out}                    an empty folder that is this run's alone
+
+  Examples:
+    python -m lmexp.challenge metric=val_loss -- python train.py --seed {seed} --lr {lr=3e-4}
+    python -m lmexp.train -m width=64,128,256 settle=true metric=val_loss -- python train.py --width {width} --lr {lr=0.01} --seed {seed}

@@ -29,7 +29,6 @@ from lmexp.reporting.forecast import Forecast
 from lmexp.reporting.forecast import forecast as forecast_of
 from lmexp.reporting.plateau import curves
 from lmexp.search.settle import lacking
-from lmexp.stats import Band
 from lmexp.store import Challenge, Folder, Store, SweepKind, word_lists
 from lmexp.studies import comparison, lookup, trends
 from lmexp.tables import Question, Table
@@ -136,7 +135,7 @@ def forecast(
     if table:
         return table_forecast.forecast(Table(Question.of(table, eps, asked=at)), at)
     study = lookup.first_list(lookup.open_study(store, sweep))
-    band = Band.of(eps, study.sweep.eps)
+    band = study.band(eps)
     return forecast_of(trends.of_sweep(study, at, band), study)
 
 
@@ -168,7 +167,8 @@ def run_sweep(*overrides: str, store: Folder = "runs", **settings: Any) -> str:
 
     A setting is a string as typed, or a keyword: a list is swept, and `data={"folds": 5}` is
     data.folds=5. `words` is a list to train on, and a model, optimizer, schedule or loss may be
-    the class or function itself. Runs that the store has are not trained again."""
+    the class or function itself. `command` is your own script in place of a model, as a string or
+    a list. Runs that the store has are not trained again."""
     return _run(SweepKind.GRID, overrides, store, settings).sweep.id
 
 

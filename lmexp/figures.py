@@ -19,7 +19,6 @@ from lmexp.reporting.figures.plateau import plateau as draw_plateau
 from lmexp.reporting.figures.series import staircase
 from lmexp.reporting.forecast import forecast as forecast_of
 from lmexp.reporting.plateau import curves
-from lmexp.stats import Band
 from lmexp.store import Folder, Store
 from lmexp.studies import trends
 from lmexp.studies.lookup import find_run, first_list, open_study
@@ -52,7 +51,7 @@ def plateau(
 def forecast(at: Mapping[str, float], sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """Draw the curve beyond the runs as far as one size, with its band and its self-test."""
     study = first_list(open_study(store, sweep))
-    extrapolation = trends.of_sweep(study, at, Band(study.sweep.eps))
+    extrapolation = trends.of_sweep(study, at, study.band())
     if len(at) > 1:
         raise LmexpError("A figure takes one size.")
     answer = forecast_of(extrapolation, study)

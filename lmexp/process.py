@@ -14,6 +14,7 @@ from lmexp.terminal import say
 
 # Imports make millions of lasting objects, not worth scanning often, nor at exit.
 GC_THRESHOLD = 50_000
+variables_set: set[str] = set()  # by lmexp for itself, and so not meant for a user's script
 
 _signals_received: list[int] = []
 
@@ -58,7 +59,9 @@ def _prepare_process() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     # Each core gets a run of its own, and BLAS's idle threads would spin beside them.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        variables_set.add("OPENBLAS_NUM_THREADS")
     gc.set_threshold(GC_THRESHOLD)
 
 

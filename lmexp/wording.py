@@ -1,7 +1,7 @@
 """Values, counts and lists as they are written in sentences and on the command line."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 _UNQUOTED_TEXT = re.compile(r"[a-z/][\w./@-]*", re.ASCII | re.IGNORECASE)
 _KEYWORDS = ("true", "false", "null", "inf", "nan")  # Hydra does not read these as text
@@ -46,6 +46,13 @@ def listed(items: Iterable[object], last: str = "and") -> str:
     if not others:
         return final
     return f"{', '.join(others)} {last} {final}"
+
+
+def some_of(items: Sequence[object], most: int = 3) -> str:
+    """Write "a, b, c and 5 more"."""
+    if len(items) <= most:
+        return listed(items)
+    return listed([*items[:most], f"{len(items) - most:,} more"])
 
 
 def quoted_value(value: object) -> str:

@@ -173,7 +173,7 @@ def test_nothing_is_written_outside_the_project(tmp_path_factory):
     Path("link").symlink_to(outside)
     places = [f"{outside}/a.py", os.path.relpath(outside / "b.py"), "link/c.py"]
     places += [".git/hooks/d.py", "runs/e.py"]
-    restoration = restoring.put_back(Store("runs"), dict.fromkeys(places, b"text"))
+    restoration = restoring.put_back(Store("runs"), dict.fromkeys(places, b"text"), Path())
     assert restoration.outside == places and not any(map(os.path.exists, places))
     change_the_record(lambda run: run["locations"]["model"].update({"far.py": "words.txt"}))
     with pytest.raises(LmexpError, match="so it is wrong"):

@@ -14,10 +14,12 @@ def restore(
     store: StoreFolder = "runs",
 ) -> None:
     """Put your files back as a run had them. What that overwrites is saved first."""
+    from lmexp.commands import restoring
     from lmexp.reporting.restoration import restoration_lines
-    from lmexp.store import Store, backups, restoring
+    from lmexp.store import Store, backups
 
     opened = Store(store)
+    record = None
     if backups.NAME.fullmatch(run):
         owner = run
         files = backups.load(opened, run, trust_source)
@@ -28,7 +30,7 @@ def restore(
     if not files:
         say(f"There is nothing to restore: {owner} has no file of yours.")
         return
-    restoration = restoring.put_back(opened, files)
+    restoration = restoring.put_back(opened, files, record)
     lines = restoration_lines(opened, restoration, owner)
     say("\n".join(lines) or f"Your files are already as {owner} has them.")
     if restoration.outside:

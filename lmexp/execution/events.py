@@ -33,6 +33,7 @@ class Progress:
     share: float
     loss: float | None = None  # of the first job, on its latest batches
     rows: dict[str, list[Row]] = field(default_factory=dict)  # each job's new history, by id
+    score: float | None = None  # the latest value of a script's metric
 
 
 @dataclass

@@ -29,6 +29,9 @@ _HARMLESS_FILES = (
     *("execution/alarm.py", "execution/precheck.py"),
     *("execution/worker_process.py", "execution/workers.py"),
     *("training/cost.py", "training/dispatch.py"),
+    # These run a user's command, which has an id of its own.
+    *("commands/*", "execution/script_attempt.py", "execution/script_jobs.py"),
+    *("execution/script_recording.py", "execution/script_workers.py"),
     # These are the count models, which no run uses.
     *("models/baselines.py", "models/grams.py", "models/kneser_ney.py", "models/ngram.py"),
     "models/witten_bell.py",

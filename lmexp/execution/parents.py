@@ -18,7 +18,7 @@ N_PASSAGES = 300  # about how many are looked for
 def find_parent(spec: RunSpec, data: Dataset, store: Store) -> Run:
     """Return the run that `init_from` names, if its weights fit and know no held-out word."""
     parent = store.find(str(spec.init_from))
-    if not parent.trained:
+    if not parent.trained or parent.script:
         raise _unusable(
             spec.init_from, "it has no trained weights. Pick another from `lmexp runs`."
         )

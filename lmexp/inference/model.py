@@ -60,6 +60,7 @@ class Model:
     def __init__(
         self, store: Store, run: Run, moved: Sequence[str] = (), trust_source: bool = False
     ) -> None:
+        word_lists.refuse_script(run)
         if not run.trained:
             what = "is a range test" if run.range_test else run.status
             raise LmexpError(

@@ -5,19 +5,24 @@ from functools import partial
 import hydra
 from omegaconf import OmegaConf
 
+from lmexp.commands.outputs import StartAgain
 from lmexp.data.splits import load
 from lmexp.errors import LmexpError
+from lmexp.launch import scripts
 from lmexp.launch.challenging import run_safely
 from lmexp.launch.command import Abort, Command
 from lmexp.launch.composing import resolved
 from lmexp.launch.help import help_text
 from lmexp.launch.hydra_state import HYDRA_VERSION, fresh_hydra
+from lmexp.launch.jobs import JobReader
 from lmexp.models.parsing import Parser, Parts
 from lmexp.package import CONF, refresh
 from lmexp.settings.spec import RunSpec
 from lmexp.store import SweepKind
-from lmexp.terminal import say_once
+from lmexp.terminal import say, say_once
 from lmexp.workflows.plan import Ending, raise_if_runs_failed
+
+MOST_RESTARTS = 3  # after a script has turned out to overwrite one of the user's files
 
 
 def run(
@@ -50,12 +55,24 @@ def _run_hydra(arguments: list[str], kind: SweepKind, quiet: bool, parts: Parts)
     if kind.is_search:
         arguments = ["-m", *arguments]
     OmegaConf.register_new_resolver("lmexp_help", partial(help_text, kind, parts), replace=True)
+    for _ in range(MOST_RESTARTS):
+        try:
+            return _carry_out(arguments, kind, quiet, parts).ending
+        except StartAgain as reason:
+            say(f"{reason} Starting again without it.")
+    return _carry_out(arguments, kind, quiet, parts).ending
+
+
+def _carry_out(arguments: list[str], kind: SweepKind, quiet: bool, parts: Parts) -> Command:
+    arguments, template = scripts.split(arguments)
+    reader = scripts.ScriptReader(template, kind) if template else JobReader(parts)
+    folder, name = (None, scripts.CONFIG) if template else (str(CONF), "config")
     try:
-        with fresh_hydra(arguments, parts), Command(kind, parts, quiet) as command:
-            hydra.main(str(CONF), "config", version_base=HYDRA_VERSION)(command)()
+        with fresh_hydra(arguments, parts, template), Command(kind, reader, quiet) as command:
+            hydra.main(folder, name, version_base=HYDRA_VERSION)(command)()
     except Abort as abort:
         raise abort.error from abort.error.__cause__
-    return command.ending
+    return command
 
 
 def compose_spec(arguments: list[str]) -> RunSpec:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -54,7 +55,7 @@ def tidy(arguments: list[str]) -> list[str]:
 def _tidied(argument: str, is_multirun: bool) -> str:
     key, _, value = argument.partition("=")
     if key == "note" and value != "null":
-        return f"note={_as_plain_text(value)}"
+        return f"note={as_plain_text(value)}"
     if value == "None" and (key not in TEXT_KEYS or os.getenv("WANDB_SWEEP_ID")):
         return f"{key}=null"  # a W&B agent writes null as Python does
     if key not in TEXT_KEYS or not value or ALREADY_QUOTED.fullmatch(value):
@@ -64,7 +65,7 @@ def _tidied(argument: str, is_multirun: bool) -> str:
     return f"{key}={','.join(map(_quoted, texts))}"
 
 
-def _as_plain_text(value: str) -> str:
+def as_plain_text(value: str) -> str:
     """Quote a sentence, unless Python or a printed command has, and keep OmegaConf from its ${."""
     if ONE_QUOTED_TEXT.fullmatch(value):
         return re.sub(r"(?<!\\)\$\{", r"\\${", value)
@@ -82,6 +83,8 @@ def from_python(
     overrides: Sequence[str], store: Folder, keywords: dict[str, Any]
 ) -> tuple[list[str], Parts]:
     """Return the command line for a Python call, and the parts that were given as objects."""
+    keywords = dict(keywords)
+    ending = _command_words(keywords.pop("command", None))
     words = [word for word in overrides if word not in MULTIRUN_FLAGS]
     for word in words:
         if word.startswith("-"):
@@ -98,7 +101,19 @@ def from_python(
         settings["data.path"] = _save_words(word_list, Store(store))
     parts: Parts = {}
     keyword_words = [_override(key, given, parts) for key, given in settings.items()]
-    return ["-m", *keyword_words, *words], parts
+    return ["-m", *keyword_words, *words, *ending], parts
+
+
+def _command_words(command: str | Sequence[object] | None) -> list[str]:
+    """Return the user's own command after its --. A string is parted as a shell would part it."""
+    if command is None:
+        return []
+    if not isinstance(command, str):
+        return ["--", *map(str, command)]
+    try:
+        return ["--", *shlex.split(command)]
+    except ValueError as error:
+        raise LmexpError(f"Cannot read the command: {error}. Give it as a list.") from error
 
 
 def _save_words(words: Any, store: Store) -> Path:

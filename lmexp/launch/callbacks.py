@@ -15,10 +15,10 @@ from lmexp.workflows.plan import Results
 
 
 def job_return(job: Job, run: Run | None) -> JobReturn:
-    """Return what Hydra gets back for a job: its validation NLL, if it has a run."""
+    """Return what Hydra gets back for a job: its loss, if it has a run."""
     overrides = list(job.overrides.values())
-    val_nll = run.val_nll if run else None
-    return JobReturn(overrides, status=JobStatus.COMPLETED, _return_value=val_nll)
+    loss = run.loss if run else None
+    return JobReturn(overrides, status=JobStatus.COMPLETED, _return_value=loss)
 
 
 class HydraCallbacks:

@@ -10,10 +10,8 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from lmexp.errors import LmexpError
-from lmexp.execution.workers import Workers
 from lmexp.launch.composing import as_given, resolved
-from lmexp.launch.jobs import JobReader
-from lmexp.models.parsing import Parts
+from lmexp.launch.jobs import JobReader, Reader
 from lmexp.store import Run, SweepKind
 from lmexp.wording import by_key
 from lmexp.workflows.grid import run_jobs
@@ -42,11 +40,12 @@ class Command:
     which is the last. Those batches form one grid, which ends when this context does.
     """
 
-    def __init__(self, kind: SweepKind, parts: Parts, quiet: bool) -> None:
+    def __init__(self, kind: SweepKind, reader: Reader, quiet: bool) -> None:
         self.kind = kind
         self.quiet = quiet
         self.began = time.monotonic()
-        self.reader = JobReader(parts)
+        self.reader = reader
+        self.parts = reader.parser.known if isinstance(reader, JobReader) else {}
         self.resources = ExitStack()  # what lasts as long as the command does
         self.ending: Ending | None = None
         self._grid: OpenSweep | None = None
@@ -61,7 +60,7 @@ class Command:
                 self.ending = self._grid.finish()
 
     def __call__(self, config: DictConfig) -> float:
-        """Train one run unless the store has it. Return its validation NLL, or infinity."""
+        """Train one run unless the store has it. Return its loss, or infinity."""
         hydra = HydraConfig.get()
         overrides = as_given(hydra.overrides.task)
         try:
@@ -75,21 +74,22 @@ class Command:
                 command=overrides,
                 rate_is_fixed=gives_the_rate(overrides),
                 quiet=self.quiet,
+                script=self.reader.script,
             )
             runs = self.add_to_grid(plan)
         except LmexpError as error:
             raise Abort(error) from error
-        return runs[0].val_nll if runs else float("inf")
+        return runs[0].loss if runs else float("inf")
 
     def add_to_grid(self, plan: Plan) -> list[Run]:
         """Run the plan's jobs as one more batch. The first plan opens the grid."""
-        self.reader.parser.refuse_unused()
+        self.reader.refuse_unused()
         if self.kind.is_search or plan.options.settle:
             raise LmexpError(
                 "A search chooses its own batches, so it needs lmexp's own sweeper. Add -m, and "
                 "remove any hydra/sweeper."
             )
         if self._grid is None:
-            grid = open_sweep(SweepKind.GRID, plan, Workers(plan.options))
+            grid = open_sweep(SweepKind.GRID, plan, self.reader.executor())
             self._grid = self.resources.enter_context(grid)
         return run_jobs(self._grid, plan.jobs)

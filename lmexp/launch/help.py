@@ -7,6 +7,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from lmexp.errors import LmexpError
 from lmexp.launch import sweep_files
+from lmexp.launch.scripts import FOR_MODELS
 from lmexp.models import parsing
 from lmexp.models.parsing import Parts
 from lmexp.package import CONF
@@ -14,6 +15,8 @@ from lmexp.parts import finding
 from lmexp.parts.kinds import KINDS
 from lmexp.parts.part import Part
 from lmexp.settings.defaults import conf_file
+from lmexp.settings.options import ScriptOptions
+from lmexp.settings.validation import described
 from lmexp.settings.values import Config, Flat, flatten
 from lmexp.store import SweepKind
 from lmexp.wording import literal
@@ -25,6 +28,10 @@ def help_text(command: SweepKind, chosen: Parts, _root_: DictConfig) -> str:
     """OmegaConf calls this as a resolver, and passes the composed config as `_root_`."""
     values = flatten(cast(Config, OmegaConf.to_container(_root_)))
     lines = [conf_file("help")[command]]
+    if "finder.steps" not in values:  # the config of a user's command
+        options = {k: text for k, text in described(ScriptOptions).items() if k not in FOR_MODELS}
+        lines = [conf_file("help")["script"], *_section("Settings before --", options, values)]
+        return "\n".join([*lines, ENDING])
     if values["model"] == "mlp":
         lines += _section("Settings of model=mlp", parsing.MLP_HELPS, values)
     for (kind, name), part in chosen.items():

@@ -16,9 +16,10 @@ from hydra.errors import HydraException
 from hydra.version import VersionBase
 from omegaconf.errors import OmegaConfBaseException
 
+from lmexp.commands.template import Template
 from lmexp.errors import LmexpError
 from lmexp.execution.precheck import precheck
-from lmexp.launch import registry
+from lmexp.launch import registry, scripts
 from lmexp.launch.arguments import tidy
 from lmexp.launch.hydra_errors import explain
 from lmexp.models.parsing import Parts
@@ -29,7 +30,9 @@ RAISE_ERRORS = {"HYDRA_FULL_ERROR": "1"}  # without it, Hydra prints them and ex
 
 
 @contextmanager
-def fresh_hydra(arguments: list[str], parts: Parts) -> Iterator[list[str]]:
+def fresh_hydra(
+    arguments: list[str], parts: Parts, template: Template | None = None
+) -> Iterator[list[str]]:
     """Give one command a Hydra of its own, which knows the parts that its arguments name.
 
     It yields the arguments as Hydra should get them, and also puts those in sys.argv.
@@ -39,7 +42,11 @@ def fresh_hydra(arguments: list[str], parts: Parts) -> Iterator[list[str]]:
     callers_argv = sys.argv
     with _callers_state_set_aside(), env_override(RAISE_ERRORS), closing(precheck):
         try:
-            words = registry.register(tidy(arguments), parts)
+            if template:
+                words = tidy(scripts.with_values_kept(arguments, template))
+                scripts.register(words, template)
+            else:
+                words = registry.register(tidy(arguments), parts)
             sys.argv = ["lmexp", *words]
             yield words
         except (HydraException, OmegaConfBaseException) as error:

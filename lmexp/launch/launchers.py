@@ -10,8 +10,10 @@ from hydra.plugins.launcher import Launcher
 from lmexp.execution.events import Done, Emit, Planned, Waiting
 from lmexp.execution.executor import Assignment
 from lmexp.execution.jobs import Job
+from lmexp.execution.script_jobs import ScriptJob
 from lmexp.launch import slurm
 from lmexp.launch.launched_job import LaunchedJob
+from lmexp.settings.options import Options
 from lmexp.store import Run, Store
 from lmexp.terminal import say
 
@@ -19,15 +21,20 @@ MAX_ARRAY = 1000  # jobs at a time, since Slurm by default refuses over 1,001
 
 
 class LauncherExecutor:
-    def __init__(self, launcher: Launcher, task_function: LaunchedJob, store: Store) -> None:
+    def __init__(
+        self, launcher: Launcher, task_function: LaunchedJob, store: Store, options: Options
+    ) -> None:
         self._launcher = launcher
         self._task_function = task_function
         self._store = store
+        self._options = options
         self._before: dict[str, Run | None] = {}  # what the store had for each job of the batch
 
     def run(self, assignment: Assignment, emit: Emit) -> list[Run]:
         jobs = assignment.jobs
         self._task_function.sweep_id = assignment.sweep.id
+        self._task_function.options = self._options
+        self._task_function.script_jobs = {j.id: j for j in jobs if isinstance(j, ScriptJob)}
         self._before = {job.id: self._store.intact(job.id) for job in jobs}
         emit(Planned({job.id: 1.0 for job in jobs}))
         for start in range(0, len(jobs), MAX_ARRAY):
@@ -71,7 +78,8 @@ class LauncherExecutor:
             while array.unfinished:
                 for place in array.newly_ended():
                     self._collect(array, place, jobs[place], emit)
-                if array.unfinished:
+                # A script has no checkpoint, so a spent budget must not cancel its runs.
+                if array.unfinished and not self._task_function.script_jobs:
                     emit(Waiting())
         finally:
             array.cancel()
@@ -87,7 +95,14 @@ class LauncherExecutor:
 
 
 def _overrides(jobs: Sequence[Job]) -> list[list[str]]:
-    return [list(job.overrides.values()) for job in jobs]
+    """A champion's command need not be the one that Hydra knows, so a script's job goes by id."""
+    overrides = []
+    for job in jobs:
+        if isinstance(job, ScriptJob):
+            overrides.append([f"+job='{job.id}'"])
+        else:
+            overrides.append(list(job.overrides.values()))
+    return overrides
 
 
 def _report_failure(returned: JobReturn) -> None:

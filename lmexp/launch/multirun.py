@@ -10,7 +10,6 @@ from omegaconf import DictConfig, OmegaConf
 from lmexp.errors import LmexpError
 from lmexp.execution.executor import Executor
 from lmexp.execution.jobs import Job, training_jobs
-from lmexp.execution.workers import Workers
 from lmexp.launch import axes, sweep_files
 from lmexp.launch.axes import Axes
 from lmexp.launch.callbacks import HydraCallbacks, job_return
@@ -76,7 +75,7 @@ class Multirun:
         """
         numbered = enumerate(overrides, first_number)
         jobs: list[Job] = [self._factory.from_overrides(own, number) for number, own in numbered]
-        self._command.reader.parser.refuse_unused()
+        self._command.reader.refuse_unused()
         refuse_false_zero_decay([job.spec for job in training_jobs(jobs)])
         return jobs
 
@@ -97,7 +96,7 @@ class Multirun:
             say("A challenge chooses its own seeds, so seed is ignored.")
         factory = self._factory.with_base(axes.single_values(given))
         challenger = factory.job({"seed": 0})
-        self._command.reader.parser.refuse_unused()
+        self._command.reader.refuse_unused()
         plan = self._plan([challenger])
         return run_challenge(plan, factory, self._executor())
 
@@ -128,13 +127,14 @@ class Multirun:
             quiet=command.quiet,
             began=command.began,
             listener=None if self._other_launcher else listener,
+            script=command.reader.script,
         )
 
     def _executor(self) -> Executor:
         reader = self._command.reader
         if self._other_launcher:
-            return LauncherExecutor(*self._other_launcher, reader.store)
-        return Workers(reader.options)
+            return LauncherExecutor(*self._other_launcher, reader.store, reader.options)
+        return reader.executor()
 
     def _set_environment(self) -> None:
         """Apply hydra.job.env_set until the command ends, since it can change a run's id."""

@@ -46,7 +46,7 @@ class Sweeper(sweeper.Sweeper):
         from lmexp.launch.launched_job import LaunchedJob
         from lmexp.launch.multirun import Multirun
 
-        launched_job = LaunchedJob(task_function.reader.parser.known)
+        launched_job = LaunchedJob(task_function.parts)
         chosen = Plugins.instance().instantiate_launcher(hydra_context, launched_job, config)
         other_launcher = None if isinstance(chosen, Launcher) else (chosen, launched_job)
         self._multirun = Multirun(hydra_context, config, task_function, other_launcher)

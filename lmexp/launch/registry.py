@@ -40,7 +40,7 @@ def register(arguments: list[str], parts: Parts) -> list[str]:
     No other file is executed, so a broken one does no harm. The arguments are returned with each
     part's settings under the keys that they have in the config.
     """
-    _register_plugins()
+    register_plugins()
     values = _values_by_key(arguments)
     if "sweep" in values:
         raise LmexpError(f"A sweep is added with a plus: -m +sweep={values['sweep']}")
@@ -89,7 +89,7 @@ def _refuse_sorted_ranges(values: dict[str, str]) -> None:
             )
 
 
-def _register_plugins() -> None:
+def register_plugins() -> None:
     configs = ConfigStore.instance()
     launcher = {"_target_": "hydra_plugins.lmexp_plugin.Launcher"}
     sweeper = {"_target_": "hydra_plugins.lmexp_plugin.Sweeper", "params": None}

@@ -18,7 +18,7 @@ from lmexp.data.splits import load
 from lmexp.errors import LmexpError
 from lmexp.launch import axes
 from lmexp.launch.axes import Axes
-from lmexp.launch.jobs import HydraJobs
+from lmexp.launch.jobs import HydraJobs, JobReader
 from lmexp.models import parsing
 from lmexp.parts import part
 from lmexp.search.settle import can_fold
@@ -35,7 +35,9 @@ def tuning_space(given: Axes, factory: HydraJobs, loader: ConfigLoader) -> tuple
     dimensions = _dimensions(given)
     factory = factory.with_base(axes.single_values(given))
     corner: Flat = {key: ends(dimension)[0] for key, dimension in dimensions.items()}
-    start = factory.job(corner)
+    assert isinstance(factory.reader, JobReader)  # a ScriptReader has refused to tune
+    parser = factory.reader.parser
+    start = factory.training_job(corner)
     _validate(dimensions, corner, factory)
 
     fixed_keys = given.keys() - dimensions.keys()
@@ -44,7 +46,7 @@ def tuning_space(given: Axes, factory: HydraJobs, loader: ConfigLoader) -> tuple
     data = load(start.spec.data)
     tier = _tier(data)
     usual = _usual_settings(tier, start.spec, dimensions, fixed_keys)
-    known_keys = {*parsing.SHARED, *factory.reader.parser.used}
+    known_keys = {*parsing.SHARED, *parser.used}
     open_keys = known_keys - fixed_keys - dimensions.keys()
     added = axes.parse([f"{key}={text}" for key, text in usual.items() if key in open_keys], loader)
     dimensions |= _dimensions(added)
@@ -55,14 +57,14 @@ def tuning_space(given: Axes, factory: HydraJobs, loader: ConfigLoader) -> tuple
 
     fixed = {key: value for key, value in start.settings.items() if key in fixed_keys}
     if "optimizer" not in dimensions:
-        fixed["optimizer"] = factory.job(corner).spec.optimizer
+        fixed["optimizer"] = factory.training_job(corner).spec.optimizer
     if "data.folds" not in fixed_keys and can_fold(start.settings):
         trial_folds, final_folds = tier["folds"]
     else:
         trial_folds = final_folds = start.spec.data.folds
 
     def step_seconds(point: Flat) -> float:
-        spec = factory.job(point).spec
+        spec = factory.training_job(point).spec
         return cost.step_seconds(spec, load(spec.data).vocab)
 
     space = Space(dimensions, fixed, trial_folds, final_folds, start.spec.seed, step_seconds)
@@ -110,7 +112,7 @@ def _validate(dimensions: Dimensions, corner: Flat, factory: HydraJobs) -> None:
             values = dimension.choices
         for value in values:
             factory.job(corner | {key: value})
-    factory.reader.parser.refuse_unused()
+    factory.reader.refuse_unused()
 
 
 def _tier(data: Dataset) -> Config:

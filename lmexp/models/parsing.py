@@ -38,6 +38,11 @@ def unknown_setting(key: str, part_settings: Iterable[str]) -> LmexpError:
             f"{key} is a setting of the MLP, and no model of this command has it. Remove it, or "
             f"the preset that sets it. Their settings are: {names}."
         )
+    if key in ("metric", "maximize"):
+        return LmexpError(
+            f"{key} is for your own command, which goes after --, as in\n"
+            "  metric=val_loss -- python train.py --seed {seed} --lr {lr=3e-4}"
+        )
     if key in REMOVED:
         return LmexpError(f"{key} is no longer a setting: {REMOVED[key]}.")
     if key in _SYNONYMS:

@@ -35,6 +35,12 @@ def shows_above_zero(value: float, band: Band) -> bool:
 
 def effect_on_loss(gain: Gain, band: Band) -> str:
     """Show a gain of either sign, as in "raises the loss by 0.012 (0.004 to 0.020)"."""
-    if gain.value >= 0:
-        return f"lowers the loss by {with_bounds(gain, band)}"
-    return f"raises the loss by {with_bounds(gain.reversed, band)}"
+    is_a_gain = gain.value >= 0
+    verb = "raises" if is_a_gain == band.metric.higher_is_better else "lowers"
+    size = gain if is_a_gain else gain.reversed
+    return f"{verb} the {noun(band)} by {with_bounds(size, band)}"
+
+
+def noun(band: Band) -> str:
+    """Return what a sentence calls the score."""
+    return "loss" if band.metric == VALIDATION_LOSS else band.metric.name

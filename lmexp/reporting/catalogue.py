@@ -9,15 +9,17 @@ from typing import Any, NamedTuple
 
 from lmexp.errors import unknown
 from lmexp.reporting import command_lines
+from lmexp.reporting.scripts import SCORE_STYLE
 from lmexp.settings.defaults import GROUPS
 from lmexp.settings.values import Flat, flatten
-from lmexp.store import Run, Store, Sweep, removal
+from lmexp.store import Run, Store, Sweep, removal, snapshots
 from lmexp.store.records import METRICS
 from lmexp.studies import Study
 from lmexp.studies.answers import deciding
 from lmexp.tables.conditions import matching
-from lmexp.wording import label, literal, number
+from lmexp.wording import counted, label, literal, number, some_of
 
+MODEL_FIGURES = ("ran on", "parameters", "train NLL", "val NLL", "suggested lr")
 NOTABLE_RISE = 0.001  # nats above a run's best, which is the least that its note can show
 
 
@@ -31,25 +33,36 @@ class Listing(NamedTuple):
 def runs_table(runs: Sequence[Run]) -> Listing:
     """List the runs, with a column for each setting in which they differ."""
     keys = distinguishing_keys(runs)
-    figures = ["parameters", "train NLL", "val NLL", "suggested lr", "seconds"]
-    header = ["id", "status", *keys, "ran on", *figures, "note"]
-    return Listing(header, [_run_cells(run, keys) for run in runs])
+    has_scripts = any(run.script for run in runs)
+    has_models = not has_scripts or not all(run.script for run in runs)
+    figures = list(MODEL_FIGURES) if has_models else []
+    if has_scripts:
+        figures.append(score_name(runs))
+    rows = []
+    for run in runs:
+        cells = [run.id, run.status, *values_of(run, keys)]
+        if has_models:
+            cells += [""] * len(MODEL_FIGURES) if run.script else _figures_of_model(run)
+        if has_scripts:
+            cells.append(number(run.metrics.score, SCORE_STYLE))
+        rows.append([*cells, f"{run.seconds:.1f}", _note(run)])
+    return Listing(["id", "status", *keys, *figures, "seconds", "note"], rows)
 
 
-def _run_cells(run: Run, keys: list[str]) -> list[str]:
+def score_name(runs: Sequence[Run]) -> str:
+    """Name the column of the scripts' scores."""
+    return " or ".join(dict.fromkeys(run.script.metric for run in runs if run.script))
+
+
+def _figures_of_model(run: Run) -> list[str]:
     ran_on = run.engine if run.device == "cpu" else f"{run.engine}, {run.device}"
     style = ".4f" if run.trained else ".4g"  # the loss of a run that diverged may be huge
     return [
-        run.id,
-        run.status,
-        *values_of(run, keys),
         ran_on,
         f"{run.n_params:,}",
         number(run.metrics.train_nll, style),
         number(run.metrics.val_nll, style),
         str(run.metrics.suggested_lr or ""),
-        f"{run.seconds:.1f}",
-        _note(run),
     ]
 
 
@@ -143,7 +156,8 @@ def runs_frame(runs: Sequence[Run]) -> Any:
     else:
         frame = pd.DataFrame([], columns=["id", "status", *METRICS])
     # A metric that no run has would otherwise be a column of objects.
-    return frame.astype(dict.fromkeys(METRICS, float))
+    figures = frame.columns.intersection([*METRICS, "score"])
+    return frame.astype(dict.fromkeys(figures, float))
 
 
 def history_frame(store: Store, runs: Sequence[Run]) -> Any:
@@ -162,7 +176,7 @@ def sweep_row(store: Store, sweep: Sweep) -> Flat:
     """Return the row that `lmexp sweeps` and `load_sweeps` give for a sweep."""
     study = Study.of(store, sweep)
     started = datetime.fromtimestamp(sweep.started).astimezone()
-    data_names = dict.fromkeys(_data_name(run) for run in study.every_run)
+    data_names = dict.fromkeys(_data_name(run) for run in study.every_run if not run.script)
     return {
         "id": sweep.id,
         "name": sweep.name,
@@ -170,6 +184,7 @@ def sweep_row(store: Store, sweep: Sweep) -> Flat:
         "data": ", ".join(map(_last_part, data_names)),
         "runs": len(sweep.runs),
         "best_val_nll": _best_loss(study),
+        "metric": sweep.script.metric if sweep.script else None,  # whose score that then is
         "bytes": removal.size(store, [run.id for run in study.every_run]),
         "command": command_lines.of_sweep(sweep),
     }
@@ -187,7 +202,8 @@ def _last_part(path: str) -> str:
 def _best_loss(study: Study) -> float | None:
     if len(study.by_data()) != 1:
         return None  # losses on different words cannot be compared
-    return min((run.val_nll for run in deciding(study).trained), default=None)
+    decisive = deciding(study)
+    return decisive.best().score if decisive.trained else None
 
 
 def details(store: Store, run: Run) -> dict[str, object]:
@@ -220,7 +236,21 @@ def facts(store: Store, run: Run) -> dict[str, str]:
         "Made with": label(versions | flatten(provenance)),
         "Command": command_lines.of_run(store, run),
     }
+    if run.script:
+        texts |= _facts_of_script(store, run, run.script.metric)
     return {heading: text for heading, text in texts.items() if text}
+
+
+def _facts_of_script(store: Store, run: Run, metric: str) -> dict[str, str]:
+    snapshot = snapshots.of_run(store, run)
+    listing = store.shown / f"snapshots/{snapshot.id}.json"
+    return {
+        "Scores": f"{metric}={run.score:g}" if run.trained else "",
+        "Cost": f"{run.seconds:.1f} s",
+        "Data": some_of(list(snapshot.data)) if snapshot.data else "",
+        "Source": f"{counted(len(snapshot.sources), 'file')}, listed in {listing}",
+        "Output": str(store.shown / "results" / run.id),
+    }
 
 
 def _scores(run: Run) -> dict[str, float]:

@@ -3,22 +3,29 @@
 from datetime import datetime
 
 from lmexp.reporting import command_lines
+from lmexp.reporting.amounts import with_bounds
 from lmexp.reporting.catalogue import Listing
+from lmexp.reporting.scripts import SCORE_STYLE
 from lmexp.reporting.verdict import changes
+from lmexp.stats import Band
 from lmexp.store import Challenge, Series, Store
-from lmexp.studies.comparison import since_the_first
+from lmexp.studies.comparison import champions_runs, since_the_first
+from lmexp.studies.differences import changed_data
+from lmexp.studies.script_scores import metric_of
 from lmexp.wording import counted, duration, number
 
 
 def table(series: Series) -> Listing:
     """List the challenges of a series, the oldest first."""
-    header = ["", "ended", "outcome", "run", "val NLL", "gain", "low", "high", "runs", "seconds"]
+    score = series.script.metric if series.script else "val NLL"
+    style = SCORE_STYLE if series.script else ".3f"
+    header = ["", "ended", "outcome", "run", score, "gain", "low", "high", "runs", "seconds"]
     rows = []
     for place, challenge in enumerate(series.challenges, 1):
         restorable = challenge.run or challenge.backup or "-"
         row = [str(place), _ended(challenge), challenge.outcome, restorable]
         figures = [challenge.val_nll, challenge.gain, challenge.gain_low, challenge.gain_high]
-        row += [number(figure) for figure in figures]
+        row += [number(figure, style) for figure in figures]
         row += [number(challenge.runs_trained, "d"), number(challenge.seconds, ",.0f")]
         rows.append([*row, _one_line(challenge.note or ""), _details(challenge)])
     return Listing([*header, "note", "what differs, or why it failed"], rows)
@@ -61,9 +68,23 @@ def progress(store: Store, series: Series) -> str:
         return f"{opening} It has no champion."
     if len(series.crownings) == 1:
         return f"{opening} It has its first champion."
+    if series.script:
+        return f"{opening} {_progress_of_script(store, series)}"
     champions = f"first:{series.name}", f"champion:{series.name}"
     check = command_lines.reading(store, "compare", *champions, "--split", "test")
     return (
         f"{opening} Its champion gains {since_the_first(store, series)} over the first. "
         f"The validation words chose it, so for a paper check that with `{check}`."
+    )
+
+
+def _progress_of_script(store: Store, series: Series) -> str:
+    first, last = champions_runs(store, series)
+    if changed_data(store, first[0], last[0]):
+        return "The data has changed since its first champion, so the two do not compare."
+    metric = metric_of(series.script, last)
+    band = Band(metric.default_eps([run.score for run in last]), metric)
+    return (
+        f"Its champion gains {with_bounds(since_the_first(store, series), band)} over the first. "
+        "The script's evaluation data chose it, so for a paper check that on other data."
     )

@@ -1,16 +1,20 @@
 """The commands that an answer suggests: to repeat a run or a sweep, or to read the store."""
 
+import re
 import shlex
 from pathlib import Path
 
+from lmexp.direction import direction_of
 from lmexp.models import families
 from lmexp.settings.defaults import shortest
 from lmexp.settings.spec import DataSpec
 from lmexp.settings.values import Flat, flatten
 from lmexp.store import Run, Store, Sweep, sources, word_lists
+from lmexp.store.records import Script
 from lmexp.wording import literal, override
 
 DEFAULT_STORE = Path("runs")
+_NEEDS_NO_QUOTES = re.compile(r"(?!.*\.\.)[\w{}=./-]+", re.ASCII)
 
 
 def of_sweep(sweep: Sweep, **changes: str) -> str:
@@ -21,7 +25,17 @@ def of_sweep(sweep: Sweep, **changes: str) -> str:
     adds_a_list = any("," in value for value in changes.values())
     if adds_a_list and "-m" not in arguments:
         arguments.insert(0, "-m")
-    return shlex.join(["python", "-m", sweep.kind.module, *arguments])
+    return shlex.join(["python", "-m", sweep.kind.module, *arguments]) + _ending(sweep.script)
+
+
+def _ending(script: Script | None) -> str:
+    """Return the user's own command after its --. A shell leaves a placeholder as it is."""
+    if script is None:
+        return ""
+    words = [
+        word if _NEEDS_NO_QUOTES.fullmatch(word) else shlex.quote(word) for word in script.words
+    ]
+    return " ".join([" --", *words])
 
 
 def _key_of(argument: str) -> str:
@@ -34,13 +48,25 @@ def of_run(store: Store, run: Run) -> str:
     """Return the shortest command that trains this run, or finds it in the store.
 
     The command stays right when the user edits their files, or puts other words at the same path.
+    A script's command uses the files as they are now, which `lmexp restore` can put back.
     """
+    if run.script:
+        return _of_script(store, run.script, run.settings)
     data = _data_spec(store, run)
     overrides = overrides_of(store, run, data)
     arguments = [override(key, value) for key, value in overrides.items()]
     if _reads_files(data) or word_lists.misreadings_of(run):
         arguments.append(f"data_id={run.data}")
     return shlex.join(["python", "-m", "lmexp.train", *arguments, *_store_override(store)])
+
+
+def _of_script(store: Store, script: Script, settings: Flat) -> str:
+    settings = settings | {"metric": script.metric}
+    if direction_of(script.metric) != script.maximize:
+        settings["maximize"] = script.maximize
+    arguments = [override(key, value) for key, value in settings.items()]
+    words = ["python", "-m", "lmexp.train", *arguments, *_store_override(store)]
+    return shlex.join(words) + _ending(script)
 
 
 def of_tuning(store: Store, run: Run) -> str:

@@ -7,7 +7,6 @@ from lmexp.answer import Record
 from lmexp.errors import LmexpError
 from lmexp.reporting import command_lines
 from lmexp.reporting.amounts import amount
-from lmexp.stats import Band
 from lmexp.stats.estimator import Array
 from lmexp.stats.forecast import Obstacle
 from lmexp.store import SweepKind
@@ -58,6 +57,8 @@ def forecast(extrapolation: Extrapolation, study: Study | None = None) -> Foreca
     notes = _on_fixed_keys(extrapolation) + _on_best_split(extrapolation)
     if extrapolation.rate_unfound:
         notes.append("Some size's best lr was not found, so this is for the rates that were tried.")
+    if study and study.sweep.script:
+        notes.append("The runs' noise is that of seeds only, and not of the evaluation data.")
     return Forecast(value, low, high, miss, summary, notes)
 
 
@@ -153,10 +154,10 @@ def _helpful_sweep(extrapolation: Extrapolation, obstacle: Obstacle, study: Stud
     sizes = [*extrapolation.trend.sizes[:, 0], *_sizes_to_add(extrapolation, obstacle)]
     valid_sizes = {size_type(size) for size in sizes} - {0}
     changes = {key: ",".join(map(str, sorted(valid_sizes)))}
-    rate = best_run.settings["lr"]
+    rate = best_run.settings.get("lr")
     if "lr" not in study.keys and isinstance(rate, float):
         changes["lr"] = ",".join(f"{rate * factor:g}" for factor in RATE_FACTORS)
-    if obstacle in (Obstacle.UPWARD, Obstacle.OVERFITS):
+    if obstacle in (Obstacle.UPWARD, Obstacle.OVERFITS) and not best_run.script:
         changes["early_stop"] = "true"
     return command_lines.of_sweep(study.sweep, **changes)
 
@@ -185,5 +186,5 @@ def foreseeable(study: Study, keys: list[str], eps: float, times: int) -> list[E
         largest = max(run.number(key) for run in study.trained)
         # It is refused if a size is 0, or if each configuration has diverged on some seed.
         with suppress(LmexpError):
-            extrapolations.append(trends.of_sweep(study, {key: times * largest}, Band(eps)))
+            extrapolations.append(trends.of_sweep(study, {key: times * largest}, study.band(eps)))
     return [extrapolation for extrapolation in extrapolations if not extrapolation.obstacle]

@@ -11,7 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
-from lmexp.reporting.catalogue import distinguishing_keys, values_of
+from lmexp.errors import LmexpError
+from lmexp.reporting.catalogue import distinguishing_keys, score_name, values_of
+from lmexp.reporting.scripts import SCORE_STYLE
 from lmexp.store import Run
 from lmexp.terminal import printable
 
@@ -39,20 +41,21 @@ _LATEX_ESCAPES = str.maketrans(
 
 @dataclass(frozen=True)
 class _Table:
-    """Each row has its values of `keys`, and then its `FIGURES`."""
+    """Each row has its values of `keys`, and then its `figures`."""
 
     keys: list[str]
+    figures: list[str]
     rows: list[list[str]]
 
     @property
     def header(self) -> list[str]:
-        return [*self.keys, *FIGURES]
+        return [*self.keys, *self.figures]
 
 
 def markdown(runs: Sequence[Run]) -> str:
     """Return the runs as a Markdown table."""
     table = _fold_seeds(runs)
-    alignments = ["---"] * len(table.keys) + ["---:"] * len(FIGURES)
+    alignments = ["---"] * len(table.keys) + ["---:"] * len(table.figures)
     lines = [_markdown_row(table.header), _markdown_row(alignments)]
     lines += [_markdown_row(row) for row in table.rows]
     return "\n".join(lines)
@@ -66,7 +69,7 @@ def _markdown_row(cells: list[str]) -> str:
 def latex(runs: Sequence[Run]) -> str:
     """Return the runs as a LaTeX table, which needs the booktabs package."""
     table = _fold_seeds(runs)
-    alignments = "l" * len(table.keys) + "r" * len(FIGURES)
+    alignments = "l" * len(table.keys) + "r" * len(table.figures)
     lines = [
         r"\begin{tabular}{" + alignments + "}",
         r"\toprule",
@@ -87,22 +90,36 @@ def _latex_row(cells: list[str]) -> str:
 def _fold_seeds(runs: Sequence[Run]) -> _Table:
     """Make one row of the runs that differ only in their seed."""
     keys = [key for key in distinguishing_keys(runs) if key != "seed"]
+    are_scripts = any(run.script for run in runs)
+    if are_scripts and len({run.scored_on for run in runs}) > 1:
+        raise LmexpError("These runs have different metrics. Choose one sweep with --sweep.")
+    figures_of = _figures_of_script if are_scripts else _figures
     configurations = defaultdict(list)
     for run in runs:
         configurations[tuple(values_of(run, keys))].append(run)
     rows = []
     for values, repeats in configurations.items():
-        rows.append([*map(printable, values), *_figures(repeats)])
-    return _Table(keys, rows)
+        rows.append([*map(printable, values), *figures_of(repeats)])
+    return _Table(keys, ["seeds", score_name(runs)] if are_scripts else FIGURES, rows)
+
+
+def _seeds(repeats: list[Run]) -> str:
+    finished = sum(run.trained for run in repeats)
+    return str(finished) if finished == len(repeats) else f"{finished} of {len(repeats)}"
+
+
+def _figures_of_script(repeats: list[Run]) -> list[str]:
+    scores = [run.score for run in repeats if run.trained]
+    mean = format(fmean(scores), SCORE_STYLE) if scores else "-"
+    spread = f" ± {stdev(scores):.2g}" if len(scores) > 1 else ""
+    return [_seeds(repeats), mean + spread]
 
 
 def _figures(repeats: list[Run]) -> list[str]:
     """Return the cells under `FIGURES` for the seeds of one configuration."""
     parameters = f"{repeats[0].n_params:,}"
     losses = [run.val_nll for run in repeats if run.trained]
-    seeds = str(len(repeats))
-    if len(losses) < len(repeats):
-        seeds = f"{len(losses)} of {len(repeats)}"
+    seeds = _seeds(repeats)
     if not losses:
         return [parameters, seeds, "-", "-"]
     mean = fmean(losses)

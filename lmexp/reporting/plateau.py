@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from lmexp.errors import LmexpError
-from lmexp.reporting import command_lines
+from lmexp.reporting import command_lines, scripts
 from lmexp.reporting.certainty import doubt_of_divergence, doubt_of_rate
 from lmexp.reporting.curve import Curve, judged
 from lmexp.reporting.remarks import symptom
@@ -62,7 +62,9 @@ def _not_varied(study: Study, key: str) -> LmexpError:
 def _curves(study: Study, key: str, eps: float) -> list[Curve]:
     key_curves = []
     for word_list in study.by_data():
-        if not word_list.trained or len(word_list.tokens(word_list.best())) < 2:
+        if not word_list.trained:
+            continue
+        if not study.sweep.script and len(word_list.tokens(word_list.best())) < 2:
             continue
         answer = answers.answer(word_list, eps)
         for fixed, judgement in _judgements(study, word_list, key, answer):
@@ -101,7 +103,9 @@ def _curve(study: Study, key: str, fixed: Flat, judgement: Judgement, answer: An
     runs = []
     for point, candidate in zip(curve.values, judgement.line.values(), strict=True):
         point_runs = trained(candidate.entries)
-        if point_runs:
+        if point.val_nll is not None:
+            point.val_nll = study.metric.to_score(point.val_nll)
+        if point_runs and not study.sweep.script:
             point.train_nll = fmean(run.metrics.train_nll or 0 for run in point_runs)
         runs += point_runs
     curve.data_id = runs[-1].data
@@ -111,6 +115,9 @@ def _curve(study: Study, key: str, fixed: Flat, judgement: Judgement, answer: An
         curve.summary += f" {listed(followers)} moved with {key}, so each gain is shared."
     edge_warnings = [] if judgement.settled else _edge_warnings(study, curve)
     curve.summary += f" {_scope(curve, runs, at_edge=bool(edge_warnings))}"
+    if study.sweep.script:
+        curve.metric = study.metric.name
+        curve.summary += f" {scripts.scope(runs[0], answer.ranking.band)}"
 
     entries = _entries_with(study, fixed)
     if not judgement.settled and not curve.provisional:
@@ -162,7 +169,7 @@ def _scope(curve: Curve, runs: list[Run], at_edge: bool) -> str:
     """Say for which values, steps, seeds and rates the verdict holds."""
     values = ", ".join(literal(point.value) for point in curve.values)
     text = f"Scope: {curve.key} {values}"
-    if curve.key != "steps":
+    if curve.key != "steps" and not runs[0].script:
         lengths = sorted({run.number("steps") for run in runs})
         text += f" at {listed(f'{steps:,}' for steps in lengths)} steps"
     fewest_seeds = min(point.seeds for point in curve.values if point.seeds)
@@ -171,7 +178,7 @@ def _scope(curve: Curve, runs: list[Run], at_edge: bool) -> str:
     if tuned_settings:
         names = listed(tuned_settings[0].keys())
         text += f", each at the best {names} tried" if at_edge else f", each at its best {names}"
-    elif curve.key != "lr":
+    elif curve.key != "lr" and "lr" in runs[0].settings:
         rates = dict.fromkeys(run.settings["lr"] for run in runs)
         text += f", at lr={listed(rates)}"
     return f"{text}."

@@ -14,6 +14,7 @@ from lmexp.inference.model import Score
 from lmexp.inference.sampling import Cut
 from lmexp.reporting import units
 from lmexp.reporting.recommendation import recommend
+from lmexp.reporting.scripts import SCORE_STYLE
 from lmexp.settings.values import Flat
 from lmexp.store import Store
 from lmexp.studies import Study
@@ -65,7 +66,8 @@ def print_facts(facts: Mapping[str, str]) -> None:
 
 def print_sweeps(rows: Sequence[Mapping[str, Any]]) -> None:
     """Print the rows of `catalogue.sweep_row`, shortened to fit a terminal."""
-    header = ["sweep", "runs", "date", "data", "best NLL", "MB", "command"]
+    best = "best score" if any(row["metric"] for row in rows) else "best NLL"
+    header = ["sweep", "runs", "date", "data", best, "MB", "command"]
     table(header, [_sweep_cells(row) for row in rows])
 
 
@@ -76,7 +78,7 @@ def _sweep_cells(row: Mapping[str, Any]) -> list[str]:
         str(row["runs"]),
         f"{started:%Y-%m-%d %H:%M}",
         row["data"],
-        number(row["best_val_nll"]),
+        number(row["best_val_nll"], SCORE_STYLE if row["metric"] else ".3f"),
         f"{row['bytes'] / 1e6:.1f}",
         row["command"].removeprefix("python -m lmexp."),
     ]
@@ -99,7 +101,9 @@ def print_comparison(comparison: Comparison) -> None:
     rows = [["runs", _side_name(comparison.a), _side_name(comparison.b)]]
     for key, (a_value, b_value) in comparison.differences.items():
         rows.append([key, literal(a_value), literal(b_value)])
-    rows.append([f"{comparison.split} NLL", number(comparison.a_nll), number(comparison.b_nll)])
+    style = SCORE_STYLE if comparison.metric else ".3f"
+    scores = [number(comparison.a_nll, style), number(comparison.b_nll, style)]
+    rows.append([comparison.metric or f"{comparison.split} NLL", *scores])
     table(["", "A", "B"], rows)
     if comparison.source_diff:
         show()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lmexp.answer import Record
-from lmexp.reporting import command_lines, outlook, units
+from lmexp.reporting import command_lines, outlook, scripts, units
 from lmexp.reporting.amounts import amount, with_bounds
 from lmexp.reporting.certainty import (
     against_the_best,
@@ -43,6 +43,7 @@ class Recommendation(Record):
     baseline: str = ""  # how it stands against counting
     further: str | None = None  # the largest gain in sight
     further_command: str | None = None
+    scope: str = ""  # for a script, what the intervals leave out
 
     @property
     def lines(self) -> list[str]:
@@ -60,6 +61,8 @@ class Recommendation(Record):
         lines = []
         if self.baseline:
             lines.append(self.baseline)
+        if self.scope:
+            lines.append(self.scope)
         if self.further:
             lines += [self.further, f"  {self.further_command}"]
         return lines
@@ -112,7 +115,8 @@ def _assemble(
         run=answer.run.id,
         settings=answer.run.settings,
         command=command_lines.of_run(answer.study.store, answer.run),
-        val_nll=ranking.mean_loss[ranking.choice],
+        val_nll=ranking.band.metric.to_score(ranking.mean_loss[ranking.choice]),
+        scope=scripts.scope(answer.run, ranking.band),
         settled=answer.settled,
         reason=standing.reason,
         summary=summary,
@@ -129,10 +133,10 @@ def _assemble(
 def _summary_of_grid(answer: Answer) -> str:
     if not answer.ranking.choice.values:
         return f"This model reaches {_score(answer)}."
-    return summary_of(answer.ranking, _score(answer))
+    return summary_of(answer.ranking, _score(answer), costs_are_counted=not answer.run.script)
 
 
-def summary_of(ranking: Ranking, score: str) -> str:
+def summary_of(ranking: Ranking, score: str, costs_are_counted: bool = True) -> str:
     """Say what to use, and how that stands against the best. `score` is the choice's, in words."""
     choice = ranking.choice
     best = ranking.best
@@ -140,7 +144,8 @@ def summary_of(ranking: Ranking, score: str) -> str:
     if len(ranking.contenders) == 1:
         return f"{use}."
     if choice is not best:
-        gap = against_the_best(ranking, name_of(best, choice), _extra_cost(choice, best))
+        extra_cost = _extra_cost(choice, best) if costs_are_counted else None
+        gap = against_the_best(ranking, name_of(best, choice), extra_cost)
         sentences = [f"{use}.", gap]
     elif has_unranked_scores(ranking):
         sentences = [f"{use}, the best of those that finished on every seed."]
@@ -186,7 +191,10 @@ def _summary_of_tuning(answer: Answer) -> str:
 def _score(answer: Answer) -> str:
     """Show the choice's loss, as in "validation loss 4.700 (perplexity 109.9) over 5 folds"."""
     loss = answer.ranking.mean_loss[answer.ranking.choice]
-    text = f"validation loss {amount(loss, answer.ranking.band)}"
+    band = answer.ranking.band
+    text = f"{band.metric.name} {amount(band.metric.to_score(loss), band)}"
+    if answer.run.script:
+        return text
     unit = units.customary_unit(answer.run.settings)
     if unit:
         text += f" ({unit} {units.in_customary_unit(loss, answer.run.settings)})"

@@ -8,6 +8,7 @@ from statistics import fmean, stdev
 
 from lmexp import terminal
 from lmexp.reporting import command_lines, units
+from lmexp.reporting.scripts import SCORE_STYLE
 from lmexp.settings.values import Flat
 from lmexp.store import SweepKind
 from lmexp.studies import Study, trained
@@ -27,7 +28,7 @@ class _Configuration:
 
     @property
     def losses(self) -> list[float]:
-        return [run.val_nll for run in trained(self.entries)]
+        return [run.loss for run in trained(self.entries)]
 
     @property
     def mean_loss(self) -> float:
@@ -47,11 +48,13 @@ class _Row:
     spread: str = ""
     in_unit: str = ""
     suggested_lr: str = ""
+    seconds: str = ""
     note: str = ""
 
     def cells(self) -> list[str]:
         scores = [self.train_nll, self.val_nll, self.spread, self.in_unit]
-        return [self.name, *self.values, self.parameters, *scores, self.suggested_lr, self.note]
+        ending = [self.suggested_lr, self.seconds, self.note]
+        return [self.name, *self.values, self.parameters, *scores, *ending]
 
 
 def telling_keys(finalists: Study) -> list[str]:
@@ -72,11 +75,12 @@ def print_table(study: Study, keys: list[str]) -> None:
         ranked = sorted(configurations, key=lambda configuration: configuration.mean_loss)
         shown = ranked[:BEST_ROWS]
 
-    rows = [_configuration_row(configuration, keys) for configuration in shown]
+    row_of = _script_row if study.sweep.script else _configuration_row
+    rows = [row_of(configuration, keys) for configuration in shown]
     rows += _baseline_rows(study, keys)
     terminal.table(_header(study, keys).cells(), [row.cells() for row in rows])
 
-    if study.trained:
+    if study.trained and not study.sweep.script:
         terminal.show(
             "NLL is the loss per token, in nats; lower is better. val is data not trained on."
         )
@@ -101,7 +105,8 @@ def _header(study: Study, keys: list[str]) -> _Row:
         values=keys,
         parameters="parameters",
         train_nll="train NLL",
-        val_nll="val NLL",
+        val_nll=study.metric.name if study.sweep.script else "val NLL",
+        seconds="seconds",
         spread="± seeds",
         in_unit=" or ".join(unit for unit in used_units if unit),
         suggested_lr="suggested lr",
@@ -109,16 +114,31 @@ def _header(study: Study, keys: list[str]) -> _Row:
     )
 
 
+def _named_row(configuration: _Configuration, keys: list[str]) -> _Row:
+    entries = configuration.entries
+    return _Row(
+        name=entries[0].id[:8] if len(entries) == 1 else counted(len(entries), "seed"),
+        values=[literal(configuration.values.get(key, "-")) for key in keys],
+        note=_unfinished(entries),
+    )
+
+
+def _script_row(configuration: _Configuration, keys: list[str]) -> _Row:
+    runs = trained(configuration.entries)
+    row = _named_row(configuration, keys)
+    row.val_nll = number(_mean(run.score for run in runs), SCORE_STYLE)
+    row.seconds = number(_mean(run.seconds for run in runs), ".1f")
+    if len(runs) > 1:
+        row.spread = f"{stdev(configuration.losses):.2g}"
+    return row
+
+
 def _configuration_row(configuration: _Configuration, keys: list[str]) -> _Row:
     entries = configuration.entries
     losses = configuration.losses
     runs = [entry.run for entry in entries if entry.run]
-    row = _Row(
-        name=entries[0].id[:8] if len(entries) == 1 else counted(len(entries), "seed"),
-        values=[literal(configuration.values.get(key, "-")) for key in keys],
-        parameters=f"{runs[0].n_params:,}" if runs else "-",
-        note=_unfinished(entries),
-    )
+    row = _named_row(configuration, keys)
+    row.parameters = f"{runs[0].n_params:,}" if runs else "-"
     # The figures of a run that diverged are shown only if no seed finished.
     finished = [run for run in runs if run.status == "finished"]
     metrics = [run.metrics for run in finished or runs]

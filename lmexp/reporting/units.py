@@ -17,7 +17,7 @@ class Unit(StrEnum):
 
 def customary_unit(settings: Flat) -> Unit | None:
     """Return the unit for a run's data. A word list has none, since its loss is given in nats."""
-    if settings["data.kind"] == "list":
+    if settings.get("data.kind", "list") == "list":  # a script has no data of lmexp's
         return None
     if settings["data.unit"] == "char":
         return Unit.BITS_PER_CHARACTER

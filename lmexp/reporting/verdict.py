@@ -1,10 +1,10 @@
 """A challenge's verdict in plain words. It says what was ruled out, and claims no more."""
 
 import math
-from statistics import fmean
+from statistics import fmean, median
 
-from lmexp.reporting import command_lines
-from lmexp.reporting.amounts import amount, effect_on_loss
+from lmexp.reporting import command_lines, scripts
+from lmexp.reporting.amounts import amount, effect_on_loss, noun
 from lmexp.stats import Band, Gain
 from lmexp.stats.duel import Duel, failed_seeds
 from lmexp.store import Challenge, Run, Series, Store
@@ -14,6 +14,7 @@ from lmexp.wording import counted, listed, literal
 
 MOST_DIFF_LINES = 30
 NOTABLE_COST = 1.1  # times the other side's
+NOTABLE_SLOWNESS = 1.5  # for a script, whose only cost is a noisy time
 STAYS = "The champion stays."
 
 
@@ -33,12 +34,18 @@ def verdict_lines(
     if challenger and challenge.ground is not Ground.UNCHANGED:
         scores = _side(store, challenger, challenge.scored, challenge.held, duel.band)
         lines.append(f"Challenger {scores}")
+    scope = [scripts.scope(challenger, duel.band)] if challenger and challenger.script else []
+    if challenge.outcome == "failed" or challenge.ground is Ground.UNCHANGED:
+        scope = []
     if not series.champion:
-        return lines
+        return lines + scope
 
     champion = store.find(series.champion.run)
     scores = _side(store, champion, challenge.champion_scored, series.champion.held, duel.band)
     lines.append(f"Champion   {scores}")
+    if duel.champion:
+        lines += scripts.changed_data(store, champion, duel.champion[0].entries[0])
+    lines += scope
     if not challenger:
         return lines
     if challenge.gain is not None and challenge.outcome == "better":
@@ -102,15 +109,18 @@ def _divergence(duel: Duel) -> str:
     first, *other_rates = duel.challenger
     if other_rates:
         return "it diverges at every rate tried."
+    rate = "the rate given" if "lr" in first.values else "the script's own rate"
     if not first.losses:
-        return "it diverges at the rate given."
+        return f"it diverges at {rate}."
     others = counted(len(first.losses), "other")
-    return f"it diverges on seed {first.diverged[0]} at the rate given, and finishes on {others}."
+    return f"it diverges on seed {first.diverged[0]} at {rate}, and finishes on {others}."
 
 
 def _why_it_failed(challenge: Challenge, duel: Duel, stopped: str | None) -> str:
     if challenge.ground is Ground.STOPPED:
         return f"{stopped}."
+    if challenge.ground is Ground.TOO_COSTLY:
+        return stopped or "its first run took far longer than max_cost allows."
     side = duel.champion if challenge.ground is Ground.CHAMPION_FAILS else duel.challenger
     errors = [run.error for option in side for run in option.entries if run.error]
     reason = errors[0].strip().partition("\n")[0] if errors else "it diverges"
@@ -131,8 +141,9 @@ def _unreliability(duel: Duel) -> str:
 def _ruin(challenge: Challenge, duel: Duel) -> str:
     option = next(o for o in duel.challenger if any(run.id == challenge.run for run in o.entries))
     seed = duel.ruined_seeds(option)[0]
-    loss = amount(option.total([seed]) / duel.tokens.sum(), duel.band)
-    return f"it is ruined on seed {seed}, with a loss of {loss}, so more runs could not crown it."
+    loss = option.total([seed]) / duel.tokens.sum()
+    score = f"a {noun(duel.band)} of {amount(duel.band.metric.to_score(loss), duel.band)}"
+    return f"it is ruined on seed {seed}, with {score}, so more runs could not crown it."
 
 
 def _what_was_ruled_out(challenge: Challenge, duel: Duel) -> list[str]:
@@ -144,7 +155,8 @@ def _what_was_ruled_out(challenge: Challenge, duel: Duel) -> list[str]:
     where = f" at lr={listed(rates)}" if rates else ""
     text = f"A gain of {amount(duel.band.upper, duel.band)} is ruled out{where}"
     if challenge.ground is Ground.FAR_BEHIND:
-        text += ", and at any other if its loss bends with the rate about as the series' has"
+        text += f", and at any other if its {noun(duel.band)} bends with the rate about as the"
+        text += " series' has"
     if len(challenge.scored) < 3:
         text += ". That takes its seeds to be as noisy as the series' have been"
     lines = [f"{text}."]
@@ -173,7 +185,8 @@ def _champions_failures(series: Series, challenge: Challenge, duel: Duel) -> lis
     if challenge.champion_failures:
         seeds = listed(sorted(failed_seeds(duel.champion[0]), key=str))
         share = f"{challenge.champion_failures} of its {challenge.champion_seeds} seeds"
-        return [f"The champion fails on {share} ({seeds}). Its loss is that of the others."]
+        ending = f"Its {noun(duel.band)} is that of the others."
+        return [f"The champion fails on {share} ({seeds}). {ending}"]
     for earlier in reversed(series.challenges):
         if earlier.champion == challenge.champion and earlier.champion_failures:
             share = f"{earlier.champion_failures} of its {earlier.champion_seeds} seeds"
@@ -183,18 +196,28 @@ def _champions_failures(series: Series, challenge: Challenge, duel: Duel) -> lis
 
 def _side(store: Store, run: Run, scored_ids: list[str], rate_was_given: bool, band: Band) -> str:
     """Describe the challenger or the champion: its run, its loss, its rate and its cost."""
-    result = f"at lr={literal(run.settings['lr'])}"
+    result = f"at lr={literal(run.settings['lr'])}" if "lr" in run.settings else "at its own rate"
     if rate_was_given:
         result += " as given"
     if scored_ids:
-        loss = fmean(store.find(run_id).val_nll for run_id in scored_ids)
-        result = f"loss {amount(loss, band)} on {counted(len(scored_ids), 'seed')} {result}"
+        score = amount(fmean(store.find(run_id).score for run_id in scored_ids), band)
+        result = f"{noun(band)} {score} on {counted(len(scored_ids), 'seed')} {result}"
+    if run.script:
+        return f"{run.id}: {result}; {_seconds(store, run, scored_ids):.1f} s a run."
     cost = f"{run.n_params:,} parameters, {run.number('steps'):,} steps"
     return f"{run.id}: {result}; {cost}."
 
 
+def _seconds(store: Store, run: Run, scored_ids: list[str]) -> float:
+    return median([store.find(run_id).seconds for run_id in scored_ids] or [run.seconds])
+
+
 def _advantages(winner: Run, loser: Run) -> list[str]:
     """Point out a winner that is larger or trains longer, since that alone may explain it."""
+    if winner.script:
+        ratio = winner.seconds / loser.seconds
+        is_slower = ratio > NOTABLE_SLOWNESS and winner.seconds > 1
+        return [f"The winner takes {ratio:.1f} times as long."] if is_slower else []
     advantages = []
     size_ratio = winner.n_params / loser.n_params
     if size_ratio > NOTABLE_COST:
@@ -209,8 +232,8 @@ def _advantages(winner: Run, loser: Run) -> list[str]:
 
 def _unsought_rate(loser: Run, winner: Run, was_given: bool) -> list[str]:
     """Point out a loser that never had its best rate sought, nor was tried at the winner's."""
-    rate = loser.settings["lr"]
-    if rate == winner.settings["lr"] or not (was_given or rate == "auto"):
+    rate = loser.settings.get("lr")
+    if rate in (None, winner.settings.get("lr")) or not (was_given or rate == "auto"):
         return []
     return [f"The loser ran only at lr={literal(rate)}, which may be all there is to it."]
 
@@ -232,5 +255,7 @@ def _diff_lines(store: Store, champion: Run, challenger: Run) -> list[str]:
     lines = source_diff(store, champion, challenger).splitlines()
     if len(lines) <= MOST_DIFF_LINES:
         return lines
+    if champion.script:  # one run of a script is too few for `lmexp compare`
+        return [*lines[:MOST_DIFF_LINES], f"... and {len(lines) - MOST_DIFF_LINES:,} more lines."]
     command = command_lines.reading(store, "compare", champion.id, challenger.id)
     return [*lines[:MOST_DIFF_LINES], f"`{command}` has the rest."]

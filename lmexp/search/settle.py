@@ -27,8 +27,11 @@ Look = Callable[[Stage], Evidence | None]  # it gives None when more runs could 
 AllSettings = Callable[[Flat], Flat]  # from a configuration's varied settings to all of them
 
 
-def settle(look: Look, band: Band, all_settings: AllSettings) -> Search:
-    """Go on from a grid that has been run. Each turn asks for the first thing that is lacking."""
+def settle(look: Look, band: Band, all_settings: AllSettings | None) -> Search:
+    """Go on from a grid that has been run. Each turn asks for the first thing that is lacking.
+
+    A script has no `all_settings`, since lmexp can neither fold its data nor make it train longer.
+    """
     stage: Stage = "grid"
     while evidence := look(stage):
         for_rates = rate_runs(evidence, band) if stage == "grid" else []
@@ -46,6 +49,8 @@ def settle(look: Look, band: Band, all_settings: AllSettings) -> Search:
         if batch:
             yield _over_folds(batch) if stage == "folds" else batch
             continue
+        if all_settings is None:
+            return
         if ranking.set_aside or ranking.unlucky:
             return  # folds would leave those out, and so settle an answer that they may beat
         if ranking.doubts and stage == "grid" and can_fold(all_settings(ranking.choice.values)):

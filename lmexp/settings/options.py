@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from lmexp.errors import LmexpError
 from lmexp.settings.validation import Float, Int, Positive, Settings, setting
 
 
@@ -46,9 +47,11 @@ class Options(Settings):
         "For a series: the most parameters and compute, as a multiple of its first champion's"
     )
     revert: bool = setting("For a challenge: put the champion's files back if the edit loses")
-    eps: Positive = setting("The smallest gain that is worth a larger model, in nats")
+    eps: Positive | None = setting(
+        "The smallest gain that is worth a larger model, in nats; null is 0.5% of the score"
+    )
     workers: Annotated[Int, Field(ge=1)] | Literal["auto"] | None = setting(
-        "Runs at a time; null is all usable cores"
+        "Runs at a time; null is all usable cores, or one for a command after --"
     )
     shard: str | None = setting("i/n trains slice i of n, from 0 or from 1", pattern=r"^\d+/\d+$")
     store: str = setting("The folder that keeps every result", min_length=1)
@@ -70,8 +73,23 @@ class Options(Settings):
         """The options that were given and that only a challenge has a use for."""
         return [key for key in ("note", "max_cost", "revert") if getattr(self, key)]
 
+    def refuse_unless_same(self, first: "Options") -> None:
+        """Raise if an option is not as the sweep's first job has it."""
+        for key, value in self:
+            if value != getattr(first, key):
+                raise LmexpError(f"{key} applies to a whole sweep, so it takes one value.")
+
     @property
     def slice(self) -> tuple[int, int]:
         """The i and the n of shard=i/n."""
         index, count = (self.shard or "0/1").split("/")
         return int(index), int(count)
+
+
+class ScriptOptions(Options):
+    """The options when a user's command takes the place of a model."""
+
+    metric: str | None = setting(
+        "The name that the script prints before its score, or logs to wandb", pattern=r"[^\W_]"
+    )
+    maximize: bool | None = setting("Whether a higher score is better, unless its name tells")

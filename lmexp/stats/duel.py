@@ -5,7 +5,7 @@ docs/challenges.md explains the rules.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
 from typing import NamedTuple
@@ -156,8 +156,9 @@ class Duel:
 
     def standard_error(self, option: Candidate) -> float:
         """Return how far more seeds are likely to move the estimated gain."""
+        unrounded = replace(self.band, metric=replace(self.band.metric, rounding=0.0))
         estimate = Estimate(
-            [self.defender.losses, option.losses], self.tokens, self.band, self.noise
+            [self.defender.losses, option.losses], self.tokens, unrounded, self.noise
         )
         # Bounds at these one-sided risks are one deviation from the seeds, and none from the words.
         one_deviation = 0.16

@@ -75,6 +75,7 @@ class Estimate:
     ) -> None:
         summaries = [_summarise(by_seed, tokens) for by_seed in losses]
         self.words = len(tokens)
+        self._rounding = band.metric.rounding
         self._largest_gain = band.metric.largest_gain
         self.seeds = np.array([len(by_seed) for by_seed in losses])
         self.mean_loss = np.array([summary.mean_loss for summary in summaries])
@@ -165,6 +166,9 @@ class Estimate:
         word_factor = t_quantile(max(self.words - 1, 1), 1 - (word_alpha or alpha))
 
         margin = np.sqrt(seed_factor**2 * seed_variance + word_factor**2 * word_variance)
+        if self._rounding:
+            # Rounding may move every seed's score the same way, and a difference by a whole unit.
+            margin = np.hypot(margin, self._rounding)
         margin[self.rivals, np.arange(len(self.rivals))] = 0  # a rival against itself
         return margin
 

@@ -1,16 +1,19 @@
 """What is measured, and how small a difference in it still matters."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from numpy.typing import NDArray
 
+from lmexp.direction import direction_of, is_share
 from lmexp.errors import LmexpError
 
 Scores = TypeVar("Scores", float, NDArray[Any])
 
 DEFAULT_EPS = 0.01  # for lmexp's own runs, where it is about 1% of perplexity
+EPS_SHARE = 0.005  # of the best score, for any other metric
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,22 @@ class Metric:
     higher_is_better: bool = False
     lowest: float | None = None
     highest: float | None = None
+    rounding: float = 0.0  # one unit of the last digit to which scores are known
+
+    @classmethod
+    def of(cls, name: str, higher_is_better: bool, scores: Sequence[float]) -> "Metric":
+        """Give the metric a range only where its name tells of one and its scores lie in it."""
+        if not scores or min(scores) < 0:
+            return cls(name, higher_is_better)
+        if is_share(name) and max(scores) <= 100:
+            return cls(name, higher_is_better, 0.0, 1.0 if max(scores) <= 1 else 100.0)
+        return cls(name, higher_is_better, lowest=0.0 if direction_of(name) is False else None)
+
+    def default_eps(self, scores: Sequence[float]) -> float:
+        """Return a share of the best score, or of the largest if the best is 0."""
+        best = min(scores, key=self.to_loss)
+        scale = abs(best) or max(map(abs, scores)) or 1
+        return float(f"{EPS_SHARE * scale:.3g}")
 
     def to_loss(self, score: Scores) -> Scores:
         return -score if self.higher_is_better else score

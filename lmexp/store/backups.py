@@ -12,6 +12,7 @@ from lmexp.store.folder import Store
 
 Files = dict[str, bytes]  # by their path from the current folder
 
+_UP = "(parent folder)"
 NAME = re.compile(r"saved-[0-9a-f]{10}")
 
 
@@ -20,7 +21,7 @@ def save(store: Store, files: Files) -> str:
     content_hash = _hash(files)
     name = f"saved-{content_hash[:10]}"
     for location, content in files.items():
-        store.write(f"backups/{name}/{location}", content)
+        store.write(f"backups/{name}/{_as_kept(location)}", content)
     with suppress(OSError):
         marker = _trust_marker(content_hash)
         marker.parent.mkdir(parents=True, exist_ok=True)
@@ -34,7 +35,8 @@ def load(store: Store, name: str, trust: bool) -> Files:
     files = {}
     for path in folder.rglob("*"):
         if path.is_file():
-            files[path.relative_to(folder).as_posix()] = path.read_bytes()
+            location = path.relative_to(folder).as_posix().replace(f"{_UP}/", "../")
+            files[location] = path.read_bytes()
     if not files:
         raise LmexpError(f"No backup '{name}' in {store.shown / 'backups'}. Name one that is.")
     if not trust and not _trust_marker(_hash(files)).exists():
@@ -43,6 +45,11 @@ def load(store: Store, name: str, trust: bool) -> Files:
             "altered. Read them, and then pass --trust-source."
         )
     return files
+
+
+def _as_kept(location: str) -> str:
+    """A script's files may lie above the current folder, and their backup must not."""
+    return "/".join(_UP if part == ".." else part for part in location.split("/"))
 
 
 def _hash(files: Files) -> str:

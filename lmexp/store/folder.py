@@ -294,10 +294,15 @@ class Store:
     def tensors(self, run: Run, name: str) -> Tensors:
         return safetensors.load(_read_bytes(self.folder(run.id), name))
 
-    def publish(self, run: Run, files: dict[str, bytes]) -> None:
-        """Write the run aside and rename it into place. The caller holds the run's lock."""
+    def publish(
+        self, run: Run, files: dict[str, bytes], extras: dict[str, bytes] | None = None
+    ) -> None:
+        """Write the run aside and rename it into place. The caller holds the run's lock.
+
+        `extras` are files that lmexp never reads, and so does not check.
+        """
         run.files = {name: zlib.crc32(content) for name, content in files.items()}
-        contents = files | {RECORD: encode(run)}
+        contents = (extras or {}) | files | {RECORD: encode(run)}
         draft = self.root / "work" / f"{run.id}.new"
         final = self.root / "results" / run.id
         lasting = run.seconds >= SYNC_WORTH_SECONDS
@@ -305,6 +310,8 @@ class Store:
             try:
                 draft.mkdir(parents=True, exist_ok=True)
                 for name, content in contents.items():
+                    if "/" in name:
+                        (draft / name).parent.mkdir(parents=True, exist_ok=True)
                     (draft / name).write_bytes(content)
                 _move_into_place(draft, final, lasting)
             finally:

@@ -30,7 +30,21 @@ class Metrics:
     late_gain: float | None = None  # per doubling of steps, over the run's last 40%
     kept_step: int | None = None  # with early_stop
     suggested_lr: float | None = None
-    note: str | None = None  # why the finder has no suggestion
+    note: str | None = None  # why the finder has no suggestion, or a script counts as diverged
+
+    # A user's script has these in place of all the others.
+    score: float | None = None  # the last value of its metric
+    rounding: float | None = None  # one unit of that value's last printed digit
+    printed: str | None = None  # a hash of all its scores, which shows whether its seed matters
+
+
+@dataclass
+class Script:
+    """A user's own command, which takes the place of a model."""
+
+    words: list[str]  # with {NAME} in the places of its settings
+    metric: str
+    maximize: bool
 
 
 @dataclass
@@ -82,6 +96,10 @@ class Run:
     n_params: int = 0
     flops: int = 0
 
+    # In place of all those, a user's command and the id of its files in snapshots/
+    script: Script | None = None
+    snapshot: str = ""
+
     seconds: float
     metrics: Metrics
     tracking: Tracking
@@ -108,6 +126,17 @@ class Run:
         return self.metrics.val_nll
 
     @property
+    def score(self) -> float:
+        """A script's own score, or else `val_nll`."""
+        return self.val_nll if self.metrics.score is None else self.metrics.score
+
+    @property
+    def loss(self) -> float:
+        """Its score, negated if a higher one is better. It is infinite if there is no score."""
+        is_negated = self.trained and self.script and self.script.maximize
+        return -self.score if is_negated else self.score
+
+    @property
     def rise(self) -> float:
         """How far above its best validation NLL it ended, if it was not stopped early.
 
@@ -130,6 +159,20 @@ class Run:
 
     def row(self) -> Flat:
         """Return the flat form that `lmexp runs` and `load_runs` give."""
+        if self.script:
+            return {
+                "id": self.id,
+                "status": self.status,
+                **self.settings,
+                "metric": self.script.metric,
+                "score": self.metrics.score,
+                "seconds": self.seconds,
+                "note": self.note,
+                "sweep": self.tracking.group,
+                "date": self.date,
+                "source": self.provenance.source,
+                "data_id": self.data,
+            }
         return {
             "id": self.id,
             "status": self.status,
@@ -184,6 +227,8 @@ class Sweep:
     started: float
     stopped: str | None = None  # why a search has not reached its end
     rate_is_fixed: bool = False  # whether the user gave lr, which no search may then move
+    script: Script | None = None
+    eps_follows_score: bool = False  # if so, `Study.of` works out `eps` from the runs
 
     def label(self, run_id: str) -> str:
         """Name a run by its values of the keys that vary."""
@@ -266,6 +311,7 @@ class Series:
     challenges: list[Challenge]
     updated: float = 0.0
     max_cost: float | None = None  # as a multiple of the first champion's cost
+    script: Script | None = None  # the latest challenger's; they all have one metric
 
     @property
     def crownings(self) -> list[Challenge]:

@@ -14,7 +14,8 @@ def size(store: Store, run_ids: list[str]) -> int:
     """Return the bytes that these runs' results take."""
     total = 0
     for run_id in run_ids:
-        total += sum(file.stat().st_size for file in store.folder(run_id).glob("*"))
+        files = [path for path in store.folder(run_id).rglob("*") if path.is_file()]
+        total += sum(file.stat().st_size for file in files)
     return total
 
 

@@ -4,6 +4,7 @@ It takes two steps: `files_of` says what the run wants where, and `put_back` wri
 """
 
 import codecs
+import os
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -77,7 +78,7 @@ def _in_the_form_of(present: bytes | None, text: str) -> bytes:
     return mark + content
 
 
-def put_back(store: Store, files: Files) -> Restoration:
+def put_back(store: Store, files: Files, project: Path) -> Restoration:
     """Write the files that differ, after saving what they replace. No file is ever deleted."""
     to_write = []
     outside = []
@@ -86,7 +87,7 @@ def put_back(store: Store, files: Files) -> Restoration:
         present = content_at(location)
         if present == content:
             continue
-        if not _is_in_the_project(store, location):
+        if not _is_in_the_project(store, location, project.resolve()):
             outside.append(location)
             continue
         to_write.append(location)
@@ -103,17 +104,17 @@ def put_back(store: Store, files: Files) -> Restoration:
     return Restoration(to_write, outside, backup)
 
 
-def _is_in_the_project(store: Store, location: str) -> bool:
+def _is_in_the_project(store: Store, location: str, project: Path) -> bool:
     """Say whether it is inside, wherever links lead. The store and git's folder are no part."""
     path = Path(location)
-    if path.anchor or ".." in path.parts:
+    if path.anchor or path != Path(os.path.relpath(path)):  # as with a/../b
         return False
     real_path = path.resolve()
-    if not real_path.is_relative_to(Path.cwd().resolve()):
+    if not real_path.is_relative_to(project):
         return False
-    if ".git" in (part.lower() for part in real_path.relative_to(Path.cwd().resolve()).parts):
+    if ".git" in (part.lower() for part in real_path.relative_to(project).parts):
         return False
-    store_is_the_project = Path.cwd().resolve().is_relative_to(store.root.resolve())
+    store_is_the_project = project.is_relative_to(store.root.resolve())
     return store_is_the_project or not real_path.is_relative_to(store.root.resolve())
 
 

@@ -27,8 +27,17 @@ class Located(NamedTuple):
     data: Dataset
 
 
+def refuse_script(run: Run) -> None:
+    if run.script:
+        raise LmexpError(
+            f"Run {run.id} ran your own command, so lmexp has no model or words of it to sample, "
+            f"score, export or look into. `lmexp show {run.id}` says where its output is."
+        )
+
+
 def spec_of(run: Run) -> DataSpec:
     """Return the data settings that a run was trained with."""
+    refuse_script(run)
     return DataSpec.model_validate(nest(run.settings)["data"])
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lmexp.stats import Band, Candidate, Ranking
+from lmexp.stats import Candidate, Ranking
 from lmexp.store import Run, Stage
 from lmexp.studies.evidence import evidence, risen_runs
 from lmexp.studies.study import Entry, Study, trained
@@ -44,7 +44,7 @@ class LongerCheck(NamedTuple):
 
 def answer(study: Study, eps: float | None = None) -> Answer:
     """Answer a study of one word list. By default, ε is the one that the sweep was run with."""
-    band = Band.of(eps, study.sweep.eps)
+    band = study.band(eps)
     decisive = deciding(study)
     decisive.best()  # which explains a sweep that has no trained model
     ranking = Ranking(evidence(decisive), band)

@@ -6,15 +6,23 @@ from typing import NamedTuple
 import numpy as np
 
 from lmexp.answer import Record
+from lmexp.commands.seeds import seeds_without_effect
 from lmexp.data.dataset import Dataset, Split
 from lmexp.errors import LmexpError
 from lmexp.inference.model import Model
 from lmexp.stats import Band, Gain, best_of
 from lmexp.stats.estimator import Array, Losses, gain
 from lmexp.stats.metric import DEFAULT_EPS
-from lmexp.store import WORDS, Challenge, Run, Series, Store, word_lists
-from lmexp.studies.differences import Differences, differences, refuse_other_data, source_diff
-from lmexp.studies.study import Study, candidate, trained
+from lmexp.store import Challenge, Run, Series, Store, word_lists
+from lmexp.studies.differences import (
+    Differences,
+    differences,
+    refuse_other_data,
+    refuse_other_scores,
+    source_diff,
+)
+from lmexp.studies.script_scores import metric_of
+from lmexp.studies.study import Study, candidate, tokens_of, trained
 from lmexp.wording import listed
 
 SHOWN_WORDS = 8
@@ -41,6 +49,7 @@ class Comparison(Record):
     source_diff: str  # from A's files to B's
     split: Split
     rates_found: tuple[bool, bool]  # whether a lower and a higher lr did worse
+    metric: str | None = None  # a script's; `a_nll` and `b_nll` then hold its scores
 
     @property
     def lines(self) -> list[str]:
@@ -51,7 +60,9 @@ class Comparison(Record):
                 f"The best lr of {listed(unfound)} has not been found, and the rate alone can turn "
                 "this round. settle=true or lmexp.challenge finds it."
             )
-        if len(self.a) == len(self.b) == 1:
+        if self.metric:
+            lines.append("The interval counts seeds only, and not the luck of the evaluation data.")
+        elif len(self.a) == len(self.b) == 1:
             lines.append("That is for these two models. To count seeds' luck, compare two sweeps.")
         for side, leads in (("A", self.a_better), ("B", self.b_better)):
             if leads:
@@ -66,6 +77,11 @@ class Comparison(Record):
             verdict = "A is better"
         else:
             verdict = "Neither is surely better"
+        if self.metric:
+            return (
+                f"{verdict}: B gains {self.gain:.3g} in {self.metric} "
+                f"(96% interval {self.gain_low:.3g} to {self.gain_high:.3g})."
+            )
         if self.split == "test":
             verdict += " on the test words"
         return (
@@ -88,21 +104,25 @@ def compare(store: Store, a: list[Run], b: list[Run], split: Split = "val") -> C
     changed = differences(a[0], b[0])
     if len(a) > 1 or len(b) > 1:
         changed.pop("seed", None)
+    refuse_other_scores(store, a[0], b[0])
     refuse_other_data(a[0], b[0].scored_on, changed)
+    if a[0].script:
+        _refuse_what_a_script_cannot_show(a, b, split)
 
     scores = _on_test(store, a, b) if split == "test" else _on_validation(store, a, b)
-    if len(scores.tokens) < 2:
+    if len(scores.tokens) < 2 and not a[0].script:
         raise LmexpError("One word is too few to compare on. Use a longer list.")
     a_by_word = _mean_over_seeds(scores.a)
     b_by_word = _mean_over_seeds(scores.b)
-    b_gain = gain(scores.a, scores.b, scores.tokens, BAND)
+    metric = metric_of(a[0].script, [*a, *b])
+    b_gain = gain(scores.a, scores.b, scores.tokens, replace(BAND, metric=metric))
     b_leads = _leads(a_by_word - b_by_word, scores)
     return Comparison(
         a=[run.id for run in a],
         b=[run.id for run in b],
         differences=changed,
-        a_nll=float(a_by_word.sum() / scores.tokens.sum()),
-        b_nll=float(b_by_word.sum() / scores.tokens.sum()),
+        a_nll=metric.to_score(float(a_by_word.sum() / scores.tokens.sum())),
+        b_nll=metric.to_score(float(b_by_word.sum() / scores.tokens.sum())),
         gain=b_gain.value,
         gain_low=b_gain.low,
         gain_high=b_gain.high,
@@ -111,16 +131,27 @@ def compare(store: Store, a: list[Run], b: list[Run], split: Split = "val") -> C
         source_diff=source_diff(store, a[0], b[0]),
         split=split,
         rates_found=(_rate_found(store, a[0]), _rate_found(store, b[0])),
+        metric=metric.name if a[0].script else None,
     )
+
+
+def _refuse_what_a_script_cannot_show(a: list[Run], b: list[Run], split: Split) -> None:
+    if split == "test":
+        raise LmexpError("lmexp has no test split of a script. Sweep its test metric instead.")
+    if min(len(a), len(b)) < 2 or seeds_without_effect([*a, *b]):
+        raise LmexpError(
+            "One seed of a script cannot show what is chance, and nor can seeds that all score "
+            "the same. Compare sweeps or champions, as in `lmexp compare champion latest`."
+        )
 
 
 def _on_validation(store: Store, a: list[Run], b: list[Run]) -> _Scores:
     """Read the losses that the runs stored."""
     try:
-        words = _validation_words(word_lists.reload(store, a[0]))
+        words = [] if a[0].script else _validation_words(word_lists.reload(store, a[0]))
     except LmexpError:
         words = []  # on validation, the list only supplies example words
-    tokens = store.tensors(a[0], WORDS)["tokens"]
+    tokens = tokens_of(store, a[0])
     return _Scores(_stored_losses(store, a), _stored_losses(store, b), tokens, words)
 
 
@@ -167,7 +198,7 @@ def _leads(gain_by_word: Array, scores: _Scores) -> list[tuple[float, str]]:
 
 def _rate_found(store: Store, run: Run) -> bool:
     """Say whether the run found its own rate, or some sweep shows its rate to be its best."""
-    if run.settings["lr"] == "auto":
+    if run.settings.get("lr", "auto") == "auto":
         return True
     for series in store.all_series():
         # A challenge may end between two rates that it tried, which no sweep would call found.
@@ -188,17 +219,21 @@ def _rate_found(store: Store, run: Run) -> bool:
 
 def since_the_first(store: Store, series: Series) -> Gain:
     """Return the gain of a series' last champion over its first."""
-    crowned = [challenge for challenge in series.challenges if challenge.crowned]
-    first = _champion_losses(store, series, crowned[0])
-    last = _champion_losses(store, series, crowned[-1])
-    tokens = store.tensors(store.find(crowned[-1].run), WORDS)["tokens"]
-    return gain(first, last, tokens, BAND)
+    first, last = champions_runs(store, series)
+    band = replace(BAND, metric=metric_of(last[0].script, [*first, *last]))
+    tokens = tokens_of(store, last[0])
+    return gain(_stored_losses(store, first), _stored_losses(store, last), tokens, band)
 
 
-def _champion_losses(store: Store, series: Series, crowning: Challenge) -> Losses:
+def champions_runs(store: Store, series: Series) -> tuple[list[Run], list[Run]]:
+    """Return the runs that score a series' first champion, and those that score its last."""
+    first = _scoring_runs(store, series, series.crownings[0])
+    return first, _scoring_runs(store, series, series.crownings[-1])
+
+
+def _scoring_runs(store: Store, series: Series, crowning: Challenge) -> list[Run]:
     """Score a champion by its longest defence, if it has one, since its crowning flatters it."""
     defences = [c.champion_scored for c in series.challenges if c.champion == crowning.run]
     run_ids = max(defences, key=len, default=[]) or crowning.scored
     stored = [store.intact(run_id) for run_id in run_ids]
-    runs = [run for run in stored if run] or [store.find(crowning.run)]
-    return _stored_losses(store, runs)
+    return [run for run in stored if run] or [store.find(crowning.run)]

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from lmexp.settings.values import Value
-from lmexp.stats import Band, Candidate
+from lmexp.settings.values import Flat, Value
+from lmexp.stats import Candidate
 from lmexp.stats.duel import Duel, Experience
 from lmexp.stats.estimator import Spread
 from lmexp.store import Run, Series, Store
@@ -32,7 +32,7 @@ def duel_of(study: Study, experience: Experience) -> Duel:
         challenger=_by_rate(study.store, study.runs),
         champion=_by_rate(study.store, champion_runs),
         tokens=study.tokens(trained[0]) if trained else np.ones(1),
-        band=Band(study.sweep.eps),
+        band=study.band(),
         experience=experience,
     )
 
@@ -41,11 +41,10 @@ def _by_rate(store: Store, runs: Sequence[Run]) -> list[Candidate]:
     """Return a candidate for each rate, which has its runs as its entries."""
     groups: dict[Value, list[Run]] = defaultdict(list)
     for run in runs:
-        groups[run.settings["lr"]].append(run)
+        groups[run.settings.get("lr")].append(run)
     options = []
     for rate, group in groups.items():
         crashed = [run.settings["seed"] for run in group if run.status == "failed"]
-        options.append(
-            replace(candidate(store, {"lr": rate}, group), failed=crashed, entries=group)
-        )
+        values: Flat = {} if rate is None else {"lr": rate}  # a script may have no {lr}
+        options.append(replace(candidate(store, values, group), failed=crashed, entries=group))
     return options

@@ -6,13 +6,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
+import numpy as np
+
+from lmexp.commands.seeds import seeds_without_effect
 from lmexp.data.audit import Audit
 from lmexp.errors import LmexpError
 from lmexp.settings.values import Flat, Value
-from lmexp.stats import Candidate, without
+from lmexp.stats import Band, Candidate, Metric, without
 from lmexp.stats.estimator import Array
 from lmexp.store import WORDS, Damaged, Run, Series, Stage, Store, Sweep, SweepKind, word_lists
 from lmexp.store.records import Status
+from lmexp.studies.script_scores import cost_of, is_a_size, metric_of
 from lmexp.terminal import say
 from lmexp.wording import label
 
@@ -69,18 +73,31 @@ def candidate(store: Store, values: Flat, runs: Sequence[Run]) -> Candidate:
     for run in runs:
         seed = run.settings["seed"]
         if run.trained:
-            losses[seed] = store.tensors(run, WORDS)["nll"]
+            losses[seed] = np.array([run.loss]) if run.script else store.tensors(run, WORDS)["nll"]
         elif run.status == "diverged":
             diverged.append(seed)
     first = runs[0]
-    lr = first.settings["lr"]
-    rate = lr if isinstance(lr, float) else None  # it may be "auto"
-    return Candidate(values, (first.n_params, first.flops), losses, diverged, rate)
+    lr = first.settings.get("lr")
+    rate = lr if isinstance(lr, float) else None  # it may be "auto", and a script may have none
+    cost = cost_of(values) if first.script else (first.n_params, first.flops)
+    return Candidate(values, cost, losses, diverged, rate)
+
+
+def tokens_of(store: Store, run: Run) -> Array:
+    """Return the number of tokens in each validation word. A script's score is a single word."""
+    return np.ones(1) if run.script else store.tensors(run, WORDS)["tokens"]
 
 
 def names_data(key: str) -> bool:
     """Say whether the key changes the validation words. Runs that differ in it are not compared."""
     return key.startswith("data.") and key != FRACTION
+
+
+def _default_eps(sweep: Sweep, runs: Sequence[Run]) -> float:
+    """In a challenge the champion sets the scale, so that every challenger meets the same ε."""
+    of_champion = [run for run in runs if run.id in sweep.stages.get("champion", [])]
+    scores = [run.score for run in of_champion or runs]
+    return metric_of(sweep.script).default_eps(scores) if scores else sweep.eps
 
 
 def _apart_from_rate(values: Flat) -> str:
@@ -104,7 +121,17 @@ class Study:
     def of(cls, store: Store, sweep: Sweep) -> Self:
         """Read a sweep's runs from the store."""
         entries = [_read_entry(store, run_id, values) for run_id, values in sweep.runs.items()]
+        if sweep.eps_follows_score:
+            sweep = replace(sweep, eps=_default_eps(sweep, trained(entries)))
         return cls(store, sweep, {entry.id: entry for entry in entries})
+
+    @cached_property
+    def metric(self) -> Metric:
+        return metric_of(self.sweep.script, self.every_run)
+
+    def band(self, eps: float | None = None) -> Band:
+        """By default, ε is the one that the sweep was run with."""
+        return Band(self.sweep.eps if eps is None else eps, self.metric)
 
     def at(self, stage: Stage) -> Self:
         """Return another stage of the same sweep."""
@@ -156,6 +183,8 @@ class Study:
         having_key = [entry for entry in self.entries if key in entry.values]
         if names_data(key) or any(type(entry.values[key]) is not int for entry in having_key):
             return False
+        if self.sweep.script:
+            return is_a_size(key)
         if key in SIZES:
             return True
         other_keys = [other for other in self.keys if other != key]
@@ -167,6 +196,8 @@ class Study:
 
         If data.fraction varies, it is the audit of the largest share.
         """
+        if self.sweep.script:
+            return {}
         data_ids = {}
         for run in sorted(self.runs, key=lambda run: run.number(FRACTION)):
             data_ids[run.scored_on] = run.data
@@ -227,18 +258,24 @@ class Study:
             raise LmexpError(
                 f"Sweep {self.sweep.id} has no trained model. Name a run from `lmexp runs --all`."
             )
-        return min(self.trained, key=lambda run: run.val_nll)
+        return min(self.trained, key=lambda run: run.loss)
 
     def candidates(self, among: Iterable[Entry]) -> list[Candidate]:
         """Make a candidate for each configuration and rate that has a result."""
         candidates = []
         for values, entries in grouped(among, self.keys):
             runs = [entry.run for entry in entries if entry.run and entry.status != "failed"]
-            if runs and runs[0].settings["task"] == "train":
+            if runs and runs[0].settings.get("task") != "lr_find":
                 option = candidate(self.store, values, runs)
                 missing_rates = self._missing_rates.get(_apart_from_rate(values), [])
+                if self._seed_may_be_ignored:  # and then all its seeds are no better than one
+                    option.losses = dict(list(option.losses.items())[:1])
                 candidates.append(replace(option, entries=entries, missing_rates=missing_rates))
         return candidates
+
+    @cached_property
+    def _seed_may_be_ignored(self) -> bool:
+        return bool(seeds_without_effect(self.every_run))
 
     @cached_property
     def _missing_rates(self) -> dict[str, list[float]]:
@@ -255,7 +292,7 @@ class Study:
 
     def tokens(self, run: Run) -> Array:
         """Return the number of tokens in each of the run's validation words."""
-        return self.store.tensors(run, WORDS)["tokens"]
+        return tokens_of(self.store, run)
 
     def troubles(self, among: Sequence[Entry] = (), limit: int = 12) -> list[str]:
         """Return one line for each way that runs fell short, which names up to `limit` of them."""

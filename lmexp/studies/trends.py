@@ -89,13 +89,12 @@ def of_sweep(study: Study, at: Mapping[str, float], band: Band) -> Extrapolation
     settings = {}
     for candidate in sweep_evidence.candidates:
         if runs := trained(candidate.entries):
-            totals = {"parameters": runs[0].n_params, "tokens": _tokens_seen(runs[0])}
-            settings[candidate] = totals | runs[0].settings
+            settings[candidate] = _totals(runs[0]) | runs[0].settings
 
     free_keys = list(TUNED)
     for key in study.sizes:
         total = "tokens" if key in LENGTHS else "parameters"
-        if total in at:
+        if total in at and not study.sweep.script:
             free_keys.append(key)
 
     extrapolation = _scale(at, settings, free_keys, sweep_evidence.tokens, band)
@@ -174,6 +173,12 @@ def _check_sizes(at: Mapping[str, float], tried: Sequence[tuple[Any, ...]]) -> N
             f"There is no forecast at '{label(at)}'. It takes one to three sizes, such as "
             "steps=200000, that are above 0 there and in every finished run."
         )
+
+
+def _totals(run: Run) -> Flat:
+    if run.script:
+        return {}
+    return {"parameters": run.n_params, "tokens": _tokens_seen(run)}
 
 
 def _tokens_seen(run: Run) -> float:

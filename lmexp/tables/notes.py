@@ -1,7 +1,8 @@
 """What an answer from a table assumed and left out, in sentences."""
 
+from lmexp.stats.metric import EPS_SHARE
 from lmexp.tables.doubts import MOST_NAMED, failure_of
-from lmexp.tables.table import EPS_SHARE, Table
+from lmexp.tables.table import Table
 from lmexp.wording import counted, listed
 
 MOST_COLUMNS = 8  # in one sentence

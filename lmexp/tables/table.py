@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lmexp.direction import direction_of, higher_is_better, is_share
+from lmexp.direction import higher_is_better
 from lmexp.errors import LmexpError
 from lmexp.settings.values import Flat, Value
 from lmexp.stats import Band, Candidate, Evidence, Metric, Ranking
@@ -27,7 +27,6 @@ from lmexp.tables.selection import select
 from lmexp.tables.sheet import Role, Sheet
 from lmexp.tracking.logged import History
 
-EPS_SHARE = 0.005  # of the best score
 LEADERS = 20  # the configurations for which more runs are asked
 ONE_WORD = np.ones(1)  # to the estimator, a run that has only a score has a single word
 
@@ -112,18 +111,13 @@ class Table:
         return reasons + self.selection.strays
 
     def _metric(self, name: str, higher: bool) -> Metric:
-        """Give the metric a range only where its name tells of one and its scores lie in it."""
         scores = [outcome.score for outcome in self.outcomes if outcome.score is not None]
         if not scores:
             reasons = "; ".join(f"{count:,} {why}" for why, count in self.left_out.items())
             can_keep = any(outcome.had_a_number for outcome in self.outcomes)
             advice = "--unfinished keeps them" if can_keep else "Check --where and --metric"
             raise LmexpError(f"No row is left with a score: {reasons}. {advice}.")
-        if min(scores) >= 0 and is_share(name) and max(scores) <= 100:
-            return Metric(name, higher, lowest=0.0, highest=1.0 if max(scores) <= 1 else 100.0)
-        if min(scores) >= 0 and direction_of(name) is False:
-            return Metric(name, higher, lowest=0.0)
-        return Metric(name, higher)
+        return Metric.of(name, higher, scores)
 
     def _keys(self) -> list[str]:
         question = self.question
@@ -281,13 +275,10 @@ class Table:
 
     @cached_property
     def band(self) -> Band:
-        """By default ε is a share of the best score, or of the largest if the best is 0."""
         if self.question.eps is not None:
             return Band(self.question.eps, self.metric)
         scores = [self.score(option) for option in self.options if option.losses]
-        best = min(scores, key=self.metric.to_loss)
-        scale = abs(best) or max(map(abs, scores)) or 1
-        return Band(float(f"{EPS_SHARE * scale:.3g}"), self.metric)
+        return Band(self.metric.default_eps(scores), self.metric)
 
     def without_idle_failures(self, options: Sequence[Candidate]) -> list[Candidate]:
         """Unmark the failures of the options whose other runs are more than ε behind anyway.

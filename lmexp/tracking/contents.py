@@ -18,6 +18,9 @@ MAX_EMBEDDED = 2000  # tokens in the table of embeddings
 
 
 def add_results(run: wandb.Run, store: Store, stored: Run, samples: list[str] | None) -> None:
+    if stored.script:
+        _add_results_of_script(run, stored, stored.script.metric)
+        return
     metrics = asdict(stored.metrics)
     summary = {
         "run_id": stored.id,
@@ -38,6 +41,18 @@ def add_results(run: wandb.Run, store: Store, stored: Run, samples: list[str] | 
         artifact = wandb.Artifact(f"weights-{stored.id}", "model")
         artifact.add_file(str(store.folder(stored.id) / WEIGHTS))
         run.log_artifact(artifact)
+
+
+def _add_results_of_script(run: wandb.Run, stored: Run, metric: str) -> None:
+    """Its output stays in the store, so only the first line of an error is sent."""
+    summary = {
+        "run_id": stored.id,
+        "status": stored.status,
+        "seconds": stored.seconds,
+        "error": stored.error.partition("\n")[0] if stored.error else None,
+        names.of_script(metric): stored.metrics.score,
+    }
+    run.summary.update({name: value for name, value in summary.items() if value is not None})
 
 
 def _tables(store: Store, stored: Run, samples: list[str] | None) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import wandb_workspaces.workspaces as ws
 from lmexp.store import Run, Store
 from lmexp.store.formats import encode
 from lmexp.tracking.ledger import Place
-from lmexp.tracking.names import SERIES, is_diagnostic, metric
+from lmexp.tracking.names import SERIES, is_diagnostic, metric, of_script
 
 MAX_RUNS = 100  # in a panel. wandb shows ten unless it is told.
 _ADDRESSES = "online/dashboards.json"
@@ -44,8 +44,10 @@ def _sections(store: Store, notes: str) -> list[Any]:
         panels["What each setting buys"] = [
             _loss_against(key, wr.Config(key)) for key in keys if key != "model"
         ]
-        panels["Families and cost"] = _families_and_cost(runs)
+        panels["Families and cost"] = _families_and_cost([run for run in runs if not run.script])
         panels["All settings"] = [_parallel_coordinates(keys)]
+    scores = dict.fromkeys(of_script(run.script.metric) for run in runs if run.script)
+    panels["Your scripts"] = [_lines(name) for name in scores]
     if "loss" in columns:
         panels["Range test"] = [_lines("loss", x="lr", log_x=True)]
     panels["Diagnostics"] = [_lines(column) for column in sorted(columns) if is_diagnostic(column)]

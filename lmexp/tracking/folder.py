@@ -50,7 +50,7 @@ class RunFolder:
         def history_of(run: LoggedRun) -> History:
             points: dict[float, float] = {}
             for log in self._logs_by_run[run.project, run.id]:
-                points |= _points_in(log, metric)
+                points |= points_in(log, metric)
             steps = sorted(points)
             return History(steps, [points[step] for step in steps])
 
@@ -69,7 +69,7 @@ class RunFolder:
     @cached_property
     def _segments(self) -> dict[Path, Segment]:
         # The stamps come first, so that a log which grows while it is read is read again next time.
-        stamps = {log: _stamp(log) for log in _logs_under(self.path.expanduser().resolve())}
+        stamps = {log: _stamp(log) for log in logs_under(self.path.expanduser().resolve())}
         if not stamps:
             raise LmexpError(
                 f"{self.path} is a folder with no runs of wandb in it, which are the files "
@@ -106,7 +106,7 @@ class RunFolder:
             replace_file(self._cache_file, json.dumps(lasting).encode())
 
 
-def _logs_under(root: Path) -> Iterator[Path]:
+def logs_under(root: Path) -> Iterator[Path]:
     for folder, subfolders, files in os.walk(root):
         logs = [name for name in files if name.startswith("run-") and name.endswith(".wandb")]
         subfolders.sort()
@@ -145,12 +145,16 @@ def _inspect_all(logs: list[Path]) -> Iterator[Segment]:
             yield segment
 
 
+def summary_in(log: Path) -> dict[str, Any]:
+    return _inspect(log)["summary"] or {}
+
+
 def _inspect(log: Path) -> Segment:
     answer = _leet(log, "inspect", "--summary", "--json")
     return {field: answer[field] for field in KEPT}
 
 
-def _points_in(log: Path, metric: str) -> dict[float, float]:
+def points_in(log: Path, metric: str) -> dict[float, float]:
     """Return the metric by step. wandb gives its mean in each of some bins of equal width."""
     answer = _leet(log, "history", f"--keys={metric}", "--x-axis=_step", f"--bins={CURVE_POINTS}")
     points = {}

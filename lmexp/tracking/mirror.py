@@ -137,7 +137,9 @@ class Mirror:
     def _summary_of(self, planned: trial.Trial, runs: list[Run]) -> LogAnalysis:
         scores = {}
         try:
-            scores[names.metric("val_nll")] = planned.score(runs)
+            script = runs[0].script
+            name = names.of_script(script.metric) if script else names.metric("val_nll")
+            scores[name] = planned.score(runs)
         except trial.NoScore as reason:
             self._warnings.append(f"Warning: the agent's trial gets no score, because {reason}.")
         tracking = analyses.analysis_tracking(runs[-1].tracking.group, runs)

@@ -39,6 +39,11 @@ def metric(column: str) -> str:
     return _RENAMED.get(column, column)
 
 
+def of_script(metric: str) -> str:
+    """Return the name in wandb of a script's metric, which is the user's own."""
+    return metric.lstrip("^")
+
+
 def renamed(row: Json) -> Json:
     """Return a row's numbers under their names in wandb, which keeps the step apart."""
     numbers = {}
@@ -48,8 +53,10 @@ def renamed(row: Json) -> Json:
     return numbers
 
 
-def history_row(row: Json) -> Json:
+def history_row(row: Json, script_metric: str | None = None) -> Json:
     """Return all that is logged at one step."""
+    if script_metric:
+        return {of_script(script_metric): row["score"]}
     numbers = renamed(row)
     for column, name in _LEADING.items():
         if row.get(column) is not None:

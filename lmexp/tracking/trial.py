@@ -67,10 +67,11 @@ class Trial:
         means = []
         for seeds in _by_configuration(runs):
             if all(run.trained for run in seeds):  # A mean without a diverged seed would flatter.
-                means.append(fmean(run.val_nll for run in seeds))
+                means.append(fmean(run.loss for run in seeds))
         if not means:
             raise NoScore("no configuration has a validation loss on every seed")
-        return min(means)
+        script = runs[0].script
+        return -min(means) if script and script.maximize else min(means)
 
 
 def _by_configuration(runs: Sequence[Run]) -> list[list[Run]]:

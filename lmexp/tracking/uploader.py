@@ -82,14 +82,14 @@ class Uploader:
             was_interrupted = self._ledger_state(order.tracking, place) is State.STARTED
             self._start_training_run(order.tracking, place, order.settings, resume=was_interrupted)
 
-    def _log_rows(self, wandb_id: str, rows: list[Row]) -> None:
+    def _log_rows(self, wandb_id: str, rows: list[Row], script_metric: str | None = None) -> None:
         live = self._live.get(wandb_id)
         if not live:
             return
         for row in rows:
             step = int(row["step"] or 0)
             if step > live.last_step:
-                live.run.log(names.history_row(row), step=step, commit=True)
+                live.run.log(names.history_row(row, script_metric), step=step, commit=True)
                 live.last_step = step
 
     def _complete_run(self, order: messages.CompleteRun) -> None:
@@ -110,7 +110,7 @@ class Uploader:
             # The server may have rows that the ledger never heard of, as after `wandb sync`.
             self._start_training_run(tracking, place, stored.settings, resume=True)
         history = self.store.history(stored)
-        self._log_rows(tracking.id, history)
+        self._log_rows(tracking.id, history, stored.script.metric if stored.script else None)
         if live := self._live.pop(tracking.id, None):
             contents.add_results(live.run, self.store, stored, order.samples)
             self._finish(live, n_rows=len(history), failed=stored.status == "failed")
@@ -171,7 +171,9 @@ class Uploader:
     ) -> None:
         """Start the run in wandb and keep it among the live ones, unless the server deleted it."""
         config = {**nest(settings), names.SERIES: names.series(tracking)}
-        if live := self._start_in_wandb(tracking, place, config, str(settings["task"]), resume):
+        if live := self._start_in_wandb(
+            tracking, place, config, str(settings.get("task", "train")), resume
+        ):
             self._live[tracking.id] = live
 
     def _start_in_wandb(

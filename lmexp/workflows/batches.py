@@ -5,10 +5,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from lmexp.execution.events import Done, Event, Started
+from lmexp.commands.seeds import refuse_ignored_seed
+from lmexp.execution.events import Done, Event, Started, Waiting
 from lmexp.execution.executor import Assignment, Executor
 from lmexp.execution.jobs import Job
 from lmexp.settings.options import Options
+from lmexp.stats import without
 from lmexp.store import Run, Store, Sweep
 from lmexp.terminal import say, show
 from lmexp.tracking.mirror import Mirror
@@ -56,6 +58,8 @@ class BatchRunner:
             if why:
                 self.remark(f"{why}: {counted(len(to_run), 'run')}.")
             self._execute(Assignment(to_run, sweep, first_number, self._turn_seconds()))
+        if sweep.script:
+            refuse_ignored_seed(self._records())
         records = (self.results.get(job.id) for job in jobs)
         return [run for run in records if run]
 
@@ -76,7 +80,7 @@ class BatchRunner:
         return self.deadline
 
     def wait_for_wandb(self) -> None:
-        line = self.mirror.finish([run for run in self.results.values() if run])
+        line = self.mirror.finish(self._records())
         if line and self.mirror.problem:
             self.announce(line)
         elif line:
@@ -93,6 +97,9 @@ class BatchRunner:
         """Say something on the command line only."""
         if not self.quiet:
             say(text)
+
+    def _records(self) -> list[Run]:
+        return [run for run in self.results.values() if run]
 
     def _in_this_shard(self, jobs: Sequence[Job]) -> list[Job]:
         distinct = list({job.id: job for job in jobs}.values())
@@ -116,6 +123,9 @@ class BatchRunner:
     def _execute(self, assignment: Assignment) -> None:
         display = ProgressDisplay(assignment.sweep, self.quiet)
 
+        configurations = {repr(without(job.settings, "seed")) for job in assignment.jobs}
+        repeats_one_configuration = assignment.sweep.script and len(configurations) == 1
+
         def on_event(event: Event) -> None:
             display.update(event)
             self.mirror.update(event)
@@ -124,8 +134,10 @@ class BatchRunner:
             if isinstance(event, Done):  # kept at once, since the budget may end the batch early
                 self.results[event.run.id] = event.run
                 self._a_run_has_ended = True
-            else:
-                self.check_budget()
+                if repeats_one_configuration:
+                    refuse_ignored_seed(self._records())
+            elif isinstance(event, Waiting) or not assignment.sweep.script:
+                self.check_budget()  # a script has no checkpoint, so it stops only between runs
 
         try:
             runs = {run.id: run for run in self.executor.run(assignment, on_event)}

@@ -23,7 +23,7 @@ from lmexp.terminal import say, show
 from lmexp.tracking.mirror import Mirror
 from lmexp.workflows import history
 from lmexp.workflows.challenge_record import challenge_record
-from lmexp.workflows.cost_limit import cost_of, excess
+from lmexp.workflows.cost_limit import SECONDS, cost_of, excess, seconds_of
 from lmexp.workflows.open_sweep import OpenSweep, open_sweep
 from lmexp.workflows.plan import Ending, JobFactory, Plan
 from lmexp.workflows.record import Request
@@ -38,7 +38,7 @@ def run_challenge(plan: Plan, factory: JobFactory, executor: Executor) -> Ending
     refuse_unsearchable(plan, "lmexp.challenge")
     with history.open_series(plan.store, plan.options) as series:
         plan = replace(plan, began=time.monotonic())
-        return _challenge(plan, factory, executor, series)
+        return _challenge(plan, factory, executor, replace(series, script=plan.script))
 
 
 def record_broken_challenger(options: Options, error: str, began: float) -> Challenge:
@@ -61,6 +61,7 @@ def _challenge(plan: Plan, factory: JobFactory, executor: Executor, series: Seri
     champion = plan.store.find(series.champion.run) if series.champion else None
     champion_factory = None
     if champion:
+        _refuse_another_kind(champion, plan, series)
         _refuse_other_data(champion, challenger)
         champion_factory = _as_stored(factory, champion)
     rules = _rules(plan, series, champion)
@@ -72,6 +73,8 @@ def _challenge(plan: Plan, factory: JobFactory, executor: Executor, series: Seri
     # Seeking a rate for a champion that was given one, or has missed its best, is a change.
     seeks_rate = rules.finds_rate and (bool(at_better_rate) or not rules.champion_found_rate)
     unchanged = not rules.is_an_edit and not seeks_rate
+    if champion and champion_factory and champion.script:  # whose data may have changed
+        unchanged = unchanged and champion_factory.job({}).id == champion.id
     known_runs = _known_runs(series, champion_factory, at_better_rate if rules.is_an_edit else [])
 
     experience = experience_of(series)
@@ -93,13 +96,21 @@ def _challenge(plan: Plan, factory: JobFactory, executor: Executor, series: Seri
                 sweep.run([Request(first_job)])
             else:
                 sweep.run([Request(first_job), *known_runs])
-                search = challenge(look, rules)
-                follow(sweep, search, factory, champion=champion_factory, tolerates_failures=True)
+                if not _is_far_too_slow(sweep, series):
+                    search = challenge(look, rules)
+                    follow(
+                        sweep, search, factory, champion=champion_factory, tolerates_failures=True
+                    )
 
         duel = look()
-        finding = Finding("same", Ground.UNCHANGED) if unchanged else _finding(sweep, duel, rules)
+        finding = Finding("same", Ground.UNCHANGED)
+        if not unchanged:
+            finding = _finding(sweep, series, duel, rules)
         record = challenge_record(sweep, series, duel, finding)
-        record.lines = verdict_lines(plan.store, series, record, duel, sweep.record.stopped)
+        why_stopped = sweep.record.stopped
+        if finding.ground is Ground.TOO_COSTLY:
+            why_stopped = excess(plan.store, series, record.cost)
+        record.lines = verdict_lines(plan.store, series, record, duel, why_stopped)
         _publish(sweep, series, record)
         return sweep.finish(record)
 
@@ -112,6 +123,28 @@ def _as_stored(factory: JobFactory, champion: Run) -> JobFactory:
         raise LmexpError(f"The champion, run {champion.id}, no longer loads. {error}") from error
 
 
+def _refuse_another_kind(champion: Run, plan: Plan, series: Series) -> None:
+    if champion.script and not plan.script:
+        command = " ".join(champion.script.words)
+        raise LmexpError(
+            f"The champion of '{series.name}' is your own command. End this one with it too:\n"
+            f"  -- {command}"
+        )
+    if plan.script and not champion.script:
+        raise LmexpError(
+            f"The champion of '{series.name}' is a model of lmexp's, which a command cannot be set "
+            "against. Start another series with name=."
+        )
+
+
+def _is_far_too_slow(sweep: OpenSweep, series: Series) -> bool:
+    """One run's time is noisy, so a script's first run ends a challenge only at twice the limit."""
+    first_run = sweep.runner.results.get(sweep.plan.jobs[0].id)
+    if not (first_run and first_run.script and first_run.trained):
+        return False
+    return bool(excess(sweep.plan.store, series, {SECONDS: first_run.seconds / 2}))
+
+
 def _refuse_other_data(champion: Run, challenger: Job) -> None:
     pairs = {key: (champion.settings.get(key), new) for key, new in challenger.settings.items()}
     refuse_other_data(champion, challenger.scored_on, pairs)
@@ -119,10 +152,10 @@ def _refuse_other_data(champion: Run, challenger: Job) -> None:
 
 def _rules(plan: Plan, series: Series, champion: Run | None) -> Rules:
     settings = plan.jobs[0].settings
-    finds_rate = not plan.rate_is_fixed and isinstance(settings["lr"], float)
+    finds_rate = not plan.rate_is_fixed and isinstance(settings.get("lr"), float)
     if not series.champion or not champion:
         return Rules(finds_rate, champion_found_rate=False, rates_are_alike=False)
-    champion_has_a_rate = isinstance(champion.settings["lr"], float)
+    champion_has_a_rate = isinstance(champion.settings.get("lr"), float)
     same_optimizer = settings.get("optimizer") == champion.settings.get("optimizer")
     return Rules(
         finds_rate,
@@ -170,14 +203,19 @@ def _known_runs(
     return [Request(champion.job(values), "champion") for values in wanted]
 
 
-def _finding(sweep: OpenSweep, duel: Duel, rules: Rules) -> Finding:
+def _finding(sweep: OpenSweep, series: Series, duel: Duel, rules: Rules) -> Finding:
     """Return the outcome of a search that has ended.
 
     A search that was stopped has decided nothing, since a run that it lacks may change that.
     """
+    if _is_far_too_slow(sweep, series):
+        return Finding("failed", Ground.TOO_COSTLY, duel.challenger[0])
     if not sweep.record.stopped:
         finding = next_step(duel, rules)
         assert isinstance(finding, Finding)
+        winner = finding.option if finding.outcome == "better" else None
+        if winner and excess(sweep.plan.store, series, seconds_of(winner.entries)):
+            return Finding("failed", Ground.TOO_COSTLY, winner)
         return finding
     if sweep.runner.budget_is_spent:
         return Finding("undecided", Ground.BUDGET_SPENT)

@@ -9,7 +9,7 @@ from lmexp.stats.rate_curve import FIRST_DECIDING_SEED, is_deciding
 from lmexp.store import Challenge, Run, Series
 from lmexp.store.records import Ground
 from lmexp.studies.differences import differences
-from lmexp.workflows.cost_limit import cost_of
+from lmexp.workflows.cost_limit import cost_of, seconds_of
 from lmexp.workflows.open_sweep import OpenSweep
 
 
@@ -72,10 +72,12 @@ def _describe_challenger(
     run = (scored or runs)[0]
     record.run = run.id
     record.scored = [run.id for run in scored]
-    record.val_nll = fmean(run.val_nll for run in scored) if scored else None
+    record.val_nll = fmean(run.score for run in scored) if scored else None
+    if run.script and scored:
+        record.cost = seconds_of(runs)
     if champion:
         unshared = run.settings.keys() ^ champion.settings.keys()
-        record.differences = differences(champion, run, "seed", *unshared)
+        record.differences = differences(champion, run, "seed", "data_id", *unshared)
     record.cliff = duel.curve.cliff.rate if duel.curve.cliff else None
     record.spread = spread_of(option, duel.tokens, duel.band)
     record.bend = duel.curve.bend

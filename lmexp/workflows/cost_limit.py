@@ -1,18 +1,21 @@
 """max_cost: how much more than its first champion a series lets a challenger cost."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from statistics import median
 
 from lmexp.data.splits import load
 from lmexp.errors import LmexpError
 from lmexp.execution.jobs import Job, TrainingJob
 from lmexp.models import families
-from lmexp.store import Challenge, Series, Store
+from lmexp.store import Challenge, Run, Series, Store
 from lmexp.store.records import Cost
 from lmexp.terminal import say
 from lmexp.wording import listed
 
 PARAMETERS = "parameters"
 COMPUTE = "training compute"
+SECONDS = "seconds"
 
 
 def cost_of(job: Job, store: Store) -> Cost:
@@ -32,6 +35,11 @@ def cost_of(job: Job, store: Store) -> Cost:
         flops += parent.flops
         parent_id = str(parent.settings["init_from"] or "")
     return {PARAMETERS: profile.n_params, COMPUTE: flops}
+
+
+def seconds_of(runs: Sequence[Run]) -> Cost:
+    """Return what a script costs, which only its runs can show."""
+    return {SECONDS: median(run.seconds for run in runs)} if runs[0].script else {}
 
 
 def with_limit(store: Store, series: Series, max_cost: float | None) -> Series:

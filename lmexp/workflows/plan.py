@@ -10,6 +10,7 @@ from lmexp.execution.jobs import Job
 from lmexp.settings.options import Options
 from lmexp.settings.values import Flat
 from lmexp.store import Challenge, Run, Store, Sweep
+from lmexp.store.records import Script
 from lmexp.wording import counted
 
 Results = Mapping[str, Run | None]  # by job id; None for a job that was lost
@@ -49,6 +50,7 @@ class Plan:
     quiet: bool = False  # a call from Python prints only the sweep's name and the warnings
     began: float = field(default_factory=time.monotonic)  # the budget counts from here
     listener: Listener | None = None
+    script: Script | None = None  # the user's command, if that takes the place of a model
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,8 @@ class ProgressDisplay:
         text = f"{self._share_done():.0%} done"
         if event.loss:
             text += f", {self._name(event.ids[0])} at training loss {event.loss:.3f}"
+        if event.score is not None and self._sweep.script:
+            text += f", {self._name(event.ids[0])} at {self._sweep.script.metric} {event.score:g}"
         self._show(text, gets_a_line=False)
 
     def _show_end(self, run: Run) -> None:
@@ -111,6 +113,10 @@ def _start_bar() -> progress.Progress:
 
 
 def _result(run: Run) -> str:
+    if run.script and run.trained:
+        return f"{run.script.metric} {run.score:g} in {run.seconds:.1f} s"
+    if run.script and run.note:
+        return f"{run.status}: {run.note}"
     if run.status != "finished":
         return f"{run.status}: {run.error}" if run.error else run.status
     if run.range_test:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from lmexp.execution.jobs import Job
 from lmexp.package import digest
 from lmexp.settings.values import Flat
+from lmexp.stats.metric import DEFAULT_EPS
 from lmexp.store import Stage, Sweep, SweepKind
 from lmexp.workflows.plan import Plan
 
@@ -32,7 +33,9 @@ def new_record(plan: Plan, kind: SweepKind, salt: Sequence[str]) -> Sweep:
         name="",
         kind=kind,
         command=list(plan.command),
-        eps=plan.options.eps,
+        eps=plan.options.eps or DEFAULT_EPS,
+        eps_follows_score=plan.options.eps is None,
+        script=plan.script,
         keys=[],
         runs={},
         stages={},

@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 from typing import Self
 
+from lmexp.commands import restoring
 from lmexp.errors import LmexpError
 from lmexp.reporting import command_lines
 from lmexp.reporting.restoration import restoration_lines
 from lmexp.settings.options import Options
-from lmexp.store import Challenge, Run, Series, Store, restoring
+from lmexp.store import Challenge, Run, Series, Store
 from lmexp.store.backups import Files
 from lmexp.store.records import Ground
+from lmexp.store.restoring import content_at
 from lmexp.wording import listed
 from lmexp.workflows import history
 
@@ -31,7 +33,7 @@ class Reverter:
         if series.champion:
             champion = store.find(series.champion.run)
             for location in restoring.files_of(store, champion, options.trust_source):
-                contents[location] = restoring.content_at(location)
+                contents[location] = content_at(location)
         return cls(store, options, contents)
 
     def after(self, record: Challenge) -> list[str]:
@@ -69,7 +71,7 @@ class Reverter:
                 f"This challenge did not use {listed(unused)}, so the edit there has had no "
                 f"verdict. `{command}` reverts all the same."
             )
-        restoration = restoring.put_back(self.store, files)
+        restoration = restoring.put_back(self.store, files, champion)
         record.backup = restoration.backup
         return restoration_lines(self.store, restoration, "the champion")
 
@@ -89,4 +91,4 @@ class Reverter:
     def _has_changed(self, location: str) -> bool:
         if location not in self.as_challenged:  # it belongs to a champion that was crowned since
             return True
-        return restoring.content_at(location) != self.as_challenged[location]
+        return content_at(location) != self.as_challenged[location]

@@ -21,7 +21,7 @@ def refuse_unsearchable(plan: Plan, name: str) -> None:
     """Raise if no search can follow this plan. `name` is what the user calls the search."""
     if plan.options.shard:
         raise LmexpError(f"{name} chooses its own batches. Remove shard, or use another launcher.")
-    if any(job.settings["task"] != "train" for job in plan.jobs):
+    if any(job.settings.get("task") == "lr_find" for job in plan.jobs):
         raise LmexpError(f"{name} needs models. Remove task=lr_find.")
     if len({job.scored_on for job in plan.jobs}) > 1:
         raise LmexpError(f"{name} compares runs on one word list and split. Give each its command.")

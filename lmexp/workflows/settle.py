@@ -4,7 +4,7 @@ from lmexp.errors import LmexpError
 from lmexp.execution.executor import Executor
 from lmexp.search.settle import settle
 from lmexp.settings.values import Flat
-from lmexp.stats import Band, Evidence, without
+from lmexp.stats import Evidence, without
 from lmexp.store import Stage, SweepKind
 from lmexp.studies.evidence import evidence, risen_runs
 from lmexp.workflows.grid import run_jobs
@@ -16,11 +16,11 @@ from lmexp.workflows.searching import follow, refuse_unsearchable, until_stopped
 def run_settle(plan: Plan, factory: JobFactory, executor: Executor) -> Ending:
     refuse_unsearchable(plan, "settle=true")
     _refuse_without_a_question(plan)
-    band = Band(plan.options.eps)
 
     def look(stage: Stage) -> Evidence | None:
-        so_far = evidence(sweep.study().at(stage))
-        if risen_runs(so_far, band.eps):  # no number of runs would settle that
+        study = sweep.study()
+        so_far = evidence(study.at(stage))
+        if risen_runs(so_far, study.sweep.eps):  # no number of runs would settle that
             return None
         return so_far
 
@@ -30,7 +30,10 @@ def run_settle(plan: Plan, factory: JobFactory, executor: Executor) -> Ending:
     with open_sweep(SweepKind.SETTLE, plan, executor) as sweep:
         with until_stopped(sweep, on_interrupt=sweep.print_answer):
             run_jobs(sweep, plan.jobs)
-            follow(sweep, settle(look, band, all_settings), factory)
+            band = None
+            while band != sweep.study().band():  # a script's ε and rounding follow its scores
+                band = sweep.study().band()
+                follow(sweep, settle(look, band, None if plan.script else all_settings), factory)
         sweep.print_answer()
         return sweep.finish()
 

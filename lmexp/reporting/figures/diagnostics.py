@@ -37,7 +37,7 @@ _PANELS = {
 
 
 def runs_that_log_layers(study: Study) -> list[Run]:
-    return [run for run in study.trained if run.settings["model"] == "mlp"]
+    return [run for run in study.trained if not run.script and run.settings["model"] == "mlp"]
 
 
 @styled

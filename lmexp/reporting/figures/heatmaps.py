@@ -20,6 +20,7 @@ MAX_ANNOTATED = 7  # With more rows or columns, a number does not fit in its cel
 
 @styled
 def heatmaps(scatter: Scatter, rows: str, columns: str, eps: float) -> Figure:
+    scatter.refuse_scripts("heatmaps")
     if rows not in scatter.keys or columns not in scatter.keys:
         raise LmexpError(f"The sweep does not vary both {rows} and {columns}. Name two keys.")
     cells = _best_in_each_cell(scatter, rows, columns)

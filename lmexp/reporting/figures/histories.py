@@ -30,6 +30,8 @@ def _draw_runs(ax: Axes, runs: Sequence[History], name: str, rank: int) -> None:
     mean = np.nanmean(values, axis=0)
     on_top = 3 if rank == 0 else 2
     ax.plot(steps, mean, color=colour(rank), linewidth=1.3, label=legible(name), zorder=on_top)
+    if len(steps) == 1:  # which no line would show
+        ax.plot(steps, mean, "o", color=colour(rank), zorder=on_top)
     lowest = np.nanmin(values, axis=0)
     highest = np.nanmax(values, axis=0)
     ax.fill_between(steps, lowest, highest, fc=colour(rank), alpha=0.2)

@@ -9,9 +9,11 @@ from matplotlib.figure import Figure
 
 from lmexp.reporting import catalogue
 from lmexp.reporting.figures import style
+from lmexp.reporting.figures.histories import learning_curves as curves_by_name
 from lmexp.reporting.figures.points import Scatter
 from lmexp.reporting.figures.style import COLOURS, INK, NLL, colour, legible, styled
 from lmexp.store import Run, Store
+from lmexp.tracking.logged import History
 from lmexp.wording import label
 
 _EXTRA_LOSS = "loss/"  # how the history names the extra numbers that a user's loss returns
@@ -21,6 +23,8 @@ _EXTRA_LOSS = "loss/"  # how the history names the extra numbers that a user's l
 def learning_curves(store: Store, scatter: Scatter) -> Figure:
     """Draw each configuration of one sweep, or the best of each of several, averaged over seeds."""
     lines = _runs_by_line(scatter)
+    if scatter.are_scripts:
+        return _curves_of_scripts(store, lines, scatter.metric.name)
     histories = [
         catalogue.history_frame(store, runs).assign(line=name) for name, runs in lines.items()
     ]
@@ -42,17 +46,33 @@ def learning_curves(store: Store, scatter: Scatter) -> Figure:
     return figure
 
 
+def _curves_of_scripts(store: Store, lines: dict[str, Sequence[Run]], metric: str) -> Figure:
+    def history_of(run: Run) -> History:
+        rows = store.history(run)
+        return History([row["step"] or 0 for row in rows], [row["score"] or 0 for row in rows])
+
+    shown = list(lines.items())[: len(COLOURS)]
+    curves = {name: [history_of(run) for run in runs] for name, runs in shown}
+    figure = curves_by_name(curves, metric)
+    figure.axes[0].set_xlabel("values given so far")
+    return figure
+
+
 def _runs_by_line(scatter: Scatter) -> dict[str, Sequence[Run]]:
     points = scatter.points
     several_sweeps = bool(points[0].sweep)
     if several_sweeps or len(points) > len(COLOURS):  # The lines and the colours go to the best.
-        points = sorted(points, key=lambda point: point.mean)
+        points = sorted(points, key=scatter.loss)
     lines: dict[str, Sequence[Run]] = {}
     for point in points:
         if scatter.are_trials:
             name = f"run {point.runs[0].id[:8]}"
         else:
-            name = point.sweep or label(point.values) or "validation"
+            name = (
+                point.sweep
+                or label(point.values)
+                or ("this script" if scatter.are_scripts else "validation")
+            )
         lines.setdefault(name, point.runs)
     return lines
 

@@ -14,6 +14,7 @@ from lmexp.reporting.curve import Curve
 from lmexp.reporting.figures import style
 from lmexp.reporting.figures.style import COLOURS, INK, NLL, colour, legible, styled
 from lmexp.settings.values import Value
+from lmexp.stats.metric import VALIDATION_LOSS, Metric
 from lmexp.studies import Study
 from lmexp.wording import label, literal
 
@@ -38,7 +39,8 @@ def plateau(study: Study, curves: Sequence[Curve]) -> Figure:
     first = curves[0]
     values = list(dict.fromkeys(point.value for curve in curves for point in curve.values))
     names = [literal(value) for value in values]
-    lines = _lines(curves, values)
+    metric = study.metric
+    lines = _lines(curves, values, metric)
 
     _draw_losses(left, lines, joined=all(type(value) in (int, float) for value in values))
     if len(study.audits) == 1:
@@ -52,29 +54,37 @@ def plateau(study: Study, curves: Sequence[Curve]) -> Figure:
     if first.ordered:
         _draw_step_gains(right, lines, names, first.eps)
     else:
-        _draw_gaps_to_best(right, lines, names)
+        _draw_gaps_to_best(right, lines, names, metric)
+    if study.sweep.script:
+        left.set(title=legible(f"{metric.name} against {first.key}"), ylabel=legible(metric.name))
+        right.set_ylabel(legible(f"difference in {metric.name}"))
     for ax in (left, right):
         ax.set_xlabel(first.key)
     return figure
 
 
-def _lines(curves: Sequence[Curve], values: list[Value]) -> list[_Line]:
+def _lines(curves: Sequence[Curve], values: list[Value], metric: Metric) -> list[_Line]:
     all_coloured = len(curves) <= len(COLOURS)
     if not all_coloured:  # The colours go to the best.
-        curves = sorted(curves, key=_lowest_loss)
+        curves = sorted(curves, key=lambda curve: _lowest_loss(curve, metric))
     lines = []
     for rank, curve in enumerate(curves):
         x = np.array([values.index(point.value) for point in curve.values], float)
         if all_coloured:  # Side by side, their error bars do not hide each other.
             x += 0.05 * (rank - (len(curves) - 1) / 2)
-        name = legible(label(curve.fixed)) if len(curves) > 1 else "validation"
+        name = legible(label(curve.fixed)) if len(curves) > 1 else _name_of_line(metric)
         look = {"color": colour(rank), "zorder": 3 - rank / len(curves), "markersize": 5}
         lines.append(_Line(curve, x, name if style.has_colour(rank) else None, look))
     return lines
 
 
-def _lowest_loss(curve: Curve) -> float:
-    return min(point.val_nll or np.inf for point in curve.values)
+def _name_of_line(metric: Metric) -> str:
+    return "validation" if metric == VALIDATION_LOSS else legible(metric.name)
+
+
+def _lowest_loss(curve: Curve, metric: Metric) -> float:
+    scores = [point.val_nll for point in curve.values if point.val_nll is not None]
+    return min(map(metric.to_loss, scores), default=np.inf)
 
 
 def _draw_losses(ax: Axes, lines: list[_Line], joined: bool) -> None:
@@ -95,7 +105,8 @@ def _draw_losses(ax: Axes, lines: list[_Line], joined: bool) -> None:
             ax.plot(line.x[index], val_nll[index], "o", mfc="none", color=line.look["color"], ms=13)
 
     # An empty plot adds an entry to the legend.
-    ax.plot([], train_format, color=INK, linewidth=1, label="train")
+    if any(np.isfinite(line.numbers("train_nll")).any() for line in lines):
+        ax.plot([], train_format, color=INK, linewidth=1, label="train")
     if any(line.curve.plateau is not None for line in lines):
         ax.plot([], "o", color=INK, mfc="none", markersize=9, label="plateau")
 
@@ -111,9 +122,9 @@ def _draw_step_gains(ax: Axes, lines: list[_Line], names: list[str], eps: float)
     style.name_ticks(ax, [f"{smaller}→{larger}" for smaller, larger in pairwise(names)])
 
 
-def _draw_gaps_to_best(ax: Axes, lines: list[_Line], names: list[str]) -> None:
+def _draw_gaps_to_best(ax: Axes, lines: list[_Line], names: list[str], metric: Metric) -> None:
     for line in lines:
-        gaps = line.numbers("val_nll") - _lowest_loss(line.curve)
+        gaps = metric.to_loss(line.numbers("val_nll")) - _lowest_loss(line.curve, metric)
         margins = line.numbers("gain_high") - line.numbers("gain")
         ax.errorbar(line.x, gaps, margins, fmt="o", capsize=2, **line.look)
     ax.axhline(0, color=INK, linewidth=0.8)

@@ -45,6 +45,18 @@ class Scatter:
     metric: Metric = _VALIDATION_LOSS
     quantity: str = "Loss"  # what a title calls the metric
 
+    @property
+    def are_scripts(self) -> bool:
+        """Whether its runs are a user's scripts, which have nothing but a score."""
+        return any(run.script for point in self.points for run in point.runs)
+
+    def loss(self, point: Point) -> float:
+        return self.metric.to_loss(point.mean)
+
+    def refuse_scripts(self, figure: str) -> None:
+        if self.are_scripts:
+            raise LmexpError(f"A script gives only its score, so it has no {figure}. Try by_key.")
+
 
 def has_trials(study: Study) -> bool:
     return study.sweep.kind == SweepKind.TUNE
@@ -74,6 +86,9 @@ def of_sweeps(studies: Sequence[Study], eps: float | None = None) -> Scatter:
     varied_keys = [key for key in keys if _varies(key, points)]
     audits = list(studies[0].audits.values())
     ngram = audits[0]["baselines"]["ngram"] if audits else None
+    if studies[0].sweep.script:
+        metric = studies[0].metric
+        return Scatter(points, varied_keys, metric=metric, quantity=metric.name)
     return Scatter(points, varied_keys, has_trials(studies[0]), ngram)
 
 
@@ -113,7 +128,7 @@ def _points_of(study: Study, keys: list[str], sweep_name: str, eps: float | None
             settings = runs[0].settings | values
             point = Point(
                 values={key: value for key, value in settings.items() if key in keys},
-                scores=[run.val_nll for run in runs],
+                scores=[run.score for run in runs],
                 recommended=marks_choice and values == sweep_answer.ranking.choice.values,
                 runs=runs,
                 sweep=sweep_name,

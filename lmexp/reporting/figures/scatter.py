@@ -83,7 +83,7 @@ def _lines(scatter: Scatter, key: str) -> dict[str, dict[Value, Point]]:
     if scatter.are_trials:
         return {}
     line_keys = _keys_that_part_lines(scatter, key)
-    best_first = sorted(scatter.points, key=lambda point: scatter.metric.to_loss(point.mean))
+    best_first = sorted(scatter.points, key=scatter.loss)
     lines: dict[str, dict[Value, Point]] = defaultdict(dict)
     for point in best_first:
         if key not in point.values:
@@ -109,6 +109,7 @@ def _keys_that_part_lines(scatter: Scatter, key: str) -> list[str]:
 @styled
 def frontier(scatter: Scatter) -> Figure:
     """Draw the loss against each cost, joining the configurations that nothing cheaper beats."""
+    scatter.refuse_scripts("frontier")
     lines: dict[str, list[Point]] = defaultdict(list)
     for point in scatter.points:
         name = point.sweep or str(point.values.get("model", "best for its cost"))

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from lmexp.reporting.figures import style
 from lmexp.reporting.figures.style import BLUE, GREEN, INK, LOSS, ORANGE, RED, legible, styled
 from lmexp.store import Challenge, Series
+from lmexp.studies.script_scores import metric_of
 from lmexp.wording import duration
 
 _OUTCOME_COLOURS = {
@@ -30,20 +31,22 @@ MOST_TIMES = 6  # along the top
 def staircase(series: Series) -> Figure:
     """Draw the champions' losses as steps, and each other challenger where its gain puts it."""
     figure, (ax,) = style.panels(1)
+    metric = metric_of(series.script)
     champion_loss = math.nan  # until there is a champion
     steps = []
     for number, challenge in enumerate(series.challenges, 1):
         if challenge.crowned or math.isnan(champion_loss):
-            loss = challenge.val_nll or math.nan
+            loss = math.nan if challenge.val_nll is None else metric.to_loss(challenge.val_nll)
         else:
             loss = champion_loss - (challenge.gain or 0)
-        _draw_challenger(ax, number, challenge, loss)
+        _draw_challenger(ax, number, challenge, metric.to_score(loss))
         if challenge.crowned:
             champion_loss = loss
-        steps.append(champion_loss)
+        steps.append(metric.to_score(champion_loss))
 
     ax.step(range(1, len(steps) + 1), steps, where="post", color=INK, zorder=1, label="champion")
-    ax.set(title=legible(f"The series {series.name}"), ylabel=LOSS, xlim=(0.3, len(steps) + 0.7))
+    ax.set(title=legible(f"The series {series.name}"), xlim=(0.3, len(steps) + 0.7))
+    ax.set_ylabel(legible(metric.name) if series.script else LOSS)
     _show_times(ax, series)
     if any(challenge.note for challenge in series.challenges):
         _show_notes(figure, ax, series)
@@ -55,13 +58,13 @@ def staircase(series: Series) -> Figure:
     return figure
 
 
-def _draw_challenger(ax: Axes, number: int, challenge: Challenge, loss: float) -> None:
+def _draw_challenger(ax: Axes, number: int, challenge: Challenge, score: float) -> None:
     """One that has no gain, as when it failed, is a cross on the champion's step."""
     was_measured = challenge.gain is not None or challenge.crowned
     in_legend = challenge.outcome in style.legend_labels(ax)
     ax.errorbar(
         number,
-        loss,
+        score,
         yerr=(challenge.gain_high or 0) - (challenge.gain or 0),
         fmt="o" if was_measured else "x",
         capsize=2,

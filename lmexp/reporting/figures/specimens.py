@@ -3,7 +3,7 @@
 import numpy as np
 
 from lmexp.reporting.figures.points import has_trials
-from lmexp.store import Run
+from lmexp.store import Run, word_lists
 from lmexp.studies import Study
 from lmexp.studies.study import grouped
 from lmexp.wording import label
@@ -15,6 +15,8 @@ _LAYER_SETTINGS = ("init_scale", "activation", "batchnorm", "model", "n_layers",
 
 def specimens(study: Study) -> dict[str, Run]:
     """Return, by its label, the best run at each value of the key that acts most on the layers."""
+    if study.sweep.script:
+        word_lists.refuse_script(study.best())
     entries = [entry for entry in study.entries if entry.run and _has_layers(entry.run)]
     if not entries:
         study.best()  # This raises the error that says that no run is trained.

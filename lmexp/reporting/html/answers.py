@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from lmexp.reporting import challenges
+from lmexp.reporting.amounts import amount
 from lmexp.reporting.figures.points import Point
 from lmexp.reporting.html import blocks
 from lmexp.reporting.html.blocks import Block, Grid
@@ -11,6 +12,7 @@ from lmexp.reporting.html.findings import Findings
 from lmexp.reporting.html.overview import Overview
 from lmexp.reporting.html.views import view_of
 from lmexp.reporting.recommendation import Recommendation
+from lmexp.stats import Band
 from lmexp.wording import listed
 
 MAX_NAMED_SWEEPS = 3  # in the question, and as rivals in the verdict
@@ -56,7 +58,7 @@ def _verdict(sweeps: Sequence[Findings], overviews: Sequence[Overview]) -> str:
             "These runs are scored on different words, so each set has its own figures and answer."
         )
     if overviews and len(overviews[0].recommended) > 1:
-        return _ranking_of_sweeps(overviews[0].recommended)
+        return _ranking_of_sweeps(overviews[0].recommended, overviews[0].parts[0].band())
     if recommendations := every_recommendation(sweeps):
         recommendation = recommendations[0]
         if len(first.study.configurations) > 1:
@@ -65,11 +67,15 @@ def _verdict(sweeps: Sequence[Findings], overviews: Sequence[Overview]) -> str:
     return "\n".join(first.finder_lines[:FINDER_LINES_IN_VERDICT]) or "No run has a result."
 
 
-def _ranking_of_sweeps(recommended: list[Point]) -> str:
-    best, *others = sorted(recommended, key=lambda point: point.mean)
-    rivals = [f"{other.mean:.3f} for {other.sweep}" for other in others[:MAX_NAMED_SWEEPS]]
+def _ranking_of_sweeps(recommended: list[Point], band: Band) -> str:
+    metric = band.metric
+    best, *others = sorted(recommended, key=lambda point: metric.to_loss(point.mean))
+    rivals = [
+        f"{amount(other.mean, band)} for {other.sweep}" for other in others[:MAX_NAMED_SWEEPS]
+    ]
+    extreme = "highest" if metric.higher_is_better else "lowest"
     return (
-        f"Sweep {best.sweep} reaches the lowest validation loss: {best.mean:.3f}, "
+        f"Sweep {best.sweep} reaches the {extreme} {metric.name}: {amount(best.mean, band)}, "
         f"against {', '.join(rivals)}."
     )
 
@@ -127,7 +133,8 @@ def _recommendation(sweep: Findings, recommendation: Recommendation) -> list[Blo
         # Where a run has risen, the warning has already given the command to run next.
         if recommendation.next_command and not sweep.rise_warning:
             lines.append(blocks.preformatted(recommendation.next_command))
-    lines.append(blocks.paragraph(f"{recommendation.baseline} {recommendation.further or ''}"))
+    standing = recommendation.baseline or recommendation.scope
+    lines.append(blocks.paragraph(f"{standing} {recommendation.further or ''}"))
     if recommendation.further_command:
         lines.append(blocks.preformatted(recommendation.further_command))
     return lines

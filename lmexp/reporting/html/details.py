@@ -92,7 +92,7 @@ def _verdicts(curves: list[Curve]) -> list[KeyVerdict]:
 def _origins(study: Study) -> list[Origin]:
     """Give a reviewer the best run of each version of the code and each choice of parts."""
     best_runs = {}
-    for run in sorted(study.every_run, key=lambda run: -run.val_nll):  # The best comes last.
+    for run in sorted(study.every_run, key=lambda run: -run.loss):  # The best comes last.
         parts = tuple(run.settings.get(group) for group in GROUPS)
         best_runs[run.provenance.source, parts] = run
 
@@ -117,6 +117,8 @@ def folded_exhibits(sweep: Findings, trust_source: bool) -> list[Exhibit]:
     for key, curves in sweep.curves_by_key.items():
         draw = partial(plateau.plateau, sweep.study, curves)
         exhibits.append(Exhibit(Topic.PLATEAU, Place.EVIDENCE, draw, suffix=key))
+    if sweep.study.sweep.script:  # lmexp cannot see inside it
+        return [replace(exhibit, of_script=True) for exhibit in exhibits]
     for number, part in enumerate(sweep.word_lists, 1):
         of_this_list = [*_heatmaps(part, sweep.eps), *_insides(part, sweep.eps, trust_source)]
         if len(sweep.word_lists) > 1:

@@ -70,6 +70,10 @@ _CAPTIONS = {
         "The vector that the recommended run learned for each token. Alike ones lie close."
     ),
 }
+_CAPTIONS_OF_SCRIPTS = {
+    Topic.LEARNING: "Every value that the script gave, as a mean in a band that spans the seeds.",
+    Topic.PLATEAU: "The score against the key, with 90% intervals over seeds.",
+}
 
 
 class Place(Enum):
@@ -98,6 +102,7 @@ class Exhibit:
     draw: Callable[[], Figure]
     suffix: str = ""  # tells its file from others of the same topic
     word_list: str = ""  # which of a sweep's several word lists it shows
+    of_script: bool = False
 
     @property
     def name(self) -> str:
@@ -106,6 +111,8 @@ class Exhibit:
     @property
     def caption(self) -> str:
         caption = _CAPTIONS[self.topic]
+        if self.of_script:
+            caption = _CAPTIONS_OF_SCRIPTS.get(self.topic, caption)
         return f"{self.word_list}: {caption}" if self.word_list else caption
 
     @cached_property

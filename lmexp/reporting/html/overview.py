@@ -1,6 +1,7 @@
 """The figures that sweeps share when they are scored on the same validation words."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from lmexp.reporting.figures import finder, forecast, learning, points, scatter, series
@@ -29,6 +30,9 @@ class Overview:
             self._configurations = points.of_sweeps(trained, eps)
             self.exhibits += _comparisons(trained, self._configurations, eps)
         self.recommended = [point for point in self._configurations.points if point.recommended]
+
+        if first.sweep.script:
+            self.exhibits = [replace(exhibit, of_script=True) for exhibit in self.exhibits]
 
         # A lone run has no figure of an answer, so its learning curves are shown instead.
         answers = [exhibit for exhibit in self.exhibits if exhibit.place is Place.ANSWER]

@@ -14,6 +14,7 @@ from lmexp.reporting.html.page import FigureFile, Page, render
 from lmexp.reporting.html.samples import Samples, draw_samples
 from lmexp.store import word_lists
 from lmexp.studies import Study
+from lmexp.studies.differences import refuse_other_data, refuse_other_scores
 
 
 class Showcase(NamedTuple):
@@ -25,6 +26,7 @@ class Showcase(NamedTuple):
 
 
 def sweeps_page(sweeps: Sequence[Findings], trust_source: bool) -> Page:
+    _refuse_scripts_that_do_not_compare(sweeps)
     details = []
     figures = []
     for sweep in sweeps:
@@ -45,6 +47,7 @@ def sweeps_page(sweeps: Sequence[Findings], trust_source: bool) -> Page:
         question=answers.question(sweeps),
         headline=answers.headline(sweeps, overviews),
         has_answer=bool(answers.every_recommendation(sweeps)),
+        of_models=not sweeps[0].study.sweep.script,
         lead=lead,
         answers=answers.written_answers(sweeps, overviews),
         showcases=showcases,
@@ -53,6 +56,14 @@ def sweeps_page(sweeps: Sequence[Findings], trust_source: bool) -> Page:
         eps=sweeps[0].eps,
     )
     return Page(html, figures)
+
+
+def _refuse_scripts_that_do_not_compare(sweeps: Sequence[Findings]) -> None:
+    runs = [sweep.study.runs[0] for sweep in sweeps if sweep.study.runs]
+    if any(run.script for run in runs):
+        for run in runs[1:]:
+            refuse_other_scores(sweeps[0].study.store, runs[0], run)
+            refuse_other_data(runs[0], run.scored_on, {})
 
 
 def _overviews(sweeps: Sequence[Findings]) -> list[Overview]:
@@ -81,6 +92,7 @@ def _showcase(overview: Overview, is_one_of_several: bool, trust_source: bool) -
     samples = [
         draw_samples(store, point, trust_source, seed)
         for seed, point in enumerate(overview.recommended)
+        if not point.runs[0].script
     ]
     on_words = f" on {overview.name}" if is_one_of_several else ""
     return Showcase(on_words, Gallery(overview.pictures()), samples)
@@ -92,7 +104,7 @@ def _private_folders(sweeps: Sequence[Findings]) -> list[str]:
     for sweep in sweeps:
         store = sweep.study.store
         paths.append(store.root)
-        one_run_per_list = {run.data: run for run in sweep.study.every_run}
+        one_run_per_list = {run.data: run for run in sweep.study.every_run if not run.script}
         for run in one_run_per_list.values():
             for spec in [word_lists.spec_of(run), *word_lists.places(store, run.data)]:
                 paths += word_lists.files(spec).values()

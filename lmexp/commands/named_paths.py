@@ -1,0 +1,94 @@
+"""The absolute paths, and those with ../, by which a script could get out of its copy."""
+
+import os
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from lmexp.commands import file_kinds
+from lmexp.commands.mentions import COMMAND, Mention, Mentions, imports_in
+from lmexp.commands.project import File, file_at, files_under
+from lmexp.commands.python_paths import PythonPaths
+from lmexp.errors import LmexpError
+
+MOST_FILES = 20_000  # under one path; the rest do not count in an id
+_SYSTEM_FOLDERS = ("dev", "proc", "sys", "usr", "bin", "sbin", "lib", "lib64", "etc", "run", "boot")
+_TOP_FOLDERS_OF_DATA = ("data", "dataset", "datasets")
+
+
+def is_outside(path: str) -> bool:
+    return path.startswith(("/", "../"))
+
+
+@dataclass(frozen=True)
+class NamedPaths:
+    root: Path  # of the project
+    store_root: Path
+    folder: str  # in which the command runs
+    mentions: Mentions
+
+    def refuse_those_to(self, sources: Collection[str]) -> None:
+        """A path in the command is moved into the copy, but one in a file cannot be."""
+        for mention, place in self._places():
+            is_moved = mention.where == COMMAND and mention.path.startswith(str(self.root))
+            if is_moved or mention.path.startswith("../"):
+                continue
+            real = place.resolve()
+            if real.is_relative_to(self.root) and self._holds_source(real, sources):
+                raise LmexpError(
+                    f"{mention.where} names {mention.path}, so a run would use the files as they "
+                    "are today, and not its copy of them. Make that path relative."
+                )
+
+    def outside_files(self, python: PythonPaths) -> dict[str, File]:
+        """Return the files outside the project that are named or imported.
+
+        One that is reached by ../ keeps a relative path, and so gets a place beside the copy.
+        """
+        modules = python.outside(self.root, imports_in(self.mentions.text))
+        files = self._files_under(modules, relative=False)
+        for mention, place in self._places():
+            if self._may_hold_inputs(place.resolve()):
+                files |= self._files_under([place], relative=mention.path.startswith("../"))
+        return files
+
+    def _holds_source(self, place: Path, sources: Collection[str]) -> bool:
+        if place.relative_to(self.root).as_posix() in sources:
+            return True
+        code = [self.root / path for path in sources if file_kinds.is_code(path)]
+        return any(file.is_relative_to(place) for file in code)
+
+    def _places(self) -> Iterator[tuple[Mention, Path]]:
+        """A path with ../ may start from the current folder, or from the file that has it."""
+        for mention in dict.fromkeys(self.mentions.far_paths()):
+            starts = [self.root / self.folder]
+            if mention.where != COMMAND:
+                starts.append((self.root / mention.where).parent)
+            for start in starts:
+                path = os.path.expanduser(mention.path)  # noqa: PTH111 (which never raises)
+                place = os.path.normpath(start / path)
+                if os.path.exists(place):  # noqa: PTH110 (nor does this)
+                    yield mention, Path(place)
+
+    def _may_hold_inputs(self, place: Path) -> bool:
+        """Much that looks like a path is none, so pass over all that is too broad to be data."""
+        _, *folders = place.parts
+        if not folders or folders[0] in _SYSTEM_FOLDERS:
+            return False
+        if len(folders) == 1 and folders[0] not in _TOP_FOLDERS_OF_DATA:
+            return False
+        if place.parent.name == "bin" or os.path.exists(place / "pyvenv.cfg"):  # noqa: PTH110
+            return False
+        own_folders = (self.root, self.store_root.resolve())
+        if any(folder.is_relative_to(place) for folder in (*own_folders, Path.home())):
+            return False
+        return not any(place.is_relative_to(folder) for folder in own_folders)
+
+    def _files_under(self, places: list[Path], relative: bool) -> dict[str, File]:
+        files = {}
+        for place in places:
+            for path in islice(files_under(place), MOST_FILES):
+                if file := file_at(path):
+                    files[os.path.relpath(path, self.root) if relative else str(path)] = file
+        return files
