@@ -20,7 +20,7 @@ VERSION_1 = HERE / "store_v1"
 UPGRADES = {
     "program_v1.py": {},
     "program_v2.py": {'"loss=odd"': '"model_loss=odd"'},
-    "program_v3.py": {},
+    "program_v3.py": {"in curve.values] == [16,": "in curve.values if point.seeds] == [16,"},
 }
 
 
