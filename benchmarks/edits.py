@@ -7,7 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.simulation import MemoryStore, Noise, SimulatedJobs, Simulator, plan_of, silently
+from benchmarks.simulation import (
+    SCRIPT,
+    MemoryStore,
+    Noise,
+    SimulatedJobs,
+    Simulator,
+    plan_of,
+    silently,
+)
 from lmexp.store import Challenge
 from lmexp.workflows.challenge import run_challenge
 
@@ -83,6 +91,8 @@ class Series:
     def _challenge(self, number: int) -> Challenge:
         factory = SimulatedJobs({"edit": number, "lr": START})
         plan = plan_of([factory.job({})], self.store, self.holds_rate)
+        if self.simulator.noise.decimals is not None:
+            plan = replace(plan, script=SCRIPT)
         verdict = silently(run_challenge, plan, factory, self.simulator).challenge
         if verdict.crowned:
             self.champion = number

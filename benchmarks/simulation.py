@@ -25,11 +25,12 @@ from lmexp.settings.options import Options
 from lmexp.settings.values import Flat, nest
 from lmexp.store import WORDS, Run, Store, Tracking
 from lmexp.store.folder import pack
-from lmexp.store.records import Metrics, Provenance
+from lmexp.store.records import Metrics, Provenance, Script
 from lmexp.wording import override
 from lmexp.workflows.plan import Plan
 
 WORD_COUNT = 120
+SCRIPT = Script(["train", "{seed}"], "val_loss", maximize=False)
 SHARED_SETTINGS: Flat = {
     "task": "train",
     "optimizer": "sgd",
@@ -52,6 +53,7 @@ class Noise:
     by_words: float  # that of a difference between two configurations; 0 leaves only a score
     heavy_tails: bool = False  # Student's t with three degrees of freedom, at the same deviation
     failing: float = 0.0  # the share of a configuration's seeds that diverge, at any rate
+    decimals: int | None = None  # if given, the runs are a user's script that prints so many
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,9 @@ class Simulator:
             provenance=Provenance({}, python="", machine="", commit=None, source=""),
         )
         files = {}
-        if losses is not None:
+        if self.noise.decimals is not None:
+            run = _as_printed(run, self.noise.decimals)
+        elif losses is not None:
             files[WORDS] = pack({"nll": losses, "tokens": np.ones(len(losses))})
         self.store.publish(run, files)
         return run
@@ -166,6 +170,15 @@ class Simulator:
         suitability = self._random("words", _but_the_rate(values), folds).normal(size=WORD_COUNT)
         of_the_words = suitability * self.noise.by_words * math.sqrt(WORD_COUNT / (2 * folds))
         return self.truth(**values) + of_the_seed + of_the_words
+
+
+def _as_printed(run: Run, decimals: int) -> Run:
+    """Return the record that a script would get."""
+    metrics = Metrics()
+    if run.trained:
+        score = round(run.val_nll, decimals)
+        metrics = Metrics(score=score, rounding=10.0**-decimals, printed=run.id)
+    return replace(run, script=SCRIPT, metrics=metrics)
 
 
 def _but_the_rate(values: Flat) -> list:

@@ -1,11 +1,16 @@
 """The score is the one that the user means."""
 
 import math
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
+from benchmarks import edits
 from lmexp.commands.readings import NoScore, Readings
 from lmexp.commands.template import Template
+from lmexp.stats import Band, Metric
+from lmexp.stats.estimator import gain
 
 
 def readings_of(text):
@@ -70,3 +75,23 @@ def test_only_placeholders_are_filled_and_a_rate_is_a_float():
     assert template.keys == ["lr", "a", "seed"]
     filled = template.filled({"lr": 1e-5, "a": "{lr}"})
     assert filled == ["--lr=0.00001", "${x}", '{"a": 1}', "{{y}}", "{lr}"]
+
+
+def _verdicts(noise):
+    series = edits.Series(noise, trial=0)
+    made = [series.start()]
+    made += [series.challenge(edits.mixed_edit(series)) for _ in range(12)]
+    return [(verdict.outcome, verdict.runs_trained) for verdict in made], [v.gain_low for v in made]
+
+
+def test_a_script_is_judged_as_the_calibrated_runs_without_words_are():
+    outcomes, bounds = _verdicts(replace(edits.SEEDS_ONLY, decimals=12))
+    expected_outcomes, expected_bounds = _verdicts(edits.SEEDS_ONLY)
+    assert outcomes == expected_outcomes and bounds[1:] == pytest.approx(expected_bounds[1:])
+
+
+def test_more_seeds_do_not_average_rounding_away():
+    band = Band(0.1, Metric("accuracy", higher_is_better=True, rounding=1.0))
+    before = dict.fromkeys(range(500), np.array([-97.0]))
+    after = dict.fromkeys(range(500), np.array([-98.0]))
+    assert gain(before, after, np.ones(1), band) == pytest.approx((1, 0, 2))

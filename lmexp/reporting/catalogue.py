@@ -243,11 +243,12 @@ def facts(store: Store, run: Run) -> dict[str, str]:
 
 def _facts_of_script(store: Store, run: Run, metric: str) -> dict[str, str]:
     snapshot = snapshots.of_run(store, run)
+    data = [_last_part(path) if path.startswith("/") else path for path in snapshot.data]
     listing = store.shown / f"snapshots/{snapshot.id}.json"
     return {
         "Scores": f"{metric}={run.score:g}" if run.trained else "",
         "Cost": f"{run.seconds:.1f} s",
-        "Data": some_of(list(snapshot.data)) if snapshot.data else "",
+        "Data": some_of(data) if data else "",
         "Source": f"{counted(len(snapshot.sources), 'file')}, listed in {listing}",
         "Output": str(store.shown / "results" / run.id),
     }

@@ -101,7 +101,7 @@ def source_diff(store: Store, a: Run, b: Run) -> str:
 
 def _files_of_scripts(store: Store, a: Run, b: Run) -> list[tuple[_File, _File]]:
     """Pair the files in which two scripts differ."""
-    if not (a.script and b.script):
+    if not (a.script and b.script) or a.snapshot == b.snapshot:
         return []
     old = snapshots.of_run(store, a)
     new = snapshots.of_run(store, b)
