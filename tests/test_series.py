@@ -32,6 +32,41 @@ def test_max_cost_belongs_to_the_series_and_refuses_before_anything_trains():
     assert lmexp.run_challenge(*SMALL, "steps=120").outcome != "failed"
 
 
+LOOPED = """import torch
+from torch import nn
+
+class Model(nn.Module):
+    def __init__(self, vocab, block_size=1, turns=1):
+        super().__init__()
+        self.table = nn.Embedding(vocab, vocab)
+        self.weight = nn.Parameter(torch.eye(vocab))
+        self.turns = turns
+
+    def forward(self, context):
+        x = self.table(context[:, -1])
+        for _ in range(self.turns):
+            x = x @ self.weight
+        return x
+"""
+
+
+def test_max_cost_counts_a_bare_weight_each_time_that_it_is_used():
+    Path("models").mkdir(exist_ok=True)
+    Path("models/looped.py").write_text(LOOPED)
+    own = ["data.path=words.txt", "model=looped", "steps=5", "evals=1", "lr=0.1", "max_cost=1.2"]
+    launch(own, 0, kind="challenge", verdicts=True)
+    refused = launch([*own, "turns=8"], 1, kind="challenge", verdicts=True)
+    assert "8 times the training compute" in refused.stdout
+
+
+def test_a_budget_that_is_gone_before_any_run_starts_still_gets_to_a_verdict():
+    challenge()
+    loser = ["steps=1", "budget=0.0001"]
+    assert "Leave out force=true" in challenge(*loser, "force=true", status=4).stdout
+    challenge("steps=2", "budget=0.0001", status=4)
+    challenge("steps=2", "budget=0.0001", status=3)
+
+
 def test_a_limit_that_the_champion_is_over_is_refused():
     challenge()
     challenge("steps=1000")

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
+from torch.overrides import TorchFunctionMode
 
 from lmexp.data.dataset import Array
 from lmexp.models.family import Profile
@@ -26,6 +27,7 @@ ROWS = 5
 LENGTH = 8
 FEW_VALUES = 8  # a tensor with no more than these was hardly drawn at random
 TOLERANCE = 1e-3  # nats; rounding stays far below
+PRODUCTS = (torch.matmul, torch.mm, torch.bmm, Tensor.matmul, Tensor.mm, nn.functional.linear)
 
 
 @lru_cache(maxsize=4096)
@@ -77,16 +79,36 @@ def _embedding_name(module: nn.Module, vocab: int) -> str | None:
     return None
 
 
+class _ProductCounter(TorchFunctionMode):
+    """It counts the multiplications in matrix products.
+
+    torch's FlopCounterMode would import its compiler, which takes seconds.
+    """
+
+    multiplications = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        output = func(*args, **(kwargs or {}))
+        if func in PRODUCTS and args:
+            self.multiplications += output.numel() * args[0].shape[-1]
+        return output
+
+
 def _multiplications(network: Network) -> int:
-    """Count the weights that are multiplied to predict one token."""
-    uses = _layer_uses(network)
+    """Count the multiplications that predict one token.
+
+    The layers do not show a bare or tied weight that is used many times, and the products do not
+    show a recurrent layer or a convolution. So this is the larger of the two counts.
+    """
+    with _ProductCounter() as products:
+        uses = _layer_uses(network)
     total = 0
     for layer in network.module.modules():
         if isinstance(layer, nn.Embedding):  # its rows are only looked up
             continue
         weights = sum(p.numel() for p in layer.parameters(recurse=False) if p.ndim > 1)
         total += weights * uses.get(layer, 1)
-    return total
+    return max(total, products.multiplications)
 
 
 def _layer_uses(network: Network) -> dict[nn.Module, int]:

@@ -38,6 +38,7 @@ class BatchRunner:
     results: dict[str, Run | None] = field(default_factory=dict)  # None for a job that was lost
     runs_trained: int = 0
     budget_is_spent: bool = False
+    is_resumed: bool = False  # whether an earlier command spent its budget on this search
     _first_start: float = math.inf  # when this command's first run began, by time.monotonic()
     _a_run_has_ended: bool = False
 
@@ -70,12 +71,15 @@ class BatchRunner:
             raise BudgetSpent
 
     def _latest_end(self) -> float:
-        """Return when the search has to stop, which is later than its deadline in two cases."""
+        """Return when the search has to stop, which is later than its deadline in three cases."""
         if self.options.timeout and not self._a_run_has_ended:
             # Otherwise a run that hangs would meet the budget first, in one command after another.
             return math.inf
         if not any(run and run.trained for run in self.results.values()):
             # Without a model there would be no answer at all.
+            return max(self.deadline, self._first_start) + FIRST_MODEL_SECONDS
+        if self.is_resumed and not self._a_run_has_ended:
+            # Otherwise a budget that is gone before a run starts would never get any further.
             return max(self.deadline, self._first_start) + FIRST_MODEL_SECONDS
         return self.deadline
 

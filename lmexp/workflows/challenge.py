@@ -90,6 +90,7 @@ def _challenge(plan: Plan, factory: JobFactory, executor: Executor, series: Seri
             _publish(sweep, series, record)
             return sweep.finish(record)
 
+        sweep.runner.is_resumed = _is_unfinished(series, sweep.record.id)
         sweep.audit_words([first_job])
         with until_stopped(sweep):
             if unchanged:
@@ -111,6 +112,8 @@ def _challenge(plan: Plan, factory: JobFactory, executor: Executor, series: Seri
         if finding.ground is Ground.TOO_COSTLY:
             why_stopped = excess(plan.store, series, record.cost)
         record.lines = verdict_lines(plan.store, series, record, duel, why_stopped)
+        if record.ground is Ground.BUDGET_SPENT and plan.options.force:
+            record.lines.insert(1, "Leave out force=true for that, or it starts all over again.")
         _publish(sweep, series, record)
         return sweep.finish(record)
 
@@ -201,6 +204,12 @@ def _known_runs(
     wanted: list[Flat] = [{"seed": seed} for seed in deciding_seeds(seeds)]
     wanted += [{"seed": run.settings["seed"], "lr": run.settings["lr"]} for run in at_better_rate]
     return [Request(champion.job(values), "champion") for values in wanted]
+
+
+def _is_unfinished(series: Series, sweep_id: str) -> bool:
+    """Say whether the series has this challenge already, with a budget that ran out."""
+    grounds = [earlier.ground for earlier in series.challenges if earlier.sweep == sweep_id]
+    return Ground.BUDGET_SPENT in grounds
 
 
 def _finding(sweep: OpenSweep, series: Series, duel: Duel, rules: Rules) -> Finding:
