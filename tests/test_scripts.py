@@ -155,7 +155,7 @@ def test_a_script_that_ignores_its_seed_is_refused():
     assert len(Store("runs").run_ids()) == 3
     command = [*shell('echo "loss: $2.5"'), "{kind}"]
     train("-m", "kind=1,9", "seed=0,1", "metric=loss", command=command)
-    assert not lmexp.recommend().settled
+    assert not lmexp.recommend().settled and lmexp.plateau("kind")[0].winner is None
 
 
 def test_rounding_cannot_crown_an_edit_that_only_tips_the_last_digit():

@@ -117,9 +117,10 @@ class ScriptWorkers:
             raise LmexpError(str(attempt.error))  # no other run would fare better
 
         run = self._publish(worker, job, tracking, attempt)
-        may_be_the_rate = attempt.crashed and not name_is_wrong
-        if may_be_the_rate and (divergence := self._as_divergence(worker, job, tracking, attempt)):
-            run = self._publish(worker, job, tracking, divergence)
+        if attempt.crashed and not name_is_wrong:
+            divergence = self._as_divergence(worker, job, tracking, attempt)
+            if divergence:
+                run = self._publish(worker, job, tracking, divergence)
         self._news.put(Done(run))
 
     def _publish(self, worker: Worker, job: ScriptJob, tracking: Tracking, attempt: Attempt) -> Run:

@@ -19,7 +19,7 @@ from lmexp.execution.executor import Executor
 from lmexp.execution.script_jobs import ScriptFiles, ScriptJob, StoredJobs, script_job
 from lmexp.execution.script_workers import ScriptWorkers
 from lmexp.launch import registry, sweep_files
-from lmexp.launch.arguments import as_plain_text
+from lmexp.launch.arguments import NEEDS_NO_QUOTES, as_plain_text
 from lmexp.settings.defaults import conf_file
 from lmexp.settings.options import ScriptOptions
 from lmexp.settings.validation import described, validated
@@ -88,7 +88,7 @@ def with_values_kept(arguments: list[str], template: Template) -> list[str]:
         key, _, value = argument.partition("=")
         if key in template.keys and key not in ("lr", "seed"):
             argument = f"{key}={_kept(value)}"
-        elif key == "metric" and value not in ("", "null"):
+        elif key == "metric" and value and not NEEDS_NO_QUOTES.fullmatch(value):
             argument = f"metric={as_plain_text(value)}"
         kept.append(argument)
     return kept

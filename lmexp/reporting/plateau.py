@@ -20,6 +20,8 @@ from lmexp.studies.rises import cause_of_rise
 from lmexp.studies.study import Entry, grouped, names_data
 from lmexp.wording import counted, label, listed, literal
 
+ONE_SEED = "one seed cannot show how much of this is chance"
+
 
 def every_curve(study: Study, eps: float) -> dict[str, list[Curve]]:
     """Return the curves of each key that the sweep asks about."""
@@ -99,7 +101,9 @@ def _options(study: Study) -> list[Candidate]:
 
 
 def _curve(study: Study, key: str, fixed: Flat, judgement: Judgement, answer: Answer) -> Curve:
-    curve = judged(key, fixed, judgement)
+    # With no validation words either, one seed would give intervals of no width.
+    lacks_a_spread = study.sweep.script and all(point.seeds < 2 for point in judgement.points)
+    curve = judged(key, fixed, judgement, ONE_SEED if lacks_a_spread else None)
     runs = []
     for point, candidate in zip(curve.values, judgement.line.values(), strict=True):
         point_runs = trained(candidate.entries)

@@ -116,7 +116,7 @@ def _assemble(
         settings=answer.run.settings,
         command=command_lines.of_run(answer.study.store, answer.run),
         val_nll=ranking.band.metric.to_score(ranking.mean_loss[ranking.choice]),
-        scope=scripts.scope(answer.run, ranking.band),
+        scope=scripts.scope(answer.run, ranking.band, ranking.one_seed),
         settled=answer.settled,
         reason=standing.reason,
         summary=summary,

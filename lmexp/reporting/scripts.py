@@ -7,7 +7,7 @@ from lmexp.wording import some_of
 SCORE_STYLE = ".5g"  # for a metric of any scale
 
 
-def scope(run: Run, band: Band) -> str:
+def scope(run: Run, band: Band, one_seed: bool = False) -> str:
     """Say what the intervals leave out, and what ε and the rates were. It is empty for a model."""
     if not run.script:
         return ""
@@ -16,6 +16,8 @@ def scope(run: Run, band: Band) -> str:
         f"A {direction} {band.metric.name} is better, and ε is {band.eps:g}.",
         "The intervals count seeds only, and not the luck of the evaluation data.",
     ]
+    if one_seed:
+        sentences.append("With one seed, any of these differences may be chance.")
     if band.metric.rounding > band.eps / 4:
         rounding = f"{band.metric.rounding:g}"
         sentences.append(f"They allow for its rounding to {rounding}, so print more digits.")

@@ -93,3 +93,8 @@ class ScriptOptions(Options):
         "The name that the script prints before its score, or logs to wandb", pattern=r"[^\W_]"
     )
     maximize: bool | None = setting("Whether a higher score is better, unless its name tells")
+    eps: Positive | None = setting("The smallest gain worth having; null is 0.5% of the score")
+    max_cost: Annotated[Float, Field(ge=1)] | None = setting(
+        "For a series: the most seconds a run, as a multiple of its first champion's"
+    )
+    trust_source: bool = setting("Let a champion run whose command and files were never yours")
