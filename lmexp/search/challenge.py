@@ -114,11 +114,11 @@ def _step_among_rates(duel: Duel, rules: Rules) -> Batch | Finding:
             if wanted := search.another_seed(other):
                 return Batch("Another lr could still be its best", wanted)
             return Finding("undecided", Ground.NO_HELP, other, duel.hopeful_gain(other))
-    if wanted := search.to_retry_the_cliff():
-        return Batch("Trying again at the lr that diverged", wanted)
     room = search.room_between() if option is None else 0.0
     finishing = [other for other in duel.challenger if other.losses]
-    return _rejection(duel, option or at_best, finishing, room)
+    rejection = _rejection(duel, option or at_best, finishing, room)
+    retry = search.to_retry_the_cliff() if rejection.outcome == "worse" else []
+    return Batch("Trying again at the lr that diverged", retry) if retry else rejection
 
 
 def _untried(rate: float) -> Candidate:
@@ -170,7 +170,7 @@ def _step_at_rate(duel: Duel, rules: Rules, option: Candidate) -> Batch | Findin
 
     if duel.ruined_seeds(option):  # which no crown can have
         return Finding("undecided", Ground.RUINED, option, duel.hopeful_gain(option))
-    if seeds >= CROWN_SEEDS:
+    if seeds >= CROWN_SEEDS and _beats_it_at_its_own_rate(duel, option):
         if wanted := _champion_at_its_rate(duel, rules, option):
             return wanted
         gain = duel.proven_gain(option)
@@ -198,6 +198,11 @@ def _more_seeds(duel: Duel, option: Candidate, count: int) -> Batch:
             of_champion += runs_at(rival, seeds)
     why = "Adding seeds that have had no part in any choice"
     return Batch(why, runs_at(option, seeds), wanted_of_champion=of_champion)
+
+
+def _beats_it_at_its_own_rate(duel: Duel, option: Candidate) -> bool:
+    """Say whether the challenger passes the first test for a crown, before any other rate's."""
+    return duel.surely_beats(option, duel.champion[0]) or _mends_failures(duel, option)
 
 
 def _champion_at_its_rate(duel: Duel, rules: Rules, option: Candidate) -> Batch | None:

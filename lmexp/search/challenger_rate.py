@@ -173,6 +173,9 @@ class RateSearch:
         cliff = curve.cliff
         if not cliff or cliff.losses or not curve.best:
             return []
+        champion_rate = self._duel.champion[0].rate or math.inf
+        if curve.best >= champion_rate:  # so it has lost no rate that the champion has
+            return []
         behind = -self._duel.hopeful_gain(curve.usable[curve.best]).value
         if behind > FAR * self._duel.band.eps:
             return []
