@@ -22,17 +22,23 @@ _NUMBER = r"(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d*)?|\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,
 _READING = re.compile(
     rf"""
     (?<![\w/.@-])(?P<name>{_WORD}(?:[ ]{_WORD}){{0,5}}?)
-    (?:[ ]?\([^()\d]{{1,12}}\))?                    # a unit, as in "Accuracy (%): 97"
+    (?:[ ]?\((?P<aside>[^()\d]{{1,12}})\))?         # a unit, as in "Accuracy (%): 97"
     (?:["']?[ \t]*[:=│][ \t]*|[ ](?:is|was|of)[ ]|[ \t]+)
     (?:["']|tensor\(|array\(|np\.float\d+\()?
-    (?P<number>[-+]?(?>{_NUMBER}|nan|inf(?:inity)?))
+    (?:(?P<number>[-+]?(?>{_NUMBER}|nan|inf(?:inity)?))|n/?a|none|null)
     (?:/(?P<out_of>[1-9]\d*+))?
-    (?:m?s)?(?![\w]|[.,]\d)
+    (?:m?s)?(?![\w]|[.,]\d|%\|)                    # "50%|" starts a progress bar
     """,
     re.VERBOSE | re.IGNORECASE,
 )
 _SPLIT = re.compile(r"(?i)(?<![\w/.-])(train|training|val|valid|validation|test|eval)(?![\w/.-])")
 _SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "test", "eval"}
+_WORDS_OF_A_RECORD = {"best", "min", "max", "lowest", "highest"}
+# Python's report of a crash, and a shell's.
+_CRASH = re.compile(
+    r"Traceback \(most recent call last\):$|(^|\d )(Killed|Segmentation fault|Aborted)($|  | \(|:)"
+)
+_HARMLESS_CRASH = ("Exception ignored", "Exception in thread")  # these stand before a traceback
 _ESCAPE_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x08")
 
 
@@ -53,6 +59,8 @@ class Readings:
         self.by_name: dict[str, list[Reading]] = defaultdict(list)
         self._spellings: dict[tuple[str, ...], str] = {}
         self._lines = 0
+        self._previous_line = ""
+        self._line_of_last_crash = 0
 
     @classmethod
     def of(cls, numbers: Mapping[str, float]) -> "Readings":
@@ -67,8 +75,13 @@ class Readings:
         line = plain(line[:LONGEST_LINE])
         if line.startswith("wandb:"):  # its closing summary, with fewer digits than it has logged
             return
+        if _CRASH.search(line) and not self._previous_line.startswith(_HARMLESS_CRASH):
+            self._line_of_last_crash = self._lines
+        self._previous_line = line
         for name, match in _named_numbers(line):
             words = _words(name)
+            if not match["number"] and words not in self._spellings:
+                continue  # loss=None is a setting, unless the loss has been a number
             if words in self._spellings or len(self._spellings) < MOST_NAMES:
                 spelling = self._spellings.setdefault(words, name)
                 self.by_name[spelling].append(_reading(match, self._lines))
@@ -79,8 +92,10 @@ class Readings:
         fitting = [name for name in self.by_name if _words(name)[-len(wanted) :] == wanted]
         exact = [name for name in fitting if _words(name) == wanted]
         # "val loss" is plainly not "best val loss", but "loss" may be short for either.
-        if metric.startswith(EXACTLY) or (exact and len(wanted) > 1):
+        if metric.startswith(EXACTLY):
             fitting = exact
+        elif exact and len(wanted) > 1:
+            fitting = exact + [name for name in fitting if self._may_supersede(name, exact[0])]
         if len(fitting) > 1:
             choices = [EXACTLY + name if name in exact else name for name in fitting]
             raise NoScore(
@@ -88,8 +103,34 @@ class Readings:
                 f"Choose one: {_quoted(choices)}."
             )
         if fitting and _ends_with_whole_name(fitting[0], wanted):
+            self._refuse_two_in_a_line(fitting[0])
             return fitting[0]
         return None
+
+    def _may_supersede(self, longer: str, name: str) -> bool:
+        """A "final val loss" that differs from the last "val loss" may be the one that is meant."""
+        if not _ends_with_whole_name(longer, _words(name)):
+            return False
+        if _WORDS_OF_A_RECORD.intersection(_words(longer)):
+            return False
+        other = self.by_name[longer][-1]
+        last = self.by_name[name][-1]
+        return other.line > last.line and abs(other.value - last.value) > 0
+
+    def _refuse_two_in_a_line(self, name: str) -> None:
+        *earlier, last = self.by_name[name]
+        if (
+            earlier
+            and earlier[-1].line == last.line > 0
+            and abs(earlier[-1].value - last.value) > 0
+        ):
+            raise NoScore(
+                f"The script prints '{name}' twice in one line, as {earlier[-1].value:g} and "
+                f"{last.value:g}. Have it print the one that counts under a name of its own."
+            )
+
+    def shows_a_crash_after(self, name: str) -> bool:
+        return self._line_of_last_crash > self.by_name[name][-1].line > 0
 
     def latest(self, metric: str) -> float | None:
         """Return the metric's last value so far, if it is clear what that is."""
@@ -140,6 +181,8 @@ def _named_numbers(line: str) -> Iterator[tuple[str, re.Match[str]]]:
     """In "val Loss: 0.5 Acc: 0.8", the second number is the val Acc."""
     for match in _READING.finditer(line):
         name = match["name"]
+        if match["aside"] and match["aside"].lower() in _SPLIT_WORDS:  # as in "loss (val): 0.5"
+            name = f"{match['aside']} {name}"
         splits_before = _SPLIT.findall(line, 0, match.start())
         if splits_before and _is_a_score(name) and not _SPLIT_WORDS.intersection(_words(name)):
             name = f"{splits_before[-1]} {name}"
@@ -147,6 +190,8 @@ def _named_numbers(line: str) -> Iterator[tuple[str, re.Match[str]]]:
 
 
 def _reading(match: re.Match[str], line: int) -> Reading:
+    if not match["number"]:  # which is how R, JSON and others write NaN
+        return Reading(math.nan, line=line)
     number = Decimal(match["number"].replace(",", ""))
     if not number.is_finite():
         return Reading(float(number), line=line)

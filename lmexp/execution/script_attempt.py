@@ -161,6 +161,13 @@ class Worker:
             attempt.error = self.secrets(job).hidden_in(str(reason).encode()).decode()
             attempt.lacks_the_metric = True
             return
+        # A shell's status is that of its last command, such as tee or echo.
+        may_hide_a_crash = not Path(job.script.words[0]).name.startswith("python")
+        if may_hide_a_crash and readings.shows_a_crash_after(name):
+            ending = "it exited with status 0, but printed a crash after its last score"
+            attempt.error = _with_last_lines(ending, attempt, job)
+            attempt.crashed = True
+            return
         attempt.status = "diverged" if readings.has_diverged(name) else "finished"
         attempt.curve = readings.by_name[name]
         attempt.printed = readings.fingerprint(name)
