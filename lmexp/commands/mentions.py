@@ -3,6 +3,7 @@
 This reads text in any language, so it finds too much sooner than too little.
 """
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -19,6 +20,12 @@ _MODULES = re.compile(r"(?m)(?:^|[;:])[ \t]*import ([\w., \t]+)")
 _FAR_PATH = re.compile(r"""(?<![^\s"'=:,(\[])((?:/(?=\w)|~/|\.\./)[^\s"'`:,;()\[\]{}<>|*$]+)""")
 _QUOTED_FAR_PATH = re.compile(r"""["']((?:/(?=\w)|~/|\.\./)[^"'\n]+)["']""")
 _CALLED_BY_FULL_NAME = (".sh", ".bash", ".zsh", ".sbatch", ".slurm")
+_HOME = re.compile(r"""(?:\$HOME|\$\{HOME\})"?(?=/)""")
+_HOME_IN_PYTHON = re.compile(r"""Path\.home\(\)((?:\s*/\s*["'][^"'\n]+["'])+)""")
+_USER = re.compile(r"\$USER\b|\$\{USER\}")
+_VARIABLE = re.compile(
+    r"""(?:\$\{?|\benv[.:]|(?i:env|environ|environ\.get|env::var)[(\[{]\s*["']?)([A-Z]\w*)"""
+)
 COMMAND = "the command"
 
 
@@ -65,6 +72,11 @@ class Mentions:
     def _built_suffixes(self) -> set[str]:
         return set(re.findall(r"""(?:(?:[*?}]|%\d*[sd]|\$\w)[\w-]*|["'])(\.\w+)""", self.text))
 
+    @cached_property
+    def variables(self) -> set[str]:
+        """The environment variables that are read by name."""
+        return set(_VARIABLE.findall(self.text))
+
     def far_paths(self) -> Iterator[Mention]:
         """Yield the paths that are absolute, or that lead out of the current folder."""
         for argument in self._arguments:
@@ -72,7 +84,8 @@ class Mentions:
             if value.startswith(("/", "../")):  # as a whole, it may have spaces
                 yield Mention(value, COMMAND)
         for where, text in {COMMAND: self.command, **self.reached}.items():
-            for path in _FAR_PATH.findall(text) + _QUOTED_FAR_PATH.findall(text):
+            spelled = _with_home_spelled_out(text)
+            for path in _FAR_PATH.findall(spelled) + _QUOTED_FAR_PATH.findall(spelled):
                 yield Mention(path, where)
 
 
@@ -82,6 +95,18 @@ def imports_in(text: str) -> set[str]:
     for listing in _MODULES.findall(text):
         modules.update(re.findall(r"(?:^|,)\s*(\w+)", listing))
     return modules
+
+
+def _with_home_spelled_out(text: str) -> str:
+    """Write $HOME/code and Path.home() / "code" as ~/code, and $USER as the user's name."""
+
+    def as_one_path(match: re.Match[str]) -> str:
+        parts = re.findall(r"""["']([^"']+)["']""", match[1])
+        return '"~/' + "/".join(parts) + '"'
+
+    text = _HOME_IN_PYTHON.sub(as_one_path, text)
+    text = _USER.sub(lambda _: os.getenv("USER", "$USER"), text)
+    return _HOME.sub("~", text)
 
 
 def _spells(text: str, name: str) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -50,8 +51,23 @@ class NamedPaths:
         files = self._files_under(modules, relative=False)
         for mention, place in self._places():
             if self._may_hold_inputs(place.resolve()):
-                files |= self._files_under([place], relative=mention.path.startswith("../"))
+                places = [place, *self._code_reached_from(place)]
+                files |= self._files_under(places, relative=mention.path.startswith("../"))
         return files
+
+    def _code_reached_from(self, program: Path) -> list[Path]:
+        """A program outside the project has its modules beside it, or in folders there."""
+        if file_kinds.suffix_of(program.name) not in file_kinds.PROGRAMS:
+            return []
+        folder = program.parent
+        is_its_own_folder = self._may_hold_inputs(folder.resolve())
+        candidates = files_under(folder) if is_its_own_folder else sorted(folder.glob("*"))
+        code = {}
+        for file in islice(candidates, MOST_FILES):
+            if file_kinds.is_code(file.name) and "site-packages" not in file.parts:
+                with suppress(OSError):
+                    code[file.relative_to(folder).as_posix()] = file.read_text(errors="replace")
+        return [folder / path for path in Mentions([program.name], code).reached]
 
     def _holds_source(self, place: Path, sources: Collection[str]) -> bool:
         if place.relative_to(self.root).as_posix() in sources:

@@ -50,8 +50,12 @@ class PythonPaths:
         return paths
 
     def inside(self, root: Path) -> list[str]:
-        """Return the project's folders that Python imports from, wherever it is started."""
+        """Return the folders from which Python imports the project, wherever it is started.
+
+        From a folder above it, the project itself is a package.
+        """
         folders = [folder for folder in self.folders if folder.is_relative_to(root)]
+        folders += [folder for folder in self.folders if folder in root.parents]
         for name, path in self.packages.items():
             if not path.is_relative_to(root):
                 continue
@@ -66,7 +70,7 @@ class PythonPaths:
         is_installable = (root / "pyproject.toml").exists() or (root / "setup.py").exists()
         if is_installable:
             folders.append(root / "src" if (root / "src").is_dir() else root)
-        return list(dict.fromkeys(folder.relative_to(root).as_posix() for folder in folders))
+        return list(dict.fromkeys(os.path.relpath(folder, root) for folder in folders))
 
     def outside(self, root: Path, modules: set[str]) -> list[Path]:
         """Return the modules that these lead to, and that are neither the project's nor plainly

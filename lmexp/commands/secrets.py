@@ -1,11 +1,13 @@
 """Keep keys and passwords out of the store, and so out of reports and wandb."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from lmexp.commands import file_kinds
+from lmexp.errors import LmexpError
 
 SHORTEST = 8  # a shorter value would be found in ordinary output
 LARGEST_FILE = 100_000
@@ -32,6 +34,7 @@ _KEY = re.compile(
     rb"|(?i:wandb)[^\n]{0,30}(?i:key)[^\n]{1,8}\b[0-9a-f]{40}\b"
 )
 _ASSIGNED = re.compile(rb"""(?m)^(?:[^=:\n]*[=:])?[ \t]*["']?([^\s"']+)["',]*[ \t\r]*$""")
+_AMONG_OTHERS = re.compile(rb"""[=:][ \t]*(?:"([^"\n]+)"|'([^'\n]+)'|([^\s"']+)[ \t]+#)""")
 
 
 def is_secret(path: str) -> bool:
@@ -46,6 +49,25 @@ def holds_a_key(content: bytes) -> bool:
     return bool(_KEY.search(content))
 
 
+def may_be_secret(variable: str) -> bool:
+    return bool(_SECRET_VARIABLE.search(variable.upper().replace("TOKENS", "")))
+
+
+def refuse_keys_in(arguments: Iterable[str]) -> None:
+    """A command is stored and mirrored as the shell has expanded it."""
+    command = " ".join(arguments)
+    has_a_key = holds_a_key(os.fsencode(command))
+    for name, value in os.environ.items():
+        is_a_key = _SECRET_WORD.search(name) and len(value) >= SHORTEST and value[0] != "/"
+        if is_a_key and value in command:
+            has_a_key = True
+    if has_a_key:
+        raise LmexpError(
+            "The command holds what looks like a secret key, and lmexp would store it. "
+            "Have the script read the key from an environment variable or from .env."
+        )
+
+
 class Secrets:
     """The values that a script could print or write, from its environment or its secret files."""
 
@@ -56,7 +78,10 @@ class Secrets:
                 values.add(value.encode(errors="surrogateescape"))
         for file in files:
             with suppress(OSError), file.open("rb") as opened:
-                values.update(_ASSIGNED.findall(opened.read(LARGEST_FILE)))
+                content = opened.read(LARGEST_FILE)
+                values.update(_ASSIGNED.findall(content))
+                for alternatives in _AMONG_OTHERS.findall(content):
+                    values.update(alternatives)
         long_enough = [value for value in values if len(value) >= SHORTEST]
         self._values = sorted(long_enough, key=len, reverse=True)
 

@@ -4,6 +4,8 @@ Source is stored, so that a champion runs as it was. Data is always as it is tod
 run's id. All else is absent from a run's copy, so it cannot change a result unnoticed.
 """
 
+import os
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,6 +30,12 @@ MOST_SMALL_FILES = 5000
 MOST_SMALL_BYTES = 100 * MB
 MOST_SOURCES = 20_000
 PACKAGES = "the installed packages"  # stands among the data for their versions
+# These say where a run takes place, and may differ from one shell or worker to the next.
+_VARIABLE_OF_THE_PLACE = re.compile(
+    r"(SLURM|PBS|LSB|SSH|TMUX|XDG|WANDB|LMEXP|CONDA|MASTER|NCCL|LC|BASH)_.*"
+    r"|.*(_THREADS|_VISIBLE_DEVICES)|(PYTHON|LD_LIBRARY_)?PATH|(OLD)?PWD|HOME|USER|HOSTNAME|SHELL"
+    r"|SHLVL|TERM|TMUX|DISPLAY|COLUMNS|LINES|LANG|TMPDIR|VIRTUAL_ENV"
+)
 
 
 @dataclass(frozen=True)
@@ -167,7 +175,7 @@ class Selector:
             if path not in self._outputs:
                 data[path] = file
 
-        marks = self._marks(data)
+        marks = self._marks(data) | _marks_of_variables(mentions)
         if python.installed:
             marks[PACKAGES] = digest(repr(python.installed))
         import_folders = python.inside(project.root)
@@ -236,6 +244,15 @@ def small_files(data: Mapping[str, File]) -> list[str]:
         if total <= MOST_SMALL_BYTES and not secrets.is_secret(path):
             chosen.append(path)
     return chosen
+
+
+def _marks_of_variables(mentions: Mentions) -> dict[str, str]:
+    """A variable that the script reads is data. Only a hash is kept, and none of a secret."""
+    marks = {}
+    for name in sorted(mentions.variables.intersection(os.environ)):
+        if not secrets.may_be_secret(name) and not _VARIABLE_OF_THE_PLACE.fullmatch(name):
+            marks[f"${name}"] = digest(ascii(os.environ[name]))
+    return marks
 
 
 def _texts(contents: Mapping[str, bytes]) -> dict[str, str]:

@@ -23,7 +23,7 @@ def of_run(workspace: Workspace, seed: int) -> dict[str, str]:
     for name, value in os.environ.items():
         if name not in process.variables_set and name not in _NOT_PASSED_ON:
             stays = name.startswith(_NEVER_MOVED)
-            variables[name] = value if stays else workspace.moved_in(value)
+            variables[name] = value if stays else workspace.moved_in_variable(value)
 
     # These come before site-packages, and so before whatever pip install -e has put there.
     folders = [str(workspace.root / folder) for folder in workspace.selection.import_folders]
@@ -32,7 +32,9 @@ def of_run(workspace: Workspace, seed: int) -> dict[str, str]:
         in_the_project = {str(workspace.selection.root / f) for f in workspace.selection.folders}
         in_the_project.add(str(workspace.selection.root))
         kept = [folder for folder in given if os.path.realpath(folder) not in in_the_project]
-        variables["PYTHONPATH"] = os.pathsep.join([*kept, *folders])
+        above = [folder for folder in folders if folder.endswith("/..")]
+        inside = [folder for folder in folders if folder not in above]
+        variables["PYTHONPATH"] = os.pathsep.join([*above, *kept, *inside])
 
     variables[seeds.VARIABLE] = str(seed)
     variables["PWD"] = str(workspace.folder)

@@ -89,6 +89,15 @@ class Workspace:
         pattern = rf"(?<![\w./-]){root}(?![^/:\s\"',;]){kept}"
         return re.sub(pattern, lambda _: str(self.root), text)
 
+    def moved_in_variable(self, value: str) -> str:
+        """A variable may also reach the project through a link, as many a home folder is one."""
+        paths = []
+        for path in self.moved_in(value).split(os.pathsep):
+            real = os.path.realpath(path) if path.startswith("/") else path
+            moved = self.moved_in(real)
+            paths.append(path if moved == real else moved)
+        return os.pathsep.join(paths)
+
     def close(self) -> None:
         _remove(str(self.top))
         self._lock.release()

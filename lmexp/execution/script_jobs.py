@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from lmexp.commands import seeds, trust
+from lmexp.commands import secrets, seeds, trust
 from lmexp.commands.selection import Selection, Selector
 from lmexp.commands.template import Template
 from lmexp.errors import LmexpError
@@ -56,6 +56,7 @@ class ScriptFiles:
     def today(self, script: Script, settings: Flat) -> Selection:
         arguments = Template.of(script.words).without_numbers(settings)
         if arguments not in self._today:
+            secrets.refuse_keys_in([*script.words, *Template.of(script.words).filled(settings)])
             selection, mentions = self.selector.today(arguments)
             seeds.refuse_without_a_seed(Template.of(script.words), mentions)
             trust.trust(arguments, selection.snapshot)
