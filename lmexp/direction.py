@@ -14,6 +14,8 @@ LOWER_IS_BETTER = word_set(
 )
 # These lie between 0 and 1, or between 0 and 100 if they are written as percentages.
 SHARES = word_set("accuracy acc f1 auc auroc auprc precision recall iou miou dice bleu rouge ndcg")
+ERROR_RATES = word_set("error err wer cer regret")  # unlike a loss, these can really reach 0
+SAME_SCALE = 4  # two scores in one unit are seldom further apart than this factor
 HIGHER_IS_BETTER = SHARES | word_set("reward r2 psnr ssim")
 # Beside one of these, the usual direction may not hold: neg_loss, accuracy_drop, reward_std.
 MODIFIERS = word_set(
@@ -58,6 +60,17 @@ def direction_of(name: str) -> bool | None:
 def is_share(name: str) -> bool:
     """Say whether the name is that of an accuracy or the like, whose range has two ends."""
     return bool(direction_of(name)) and bool(_telling_words(name) & SHARES)
+
+
+def may_be_a_percentage(name: str) -> bool:
+    return is_share(name) or not ERROR_RATES.isdisjoint(words_of(name))
+
+
+def same_as_percentage(fraction: float, percentage: float) -> bool:
+    """Say whether the first score, written as a percentage, would lie near the second."""
+    if not 0 < fraction <= 1 < percentage <= 100:
+        return False
+    return percentage / SAME_SCALE < 100 * fraction < percentage * SAME_SCALE
 
 
 def higher_is_better(name: str, maximize: bool | None, how_to_say: str) -> bool:

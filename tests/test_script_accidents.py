@@ -131,3 +131,23 @@ def test_every_value_of_a_secret_file_is_hidden(line):
     write(".env", line)
     shown = Secrets({}, [Path(".env")]).hidden_in(b"the-hidden-one, the hidden one")
     assert b"[secret]" in shown
+
+
+@pytest.mark.parametrize(
+    ("metric", "before", "after"), [("accuracy", "0.81", "78.0"), ("error", "19.0", "0.22")]
+)
+def test_other_units_win_no_crown(metric, before, after):
+    challenge(f"metric={metric}", command=shell(f'echo "{metric} {before}0$1"'))
+    done = challenge(command=shell(f'echo "{metric} {after}0$1"'), status=1)
+    assert "fractions and percentages" in done.stderr
+    assert last_challenge().outcome == "first"
+
+
+def test_a_loops_log_in_its_own_folder_changes_no_id():
+    write("measured/results.csv", "3")
+    command = shell("echo loss $(cat measured/*)")
+    train("metric=loss", command=command)
+    write("experiments/results.tsv", "first")
+    write("experiments/loop.log", "first")
+    assert "0 runs to train" in train("metric=loss", command=command).stderr
+    assert scores() == [3]

@@ -44,12 +44,16 @@ def is_code(path: str) -> bool:
     return suffix in PROGRAMS or suffix in CONFIGS
 
 
+def is_in_a_data_folder(path: str) -> bool:
+    *folders, _ = path.lower().split("/")
+    return not _DATA_WORDS.isdisjoint(folders)
+
+
 def is_data(path: str) -> bool:
     """Say whether a file that is not code is data, however small it is."""
-    *folders, name = path.split("/")
-    if suffix_of(path) in _DATASETS or _DATA_WORDS.intersection(map(str.lower, folders)):
+    if suffix_of(path) in _DATASETS or is_in_a_data_folder(path):
         return True
-    words = set(words_of(name))
+    words = set(words_of(PurePosixPath(path).name))
     return suffix_of(path) == ".txt" and bool(words & (_DATA_WORDS | _SPLIT_WORDS))
 
 

@@ -133,6 +133,8 @@ class Selector:
         if is_beside_the_script and file_kinds.is_a_record(path):
             return False
         is_doubtful = is_beside_the_script and file_kinds.may_be_a_record(path)
+        if file_kinds.is_a_record(path) and not file_kinds.is_in_a_data_folder(path):
+            is_doubtful = mentions.words.isdisjoint(folders)
         if is_doubtful or file_kinds.is_document(path):
             return mentions.names(name) or mentions.builds_names_with(file_kinds.suffix_of(path))
         return True

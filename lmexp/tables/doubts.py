@@ -5,18 +5,17 @@ import shlex
 from collections.abc import Iterable, Sequence
 from statistics import median_low
 
-from lmexp.direction import is_share, word_set, words_of
+from lmexp.direction import may_be_a_percentage, same_as_percentage, word_set, words_of
 from lmexp.stats import Candidate
 from lmexp.stats.candidates import grouped_without
 from lmexp.tables.cells import is_number
 from lmexp.tables.confounders import Confounder, Pattern
-from lmexp.tables.outcomes import ERROR_RATES, State, state_of
+from lmexp.tables.outcomes import State, state_of
 from lmexp.tables.sheet import Role
 from lmexp.tables.table import Table, configuration_of
 from lmexp.wording import counted, label, listed, literal
 
 MOST_NAMED = 3
-SAME_SCALE = 4  # two scores in one unit are seldom further apart than this factor
 ONLY_A_RANKING = "with one run a configuration, this is only a ranking"
 COMPUTE_WORDS = word_set("flop flops compute tflops pflops")
 TRAINING_WORDS = word_set("train training pretraining")
@@ -66,7 +65,7 @@ def _shown(value: object) -> str:
 def _of_mixed_units(table: Table) -> list[str]:
     """Find a score below 1 that, as a percentage, would lie near a score above 1."""
     name = table.metric.name
-    if not is_share(name) and ERROR_RATES.isdisjoint(words_of(name)):
+    if not may_be_a_percentage(name):
         return []
     scores = [score for each in table.configurations for score in each.scores.values()]
     fractions = [score for score in scores if 0 < score < 1]
@@ -75,7 +74,7 @@ def _of_mixed_units(table: Table) -> list[str]:
         return []
     fraction = max(fractions)
     percentage = min(percentages, key=lambda score: abs(score - 100 * fraction))
-    if not percentage / SAME_SCALE < 100 * fraction < percentage * SAME_SCALE:
+    if not same_as_percentage(fraction, percentage):
         return []
     return [
         f"{name} seems to mix fractions and percentages ({fraction:g} and {percentage:g}). Write "

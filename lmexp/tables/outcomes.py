@@ -7,7 +7,7 @@ from enum import Enum, auto
 from functools import cache
 from typing import NamedTuple
 
-from lmexp.direction import word_set, words_of
+from lmexp.direction import ERROR_RATES, word_set, words_of
 from lmexp.errors import LmexpError
 from lmexp.settings.values import Value
 from lmexp.tables.cells import is_number
@@ -15,7 +15,6 @@ from lmexp.tables.cells import is_number
 # Scripts write these for the score of a run that has none.
 BELOW_ZERO = (-1, -99, -999, -9999, -99999)
 PLACEHOLDERS = (0, *BELOW_ZERO)
-ERROR_RATES = word_set("error err wer cer regret")  # unlike a loss, these can really reach 0
 _MEANT_AS_NUMBER = re.compile(r"[^\w#]*\d|(tensor|array|np\.float\d*)\(-?\d")
 
 

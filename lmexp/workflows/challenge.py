@@ -2,9 +2,12 @@
 
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from statistics import median
 
+from lmexp.direction import may_be_a_percentage, same_as_percentage
 from lmexp.errors import LmexpError
 from lmexp.execution.executor import Executor
 from lmexp.execution.jobs import Job
@@ -107,6 +110,8 @@ def _challenge(plan: Plan, factory: JobFactory, executor: Executor, series: Seri
         finding = Finding("same", Ground.UNCHANGED)
         if not unchanged:
             finding = _finding(sweep, series, duel, rules)
+        if champion and finding.option and finding.outcome == "better":
+            _refuse_other_units(champion, finding.option.entries)
         record = challenge_record(sweep, series, duel, finding)
         why_stopped = sweep.record.stopped
         if finding.ground is Ground.TOO_COSTLY:
@@ -137,6 +142,20 @@ def _refuse_another_kind(champion: Run, plan: Plan, series: Series) -> None:
         raise LmexpError(
             f"The champion of '{series.name}' is a model of lmexp's, which a command cannot be set "
             "against. Start another series with name=."
+        )
+
+
+def _refuse_other_units(champion: Run, winners: Sequence[Run]) -> None:
+    """An edit that prints 78% in place of 0.81 must not be crowned for that."""
+    if not champion.script or not may_be_a_percentage(champion.script.metric):
+        return
+    score = median(run.score for run in winners if run.trained)
+    smaller, larger = sorted([champion.score, score])
+    if same_as_percentage(smaller, larger):
+        raise LmexpError(
+            f"The {champion.script.metric} is {score:g} now and was {champion.score:g}, which "
+            "looks like a change between fractions and percentages. Print it as the champion "
+            "does, or start another series with name=."
         )
 
 
