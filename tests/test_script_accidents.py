@@ -12,6 +12,8 @@ from test_scripts import challenge, last_challenge, project, scores, shell, trai
 import lmexp
 from lmexp.commands.readings import NoScore
 from lmexp.commands.secrets import Secrets
+from lmexp.commands.template import Template
+from lmexp.launch.scripts import with_values_kept
 
 __all__ = ["project"]  # the fixture
 
@@ -151,3 +153,9 @@ def test_a_loops_log_in_its_own_folder_changes_no_id():
     write("experiments/loop.log", "first")
     assert "0 runs to train" in train("metric=loss", command=command).stderr
     assert scores() == [3]
+
+
+def test_a_plain_metric_gets_no_quotes_for_printed_commands():
+    arguments = ["metric=val/loss", "metric=true"]
+    kept = with_values_kept(arguments, Template.of(["sh"]))
+    assert kept == ["metric=val/loss", "metric='true'"]

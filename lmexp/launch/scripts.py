@@ -89,7 +89,9 @@ def with_values_kept(arguments: list[str], template: Template) -> list[str]:
         if key in template.keys and key not in ("lr", "seed"):
             argument = f"{key}={_kept(value)}"
         elif key == "metric" and value and not NEEDS_NO_QUOTES.fullmatch(value):
-            argument = f"metric={as_plain_text(value)}"
+            is_one_word = re.fullmatch(r"[A-Za-z][\w/]*", value, re.ASCII)
+            if not is_one_word or _READ_AS_ANOTHER_TEXT.fullmatch(value):
+                argument = f"metric={as_plain_text(value)}"
         kept.append(argument)
     return kept
 
