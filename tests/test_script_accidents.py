@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from conftest import cli
 from test_script_readings import readings_of
 from test_scripts import challenge, last_challenge, project, scores, shell, train, write
 
@@ -159,3 +160,28 @@ def test_a_plain_metric_gets_no_quotes_for_printed_commands():
     arguments = ["metric=val/loss", "metric=true"]
     kept = with_values_kept(arguments, Template.of(["sh"]))
     assert kept == ["metric=val/loss", "metric='true'"]
+
+
+def test_no_run_resumes_from_what_another_left_outside_the_project(project):
+    saved = project.parent / "scratch" / "weights"
+    command = shell(f"mkdir -p {saved.parent}\necho x >> {saved}\necho loss 1")
+    for _ in range(2):  # before the folder exists, and after
+        assert "outside its copy" in train("metric=loss", command=command, status=1).stderr
+    assert lmexp.load_runs().empty
+
+    log = project.parent / "scratch" / "train.log"
+    train("metric=loss", command=shell(f"echo x >> {log}\necho loss 1"))
+    assert list(lmexp.load_runs().status) == ["finished"]
+
+
+def test_a_loops_journal_in_yaml_is_no_source_unless_the_script_names_it():
+    write("experiments.yaml", "- first")
+    write("runs.yaml", "width: 1")
+    command = shell("test -f runs.yaml && echo loss 1")
+    train("metric=loss", command=command)
+    write("experiments.yaml", "- first\n- second")
+    assert "0 runs to train" in train("metric=loss", command=command).stderr
+    cli("restore", lmexp.load_runs().id[0])
+    assert "second" in Path("experiments.yaml").read_text()
+    write("runs.yaml", "width: 2")
+    assert "1 run to train" in train("metric=loss", command=command).stderr

@@ -293,7 +293,7 @@ def _wait_until(condition):
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs setsid")
 @pytest.mark.parametrize("ending", ["timeout", signal.SIGINT, signal.SIGKILL])
 def test_no_child_outlives_its_run(ending, tmp_path, monkeypatch):
-    pids = tmp_path / "pids"
+    pids = tmp_path / "pids.log"
     monkeypatch.setenv("PIDS", str(pids))
     command = shell('setsid sleep 200 & echo $$ $! > "$PIDS.new"; mv "$PIDS.new" "$PIDS"; wait')
     if ending == "timeout":

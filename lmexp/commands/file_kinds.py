@@ -25,6 +25,7 @@ _LOGS = word_set(".log .out .err")
 # What a loop around lmexp may write. The same kinds of file may also be a script's data.
 _RECORDS = _LOGS | word_set(".txt .csv .tsv .json .jsonl .ndjson .png .svg .xlsx .db .sqlite")
 _RECORD_WORDS = word_set("log logs result results history journal notes output stdout stderr")
+_JOURNAL_WORDS = _RECORD_WORDS | word_set("experiments trials attempts ideas edits scores runs")
 _DATA_WORDS = word_set("data dataset datasets corpus")
 _SPLIT_WORDS = word_set("train val valid validation test dev input")
 _OUTPUT_FOLDERS = word_set("out output outputs log logs result results runs checkpoints ckpt plots")
@@ -77,3 +78,9 @@ def is_a_record(path: str) -> bool:
 def is_output_folder(name: str) -> bool:
     """nanoGPT's out-shakespeare is one too."""
     return name.lower() in _OUTPUT_FOLDERS or name.startswith(("out-", "out_"))
+
+
+def may_be_a_journal(path: str) -> bool:
+    """Say whether a file of a config's kind is named as a loop would name its record of edits."""
+    words = words_of(PurePosixPath(path).stem)
+    return suffix_of(path) in CONFIGS and bool(_JOURNAL_WORDS.intersection(words))

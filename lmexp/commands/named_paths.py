@@ -12,6 +12,7 @@ from lmexp.commands.mentions import COMMAND, Mention, Mentions, imports_in
 from lmexp.commands.project import File, file_at, files_under
 from lmexp.commands.python_paths import PythonPaths
 from lmexp.errors import LmexpError
+from lmexp.wording import some_of
 
 MOST_FILES = 20_000  # under one path; the rest do not count in an id
 _SYSTEM_FOLDERS = ("dev", "proc", "sys", "usr", "bin", "sbin", "lib", "lib64", "etc", "run", "boot")
@@ -54,6 +55,15 @@ class NamedPaths:
                 places = [place, *self._code_reached_from(place)]
                 files |= self._files_under(places, relative=mention.path.startswith("../"))
         return files
+
+    def shared_places(self) -> list[str]:
+        """Return the named places that every run shares, whether or not they exist yet."""
+        places = []
+        for mention in dict.fromkeys(self.mentions.far_paths()):
+            path = os.path.expanduser(mention.path)  # noqa: PTH111 (which never raises)
+            if path.startswith("/") and self._may_hold_inputs(Path(os.path.realpath(path))):
+                places.append(os.path.normpath(path))
+        return sorted(set(places))
 
     def _code_reached_from(self, program: Path) -> list[Path]:
         """A program outside the project has its modules beside it, or in folders there."""
@@ -108,3 +118,27 @@ class NamedPaths:
                 if file := file_at(path):
                     files[os.path.relpath(path, self.root) if relative else str(path)] = file
         return files
+
+
+def files_in(places: Collection[str]) -> dict[str, File]:
+    """Describe the files at these places, but for logs, from which no run would start."""
+    files = {}
+    for place in places:
+        if not os.path.exists(place):  # noqa: PTH110 (which never raises)
+            continue
+        for path in islice(files_under(Path(place)), MOST_FILES):
+            file = None if file_kinds.is_a_record(path.name) else file_at(path)
+            if file:
+                files[str(path)] = file
+    return files
+
+
+def refuse_writes(before: dict[str, File], places: Collection[str]) -> None:
+    """lmexp cannot take back what a run wrote outside its copy, nor hide it from the next."""
+    written = [path for path, file in files_in(places).items() if before.get(path) != file]
+    if written:
+        raise LmexpError(
+            f"{some_of(written)} changed during a run, outside its copy, so the next run could "
+            "start from that. Have the script write to {out}. If it was only fetching its data, "
+            "or the change was yours, run the command again."
+        )

@@ -52,6 +52,7 @@ class Selection:
     left_out: list[str]
     secret_files: list[str]
     unstored_code: list[str]  # data that the script may run, such as a package outside the project
+    shared_places: list[str]  # outside the project, where a copy cannot keep runs apart
 
 
 class Selector:
@@ -132,6 +133,8 @@ class Selector:
         is_beside_the_script = self._is_beside_the_script(folders, mentions)
         if is_beside_the_script and file_kinds.is_a_record(path):
             return False
+        if is_beside_the_script and file_kinds.may_be_a_journal(path):
+            return path in mentions.reached
         is_doubtful = is_beside_the_script and file_kinds.may_be_a_record(path)
         if file_kinds.is_a_record(path) and not file_kinds.is_in_a_data_folder(path):
             is_doubtful = mentions.words.isdisjoint(folders)
@@ -198,6 +201,7 @@ class Selector:
             left_out=left_out,
             secret_files=secret_files,
             unstored_code=[path for path, file in data.items() if _may_run(path, file, mentions)],
+            shared_places=named.shared_places(),
         )
 
     def _python_for(self, program: str) -> PythonPaths:

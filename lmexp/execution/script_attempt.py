@@ -9,7 +9,7 @@ from pathlib import Path
 from threading import Event
 from typing import Protocol
 
-from lmexp.commands import variables
+from lmexp.commands import named_paths, variables
 from lmexp.commands.outputs import Outputs
 from lmexp.commands.project import file_at
 from lmexp.commands.readings import NoScore, Reading, Readings, never_seen, plain
@@ -75,6 +75,7 @@ class Worker:
         root = job.selection.root
         outputs = Outputs.of(self.store, root)
         suspects = {path: file_at(root / path) for path in outputs.suspects}
+        shared_files = named_paths.files_in(job.selection.shared_places)
 
         began = time.monotonic()
         process = self._start(job, tracking, workspace)
@@ -84,6 +85,7 @@ class Worker:
             status = process.end()
         seconds = time.monotonic() - began
 
+        named_paths.refuse_writes(shared_files, job.selection.shared_places)
         if overwritten := workspace.overwritten_data():
             raise Outputs.of(self.store, root).suspect(overwritten)
         if suspects and job.selection.data.keys().isdisjoint(suspects):
