@@ -20,6 +20,7 @@ from lmexp.store.records import Ground, Outcome
 
 CROWN_SEEDS = 10  # a failure on one seed in five goes unseen in ten seeds 11% of the time
 MOST_SEEDS = 60
+RULING_OUT_SEEDS = 4  # for an edit that will not be crowned, and so only lacks a label
 SAME_RATE = 1.05  # the factor within which two rates count as one
 # To win by never failing, a challenger must finish on this many seeds where the champion fails.
 # One that fails just as often does so by luck 0.4% of the time.
@@ -239,14 +240,14 @@ def _mends_failures(duel: Duel, option: Candidate) -> bool:
 def _more_would_not_help(duel: Duel, option: Candidate) -> bool:
     """Say whether even MOST_SEEDS seeds would probably not crown it.
 
-    Ruling it out would not change the champion either, so that is worth only CROWN_SEEDS seeds.
+    Ruling it out would not change the champion either, so that is worth only a few seeds.
     """
     seeds = len(deciding(option))
     if seeds < FEWEST_TO_DEFEND or _could_win_by_never_failing(duel):
         return False
     drift = duel.standard_error(option)
     could_be_crowned = duel.proven_gain(option, MOST_SEEDS).low + drift > duel.band.lower
-    if seeds >= CROWN_SEEDS:
+    if seeds >= RULING_OUT_SEEDS:
         return not could_be_crowned
     could_be_dropped = duel.hopeful_gain(option, MOST_SEEDS).high - drift < duel.band.upper
     return not (could_be_crowned or could_be_dropped)
