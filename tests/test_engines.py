@@ -19,7 +19,7 @@ from lmexp.execution.tasks import plan
 from lmexp.launch.app import compose_spec
 from lmexp.package import PACKAGE
 from lmexp.store.folder import Store
-from lmexp.training import dispatch
+from lmexp.training import cost, dispatch
 from lmexp.training.engine import draws
 from lmexp.training.engines.mlp import parity
 from lmexp.training.engines.mlp.fused import compiler
@@ -161,6 +161,38 @@ def test_resuming_gives_the_same_bits(engine, device, data):
 def test_a_vocabulary_of_hundreds_matches():
     words = from_words([chr(0x4E00 + i) + chr(0x4E00 + i // 2) for i in range(300)], 0)
     assert parity.difference(spec_with(direct=True), words) is None
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"optimizer": "adamw", "activation": "gelu", "dropout": 0.2, "emb_dropout": 0.1},
+        {"batchnorm": True, "direct": True, "weight_decay": 0.1},
+        {"grad_clip": 0.5, "activation": "relu", "batch_size": 33, "n_hidden": 701},
+        {"n_layers": 1, "n_hidden": 3, "batch_size": 5},
+    ],
+)
+def test_the_fused_engine_gives_the_same_bits_on_any_number_of_threads(options, data):
+    spec = spec_with(**{"n_hidden": 333, "n_layers": 2, "batch_size": 150} | options)
+
+    def after_steps_on(threads):
+        engine = Fused(spec, data)
+        engine.threads = threads
+        logs = engine.advance(0, np.full(6, 0.01))
+        hidden = np.array(engine.hidden(engine.probe(200)[0]))
+        return engine.state() | logs | {"nll": engine.example_nll("val"), "hidden": hidden}
+
+    alone = after_steps_on(1)
+    for threads in (2, 3, 7):
+        for name, value in after_steps_on(threads).items():
+            assert value.tobytes() == alone[name].tobytes(), (threads, name)
+
+
+def test_only_a_large_step_gets_more_threads(data):
+    best = compose_spec(["experiment=best"])
+    assert cost.most_threads(best, data.vocab, "fused") > 2
+    assert cost.most_threads(best, data.vocab, "stacked") == 1
+    assert cost.most_threads(spec_with(), data.vocab, "fused") <= 1
 
 
 def test_batches_do_not_depend_on_chunking(data):

@@ -81,7 +81,7 @@ def sgemm(size: int) -> Timer:
 
     @kernel
     def fused_product(left: np.ndarray, right: np.ndarray, result: np.ndarray) -> None:
-        matmul(result, left, right, size, size, size, one, zero)
+        matmul(result, left, right, (0, size), size, size, one, zero)
 
     def time_operation() -> float:
         fastest = min(

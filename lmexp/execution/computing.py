@@ -15,7 +15,6 @@ from lmexp.execution.events import GIVE_WAY, STOP, Emit, Orders, Progress
 from lmexp.execution.tasks import Task
 from lmexp.inference.sampling import sample
 from lmexp.machine import ThreadBudget
-from lmexp.models import families
 from lmexp.parts.blame import PartError
 from lmexp.settings.options import Options
 from lmexp.store import WEIGHTS, Store
@@ -28,8 +27,6 @@ from lmexp.training.result import Result, blown_up
 from lmexp.training.setup import Setup
 
 SAMPLES = 20  # words that a finished run draws for wandb
-THREAD_FLOPS = 2.5e8  # the least share of a step that repays one of torch's threads
-MOST_THREADS = 16
 T = TypeVar("T")
 
 
@@ -206,7 +203,8 @@ class Computation:
         return results
 
     def _train_until_done(self, runs: list[Training], setup: Setup, fold: int) -> None:
-        cores = ThreadBudget(self.orders, self._most_threads(setup))
+        most_threads = cost.most_threads(self.spec, setup.data.vocab, setup.engine)
+        cores = ThreadBudget(self.orders, most_threads)
         stack = None
         stacked_runs: list[Training] = []
         rows_sent = 0
@@ -226,12 +224,6 @@ class Computation:
                 raise Stopped
             if time.monotonic() - self.last_saved > self.options.checkpoint_seconds:
                 self._save(runs, fold)
-
-    def _most_threads(self, setup: Setup) -> int:
-        if setup.engine != "reference":
-            return 1
-        flops = families.profile(self.spec, setup.data.vocab).step_flops
-        return min(MOST_THREADS, int(flops // THREAD_FLOPS))
 
     def _report(self, runs: list[Training], leader: Training, fold: int, rows_sent: int) -> None:
         """Send the progress of `leader`, which has just advanced, and every run's new rows."""

@@ -17,6 +17,8 @@ SPEEDS = {
     "stacked": Speed(2e-4, 40e9),
     "reference": Speed(5e-4, 30e9),
 }
+THREAD_FLOPS = {"fused": 4e7, "reference": 2.5e8}  # the least share of a step that repays a thread
+MOST_THREADS = 16
 
 
 def finder_steps(spec: RunSpec) -> int:
@@ -40,6 +42,14 @@ def step_seconds(spec: RunSpec, vocab: int, engine: str | None = None, runs: int
     speed = SPEEDS[engine or _usual_engine(spec)]
     flops = runs * families.profile(spec, vocab).step_flops
     return speed.overhead_seconds + flops / speed.flops_a_second
+
+
+def most_threads(spec: RunSpec, vocab: int, engine: str) -> int:
+    """Return how many threads a step of this run could keep busy."""
+    if engine not in THREAD_FLOPS:
+        return 1
+    flops = families.profile(spec, vocab).step_flops
+    return min(MOST_THREADS, int(flops // THREAD_FLOPS[engine]))
 
 
 def _usual_engine(spec: RunSpec) -> str:

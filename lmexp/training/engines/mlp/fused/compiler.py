@@ -21,6 +21,7 @@ KERNEL_SOURCES = (
     "training/engines/mlp/fused/matmul.py",
     "training/engines/mlp/fused/passes.py",
     "training/engines/mlp/fused/pointwise.py",
+    "training/engines/mlp/fused/team.py",
     "training/optimizer_constants.py",
     "models/mlp/noise.py",
 )

@@ -16,6 +16,7 @@ from lmexp.training.engines.mlp.diagnostics import MlpDiagnostics
 from lmexp.training.engines.mlp.fused import passes
 from lmexp.training.engines.mlp.fused.matmul import LANES, padded, round_up
 from lmexp.training.engines.mlp.fused.pointwise import ACTIVATION_CODES
+from lmexp.training.engines.mlp.fused.team import run_in_team
 from lmexp.training.optimizer_constants import ADAM_EPS, SLOTS
 from lmexp.training.snapshot import Snapshot
 
@@ -98,13 +99,12 @@ def _allocate(spec: MlpSpec, vocab: int) -> passes.Net:
 
 
 class Fused(MlpDiagnostics):
-    """Trains the MLP on one CPU core, with a whole chunk of steps in one call of a kernel."""
-
-    threads = 1  # it never uses more
+    """Trains the MLP on the CPU, with a whole chunk of steps in one call of a kernel."""
 
     def __init__(self, spec: MlpSpec, data: Dataset) -> None:
         self.spec = spec
         self.data = data
+        self.threads = 1
         self.train_windows = windows(data, "train", spec.block_size)
         self.chunk = int(np.clip(CHUNK_FLOPS // step_flops(spec, data.vocab), 1, 5000))
         self.contexts_at_a_time = int(np.clip(self.chunk * spec.batch_size, 256, 16_384))
@@ -155,13 +155,16 @@ class Fused(MlpDiagnostics):
         examples, keys = draws(self.spec, self.data, start, len(rates))
         contexts, targets = self.train_windows.examples(examples)
         nll = np.empty(examples.shape, np.float32)
+        batches = (contexts, targets, keys)
         # Rates that are a slice or read-only would make Numba compile the kernel for another type.
-        passes.train(self.net, (contexts, targets, keys), rates.copy(), start, nll)
+        run_in_team(self.threads, passes.train, self.net, batches, rates.copy(), start, nll)
         return {"batch_loss": nll.mean(axis=1)}
 
     def _score(self, contexts: Array, rows: Array, targets: Array, hidden: Array) -> Array:
         nll = np.empty(len(rows), np.float32)
-        passes.score(
+        run_in_team(
+            self.threads,
+            passes.score,
             self.net,
             contexts.astype(np.uint16, "C"),
             rows.astype(np.int32),

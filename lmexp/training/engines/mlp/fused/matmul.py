@@ -17,6 +17,7 @@ from numpy import float32 as f32
 from lmexp.data.dataset import Array
 from lmexp.training.engines.mlp.fused import compiler
 from lmexp.training.engines.mlp.fused.compiler import helper
+from lmexp.training.engines.mlp.fused.team import Span
 
 # A tile of ROWS by LANES sums fills most vector registers and leaves the rest for the operands.
 ROWS = 10 if compiler.REGISTER == 16 else 6
@@ -118,15 +119,16 @@ def _tile(
 
 
 @helper
-def matmul(c: Array, a: Array, b: Array, m: int, k: int, n: int, scale: f32, keep: f32) -> None:
-    """Set c[:m, :n] to a[:m, :k] @ b[:k, :n], or unless `keep` is 0, to keep * c + scale * that.
+def matmul(c: Array, a: Array, b: Array, rows: Span, k: int, n: int, scale: f32, keep: f32) -> None:
+    """Set c[rows, :n] to a[rows, :k] @ b[:k, :n], or unless `keep` is 0, to keep * c + scale * it.
 
     The rows of b and c must be `padded`, since n is rounded up to whole tiles. `a` may be a
     transpose.
     """
+    first, m = rows
     slabs = max(1, k // DEPTH)
     depth = -(-k // slabs)  # rounded up
-    for i0 in range(0, m, HEIGHT):
+    for i0 in range(first, m, HEIGHT):
         for k0 in range(0, k, depth):
             k1 = min(k0 + depth, k)
             kept = f32(1 if k0 else keep)  # a later slab adds to the earlier ones
@@ -173,9 +175,9 @@ def _flip(_: Any, to: Any, source: Any, i: Any, j: Any, m: Any) -> Any:
 
 
 @helper
-def transpose(to: Array, source: Array, rows: int, columns: int) -> None:
-    """Set to[:columns, :rows] to source[:rows, :columns].T, with zeros to the end of the tile."""
+def transpose(to: Array, source: Array, rows: int, columns: Span) -> None:
+    """Set to[columns, :rows] to source[:rows, columns].T, with zeros to the end of the tile."""
     padding = -rows % LANES
     for i in range(0, rows + padding, SQUARE):
-        for j in range(0, columns, SQUARE):
+        for j in range(columns[0], columns[1], SQUARE):
             _flip(to, source, i, j, rows)

@@ -109,10 +109,10 @@ def sgd(p: Array, grad: Array, lr: np.float32, shrink: np.float32) -> None:
 
 
 @helper
-def adamw(p: Array, grad: Array, slots: Array, lr: f32, shrink: f32, step: int, adam: Any) -> None:
+def adamw(
+    p: Array, grad: Array, mean: Array, square: Array, lr: f32, shrink: f32, step: int, adam: Any
+) -> None:
     widest_vectors()
-    mean = slots[0]
-    square = slots[1]
     beta1, beta2, eps = adam
     rate = f32(lr / (1 - beta1**step))
     unbias = f32(1 / (1 - beta2**step))
