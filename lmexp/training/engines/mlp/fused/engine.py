@@ -14,8 +14,8 @@ from lmexp.settings.mlp import MlpSpec
 from lmexp.training.engine import StepLogs, draws
 from lmexp.training.engines.mlp.diagnostics import MlpDiagnostics
 from lmexp.training.engines.mlp.fused import passes
-from lmexp.training.engines.mlp.fused.matmul import LANES, padded, round_up
-from lmexp.training.engines.mlp.fused.pointwise import ACTIVATION_CODES
+from lmexp.training.engines.mlp.fused.matmul import padded, round_up
+from lmexp.training.engines.mlp.fused.pointwise import ACTIVATION_CODES, EXAMPLES
 from lmexp.training.engines.mlp.fused.team import run_in_team
 from lmexp.training.optimizer_constants import ADAM_EPS, SLOTS
 from lmexp.training.snapshot import Snapshot
@@ -60,7 +60,7 @@ def _allocate(spec: MlpSpec, vocab: int) -> passes.Net:
     sizes = [spec.block_size * spec.emb_dim, *[spec.n_hidden] * spec.n_layers, vocab]
     normalised_units = spec.n_layers * spec.n_hidden if spec.batchnorm else 0
     blocks, size = _blocks(spec, sizes, normalised_units)
-    batch = round_up(spec.batch_size, LANES)
+    batch = round_up(spec.batch_size, EXAMPLES)
     activations = (len(sizes), max(sizes) + 1, padded(batch))  # [level, unit, example]
     position_groups = range(spec.block_size, 0, -1)
     layer_groups = [FIRST_LAYER_GROUP + layer for layer in range(1, spec.n_layers + 1)]

@@ -15,15 +15,15 @@ import numpy as np
 from lmexp.data.dataset import Array
 from lmexp.training.engines.mlp.fused import pointwise
 from lmexp.training.engines.mlp.fused.compiler import entry_point, helper, inlined, view
-from lmexp.training.engines.mlp.fused.matmul import LANES, ROWS, matmul, transpose
-from lmexp.training.engines.mlp.fused.pointwise import ONE, ZERO, drop, f32
+from lmexp.training.engines.mlp.fused.matmul import ROWS, matmul, transpose
+from lmexp.training.engines.mlp.fused.pointwise import EXAMPLES, ONE, ZERO, drop, f32
 from lmexp.training.engines.mlp.fused.team import Span, Team, barrier, share
 
 # The two blocks that follow the levels' own: the direct connections, and batch norm's parameters.
 DIRECT = -2
 AFFINE = -1
 # A vectorised loop may round its last few numbers otherwise. So a loop always covers the same
-# piece, whatever the team's size: ROWS units, LANES examples or this many parameters.
+# piece, whatever the team's size: ROWS units, EXAMPLES examples or PIECE parameters.
 PIECE = 16_384
 
 
@@ -106,10 +106,11 @@ def _activate(net: Net, level: int, units: Span, contexts: Array, keys: Array) -
             i = (level - 1) * net.sizes[level] + u  # its number among all the hidden units
             normed = net.normed[level, u]
             pointwise.normalise(z[u][:n], normed, affine[i], net.stats[i], training, *net.norm)
-    for u in range(start, stop, ROWS):
-        piece = (u, min(u + ROWS, stop))
-        slopes = _flat(net.slopes, level, piece)
-        pointwise.activate(net.activation, _flat(net.outputs, level, piece), slopes)
+    outputs = _flat(net.outputs, level, units)
+    slopes = _flat(net.slopes, level, units)
+    piece = ROWS * z.shape[1]
+    for first in range(0, len(outputs), piece):
+        pointwise.activate(net.activation, outputs[first : first + piece], slopes[first:])
     if training and net.dropout:
         for u in range(start, stop):
             unit = net.first_unit[positions + level - 1] + u
@@ -140,8 +141,8 @@ def _forward(team: Team, net: Net, contexts: Array, keys: Array) -> None:
 
     barrier(team)
     logits = net.outputs[top][: net.sizes[top]]
-    start, stop = share(team, n, LANES)
-    for first in range(start, stop, LANES):
+    start, stop = share(team, n, EXAMPLES)
+    for first in range(start, stop, EXAMPLES):
         pointwise.exponentiate(logits, net.deltas[top], net.peak, net.total, first)
 
 
@@ -198,8 +199,8 @@ def _backward(
     top = len(net.sizes) - 1
     step_in_product = not len(net.slots) and not net.grad_clip
     d_logits = net.deltas[top][: net.sizes[top]]
-    examples = share(team, n, LANES)
-    for first in range(examples[0], examples[1], LANES):
+    examples = share(team, n, EXAMPLES)
+    for first in range(examples[0], examples[1], EXAMPLES):
         pointwise.differentiate(d_logits, net.total, targets, first)
 
     for level in range(top, 0, -1):
@@ -266,7 +267,7 @@ def train(
 ) -> None:
     """Take a step on each batch of contexts [steps, B, T], targets and keys. Fill in `nll`."""
     contexts, targets, keys = batches
-    examples = share(team, targets.shape[1], LANES)
+    examples = share(team, targets.shape[1], EXAMPLES)
     for i in range(len(rates)):
         _forward(team, net, contexts[i], keys[i])
         for b in range(*examples):
@@ -297,7 +298,7 @@ def score(
     for start in range(0, len(contexts), batch):
         batch_contexts = contexts[start : start + batch]
         _forward(team, net, batch_contexts, no_keys)
-        first, stop = share(team, len(batch_contexts), LANES)
+        first, stop = share(team, len(batch_contexts), EXAMPLES)
         while pair < len(row) and row[pair] < start + batch:
             example = row[pair] - start
             if first <= example < stop:

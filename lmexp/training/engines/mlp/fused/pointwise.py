@@ -12,7 +12,6 @@ import numpy as np
 from lmexp.data.dataset import Array
 from lmexp.models.mlp import noise
 from lmexp.training.engines.mlp.fused.compiler import helper, inlined, summing, widest_vectors
-from lmexp.training.engines.mlp.fused.matmul import LANES
 from lmexp.training.optimizer_constants import CLIP_EPS
 
 f32 = np.float32
@@ -20,6 +19,8 @@ ZERO = f32(0)
 HALF = f32(0.5)
 ONE = f32(1)
 TWO = f32(2)
+
+EXAMPLES = 32  # that the softmax takes at a time; LLVM leaves a shorter loop without vectors
 
 TANH = 0
 RELU = 1
@@ -128,33 +129,33 @@ def adamw(
 
 @helper
 def exponentiate(logits: Array, numerators: Array, peak: Array, total: Array, first: int) -> None:
-    """Fill in the softmax's numerators and their total, for LANES examples from `first` on."""
+    """Fill in the softmax's numerators and their total, for EXAMPLES examples from `first` on."""
     widest_vectors()
     peak = peak[first:]
     total = total[first:]
-    for b in range(LANES):
+    for b in range(EXAMPLES):
         peak[b] = logits[0, first + b]
         total[b] = ZERO
     for v in range(len(logits)):
         row = logits[v][first:]
-        for b in range(len(peak[:LANES])):
+        for b in range(len(peak[:EXAMPLES])):
             peak[b] = row[b] if row[b] > peak[b] else peak[b]
     for v in range(len(logits)):
         row = logits[v][first:]
         out = numerators[v][first:]
-        for b in range(len(peak[:LANES])):
+        for b in range(len(peak[:EXAMPLES])):
             out[b] = exp(row[b] - peak[b])
             total[b] += out[b]
 
 
 @helper
 def differentiate(numerators: Array, total: Array, targets: Array, first: int) -> None:
-    """Turn LANES examples' numerators into the gradient of the batch's mean loss."""
+    """Turn EXAMPLES examples' numerators into the gradient of the batch's mean loss."""
     widest_vectors()
-    for b in range(first, min(first + LANES, len(targets))):
+    for b in range(first, min(first + EXAMPLES, len(targets))):
         numerators[targets[b], b] -= total[b]
         total[b] = ONE / (total[b] * f32(len(targets)))
-    scale = total[first : min(first + LANES, len(targets))]
+    scale = total[first : min(first + EXAMPLES, len(targets))]
     for v in range(len(numerators)):
         row = numerators[v][first:]
         for b in range(len(scale)):
