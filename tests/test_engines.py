@@ -257,6 +257,9 @@ def test_stacks_hold_runs_of_one_shape_within_the_memory(monkeypatch):
     jobs = [identify(spec, Store("runs")) for spec in specs]
     assert sorted(len(task.jobs) for task in plan(jobs, 1)) == [12] * 4 + [13] * 4
     assert [len(task.jobs) for task in plan(jobs[:10], 2)] == [5, 5]  # a stack for each core
+    whole = plan(jobs[:10], 1)[0].seconds
+    assert [len(task.jobs) for task in plan(jobs[:10], 2, head_start=0.45 * whole)] == [7, 3]
+    assert [len(task.jobs) for task in plan(jobs[:10], 2, head_start=2 * whole)] == [10]
     monkeypatch.setattr("lmexp.training.dispatch.free_memory", lambda _: 10**7)
     tight = plan(jobs, 1)
     assert max(task.memory for task in tight) <= 5e6 and sum(len(t.jobs) for t in tight) == 100

@@ -139,10 +139,23 @@ def test_a_stack_goes_on_exactly_after_it_is_killed():
     assert weights() == weights("whole")
 
 
-def test_only_a_search_stacks_unasked_and_it_does_so_over_folds_and_from_a_parent():
+def test_a_run_that_fails_leaves_the_others_of_its_stack_as_they_would_be():
+    wild = "self.hidden.weight.abs().max() > 3"
+    mine(step=f"assert self.training or not {wild}, 'too wild'")
+    words = "-m", "model=mine", "optimizer=adamw", "evals=2", "workers=1"
+    train(*words, "lr=0.001,0.002,1", status=1)
+    train(*words, "lr=0.001,0.002", "store=other")
+    runs = lmexp.load_runs().set_index("lr")
+    others = lmexp.load_runs("other").set_index("lr")
+    assert runs.status.to_dict() == {0.001: "finished", 0.002: "finished", 1: "failed"}
+    assert runs.val_nll.drop(1).to_dict() == others.val_nll.to_dict()
+    assert set(runs.engine) == {"stacked"}
+
+
+def test_a_plain_sweep_stacks_unasked_and_so_do_folds_and_runs_from_a_parent():
     mine()
-    grid = train("-m", "model=mine", "lr=0.1", "seed=0,1,2,3", "steps=3000")
-    assert set(lmexp.load_runs().engine) == {"reference"} and "engine=stacked" in grid.stderr
+    train("-m", "model=mine", "lr=0.1", "seed=0,1,2,3")
+    assert set(lmexp.load_runs().engine) == {"stacked"}
     parent = f"init_from={lmexp.load_runs().id[0]}"
     for extra in (parent, "data.folds=2"):
         words = ["model=mine", "steps=200", "lr=0.1", "data.path=words.txt", extra]

@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 from lmexp.data.splits import load
 from lmexp.execution.jobs import TrainingJob
 from lmexp.models import families
 from lmexp.models.family import Profile
 from lmexp.settings.spec import RunSpec
-from lmexp.terminal import say_once
 from lmexp.training import cost, dispatch
 
 # engine=auto stacks a run whose step is small, if it repays the recording of each shape of batch.
@@ -33,18 +33,28 @@ class Task:
     memory: int  # in bytes, outside any GPU
 
 
-def plan(jobs: Sequence[TrainingJob], workers: int, search: bool = False) -> list[Task]:
+class Capacity(NamedTuple):
+    """The workers that the jobs of one shape can count on."""
+
+    workers: int  # in all, which share the memory
+    lanes: int  # the workers that these jobs have to themselves
+    head_start: float  # the seconds by which the first lane starts before the others
+
+
+def plan(
+    jobs: Sequence[TrainingJob], workers: int, head_start: float = 0, may_stack: bool = True
+) -> list[Task]:
     """Return the tasks, longest first, so that no core is left with a long run at the end.
 
-    A stack rounds otherwise than a run alone does, so only a `search` gets one unasked.
+    Without `may_stack`, engine=auto trains every model from a file alone.
     """
     by_shape: dict[RunSpec, list[TrainingJob]] = defaultdict(list)
     for job in jobs:
         by_shape[_shape(job.spec)].append(job)
-    lanes = math.ceil(workers / len(by_shape))
+    capacity = Capacity(workers, math.ceil(workers / len(by_shape)), head_start)
     tasks = []
     for group in by_shape.values():
-        tasks += _tasks(group, workers, lanes, search)
+        tasks += _tasks(group, capacity, may_stack)
     return sorted(tasks, key=lambda task: -task.seconds)
 
 
@@ -61,24 +71,22 @@ def _shape(spec: RunSpec) -> RunSpec:
     return shape.but(seed=0)
 
 
-def _tasks(jobs: list[TrainingJob], workers: int, lanes: int, search: bool) -> list[Task]:
-    """Return the tasks for jobs of one shape, which have `lanes` of the workers to themselves."""
+def _tasks(jobs: list[TrainingJob], capacity: Capacity, may_stack: bool) -> list[Task]:
+    """Return the tasks for jobs of one shape."""
     spec = jobs[0].spec
     data = load(spec.data)
     device = dispatch.resolve(spec.device)
-    stacking_pays = _stacking_pays(spec, len(jobs), lanes)
-    if stacking_pays and not search:
-        _suggest_stacking(spec, len(jobs))
+    wants_stack = may_stack and _stacking_pays(spec, len(jobs), capacity.lanes)
 
     tasks = []
     stackable = []
     for job in jobs:
-        engine = dispatch.choose(job.spec, data, device, search and stacking_pays)
+        engine = dispatch.choose(job.spec, data, device, wants_stack)
         if engine == "stacked":
             stackable.append(job)
         else:
             tasks.append(_task([job], engine, device))
-    for stack in _stacks(stackable, device, workers, lanes):
+    for stack in _stacks(stackable, device, capacity):
         tasks.append(_task(stack, "stacked", device))
     return tasks
 
@@ -96,25 +104,22 @@ def _stacking_pays(spec: RunSpec, runs: int, lanes: int) -> bool:
     return spec.steps >= STACKED_STEPS * batch_shapes
 
 
-def _suggest_stacking(spec: RunSpec, runs: int) -> None:
-    if spec.engine != "auto" or spec.model == "mlp" or _profile(spec).sequence:
-        return
-    if runs > 3 and runs * spec.steps > 10_000:
-        say_once("If the model allows it, engine=stacked trains such runs several times sooner.")
-
-
-def _stacks(
-    jobs: list[TrainingJob], device: str, workers: int, lanes: int
-) -> list[list[TrainingJob]]:
-    """Split the jobs evenly, into enough stacks to fill the lanes and to fit the machine."""
+def _stacks(jobs: list[TrainingJob], device: str, capacity: Capacity) -> list[list[TrainingJob]]:
+    """Split the jobs into enough stacks to fill the lanes and to fit the machine."""
     if not jobs:
         return []
-    largest = _largest_stack(jobs[0].spec, device, workers)
+    largest = _largest_stack(jobs[0].spec, device, capacity.workers)
     needed_to_fit = math.ceil(len(jobs) / largest)
-    count = max(needed_to_fit, min(lanes, len(jobs)))
+    count = max(needed_to_fit, min(capacity.lanes, len(jobs)))
+
+    # The first stack also takes the runs that it can train before the other lanes have started.
+    seconds_a_run = _task(jobs, "stacked", device).seconds / len(jobs)
+    extra = int(capacity.head_start / seconds_a_run) if needed_to_fit == 1 else 0
+    shared = max(0, len(jobs) - extra)
+    stops = [len(jobs) - shared * later // count for later in reversed(range(count))]
+
     by_seed = sorted(jobs, key=lambda job: job.spec.seed)
-    edges = [len(jobs) * number // count for number in range(count + 1)]
-    return [by_seed[start:stop] for start, stop in pairwise(edges)]
+    return [by_seed[start:stop] for start, stop in pairwise([0, *stops]) if stop > start]
 
 
 def _largest_stack(spec: RunSpec, device: str, workers: int) -> int:

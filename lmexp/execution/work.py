@@ -32,6 +32,10 @@ def stored_result(store: Store, run_id: str) -> Run | None:
     return run
 
 
+class _StackFailed(Exception):
+    """One run may be at fault, so each has to be tried without the others."""
+
+
 @dataclass(frozen=True)
 class Work:
     """A task, with all that another process would need to carry it out."""
@@ -43,15 +47,19 @@ class Work:
     turn_seconds: float
     crash: str | None = None  # if it is set, nothing is trained and this failure is recorded
 
-    def carry_out(self, emit: Emit, orders: Orders) -> list[TrainingJob]:
-        """Return the jobs that are left: another process holds them, or they have given way."""
+    def carry_out(self, emit: Emit, orders: Orders) -> list[Self]:
+        """Train the runs, and return the work that is left for later.
+
+        That is the runs that another process holds, that have given way, or whose stack has failed.
+        """
         store = Store(self.options.store)
         to_train = []
-        locked_elsewhere = []
+        postponed = []
+        left = []
         with ExitStack() as locks:
             for job in self.task.jobs:
                 if not locks.enter_context(store.locked(job.id)):
-                    locked_elsewhere.append(job)
+                    postponed.append(job)
                     continue
                 stored = None if self.options.force else stored_result(store, job.id)
                 if stored:
@@ -62,8 +70,12 @@ class Work:
                 try:
                     self.only(to_train)._train(store, emit, orders)
                 except Stopped:
-                    return locked_elsewhere + to_train
-        return locked_elsewhere
+                    postponed += to_train
+                except _StackFailed:
+                    left = [self.only([job]) for job in to_train]
+        if postponed:
+            left.append(self.only(postponed))
+        return [replace(work, crash=None) for work in left]
 
     def only(self, jobs: list[TrainingJob]) -> Self:
         """Return the same work for these of its jobs."""
@@ -103,16 +115,16 @@ class Work:
             emit(Done(run, samples=computation.samples.get(job.id)))
 
     def _fail(self, store: Store, emit: Emit, tracking: dict[str, Tracking], message: str) -> None:
+        if len(self.task.jobs) > 1:
+            raise _StackFailed
+        (job,) = self.task.jobs
         details = self.crash or traceback.format_exc()
-        for job in self.task.jobs:
-            run = recording.record(
-                store, self.task, job, tracking[job.id], "failed", 0.0, Metrics()
-            )
-            run.error = message
-            if not stored_result(store, job.id):  # a forced run that fails keeps its old result
-                store.publish(run, {"error.txt": details.encode(errors="backslashreplace")})
-            checkpoint_of(store, job.id, "attempt").unlink(missing_ok=True)
-            emit(Done(run))
+        run = recording.record(store, self.task, job, tracking[job.id], "failed", 0.0, Metrics())
+        run.error = message
+        if not stored_result(store, job.id):  # a forced run that fails keeps its old result
+            store.publish(run, {"error.txt": details.encode(errors="backslashreplace")})
+        checkpoint_of(store, job.id, "attempt").unlink(missing_ok=True)
+        emit(Done(run))
 
     def _tracking(self, store: Store, job: TrainingJob) -> Tracking:
         """Return the run's place in wandb.

@@ -18,7 +18,6 @@ import loky
 from lmexp.data.splits import load
 from lmexp.execution.alarm import Alarm, TaskTimer, TimedOut, explanation, loading_seconds
 from lmexp.execution.events import STOP, Emit, Event, Orders
-from lmexp.execution.jobs import TrainingJob
 from lmexp.execution.work import Work
 from lmexp.parts.blame import PartError
 from lmexp.settings.spec import DataSpec
@@ -44,7 +43,7 @@ class WorkerProcess:
         self.ready = self._pool.submit(int)  # an empty call, which ends once the imports are done
         self.broken = False
 
-    def carry_out(self, work: Work, emit: Emit, orders: Orders) -> list[TrainingJob]:
+    def carry_out(self, work: Work, emit: Emit, orders: Orders) -> list[Work]:
         """Do what `Work.carry_out` does, and pass its events and orders through the pipe."""
         future = self._pool.submit(_carry_out, work, self._stacks)
         last_sent = None
@@ -107,7 +106,7 @@ def _call(function: Callable[[], T], words: list[DataSpec], seconds: float, stac
         return function()
 
 
-def _carry_out(work: Work, stacks: Path) -> list[TrainingJob]:
+def _carry_out(work: Work, stacks: Path) -> list[Work]:
     latest_order = 1
 
     def orders() -> int:

@@ -22,7 +22,8 @@ from lmexp.settings.options import Options
 from lmexp.store import Run
 from lmexp.training.rehearsal import shortened
 
-PROCESS_WORTH_SECONDS = 8.0  # of training, since a new process has to import torch
+PROCESS_START_SECONDS = 1.5  # most of which it spends on importing torch
+PROCESS_WORTH_SECONDS = 8.0  # of training
 GRACE_SECONDS = 0.7  # for the runs under way to save their checkpoints
 RETRY_SECONDS = 0.05  # before a worker asks again for a run that another process holds
 THREAD_NAME = "lmexp-worker"
@@ -80,7 +81,7 @@ class Workers:
     def run(self, assignment: Assignment, emit: Emit) -> list[Run]:
         # Planning may compile kernels or try a stack, so it too goes on a thread.
         jobs = training_jobs(assignment.jobs)
-        planning = self._submit(partial(self._plan, jobs, assignment.sweep.kind.is_search))
+        planning = self._submit(partial(self._plan, jobs))
         self._relay_events(emit)
         tasks = planning.result()
         seconds = {job.id: task.seconds / len(task.jobs) for task in tasks for job in task.jobs}
@@ -99,12 +100,11 @@ class Workers:
             _, process = self._processes.popitem()
             process.close()
 
-    def _plan(self, jobs: list[TrainingJob], is_search: bool) -> list[Task]:
+    def _plan(self, jobs: list[TrainingJob]) -> list[Task]:
         """Trying a stack executes the user's code, so under a timeout a process does that."""
         has_files = any(job.spec.parts for job in jobs)
-        may_stack = is_search or any(job.spec.engine == "stacked" for job in jobs)
-        planning = partial(plan, jobs, self._count, is_search)
-        if not (self._options.timeout and has_files and may_stack):
+        planning = partial(plan, jobs, self._count, self._head_start())
+        if not (self._options.timeout and has_files):
             return planning()
         words = list({job.spec.data for job in jobs})
         configurations = {shortened(job.spec) for job in jobs}
@@ -113,7 +113,14 @@ class Workers:
         except TimedOut:
             if any(job.spec.engine == "stacked" for job in jobs):
                 raise
-        return plan(jobs, self._count)  # each run alone, so that only those that hang fail
+        # Each run trains alone, so that only those that hang fail.
+        return planning(may_stack=False)
+
+    def _head_start(self) -> float:
+        """Estimate how long the first lane trains stacks here before the others' processes can."""
+        if self._options.timeout:  # it then needs a process too
+            return 0
+        return max(0, PROCESS_START_SECONDS - self._torch_seconds)
 
     def _work(self, task: Task, assignment: Assignment) -> Work:
         sweep = assignment.sweep
@@ -131,7 +138,7 @@ class Workers:
         self._torch_seconds += sum(task.seconds for task in tasks if _needs_process(task))
         if all(task.engine == "stacked" for task in tasks):
             # The first lane trains here while the others' processes start, so they cost no waiting.
-            worth_it = self._torch_seconds > PROCESS_WORTH_SECONDS / 8
+            worth_it = self._torch_seconds > PROCESS_START_SECONDS
             return [Lane(n, worth_it and n > 0, waits_for_process=True) for n in range(count)]
         worth_it = count > 1 and self._torch_seconds > PROCESS_WORTH_SECONDS
         return [Lane(n, worth_it, waits_for_process=False) for n in range(count)]
@@ -175,9 +182,9 @@ class Workers:
                 return
             turn_ends = time.monotonic() + work.turn_seconds
             left = self._carry_out(work, process, partial(self._orders, queue, turn_ends))
-            if left:
+            for rest in left:
                 # The finder cannot keep its place, so each turn must be longer than the last.
-                queue.append(replace(work.only(left), turn_seconds=2 * work.turn_seconds))
+                queue.append(replace(rest, turn_seconds=2 * work.turn_seconds))
                 time.sleep(RETRY_SECONDS)
 
     def _process(self, lane_number: int) -> WorkerProcess:
@@ -188,9 +195,7 @@ class Workers:
             self._processes[lane_number] = process
         return process
 
-    def _carry_out(
-        self, work: Work, process: WorkerProcess | None, orders: Orders
-    ) -> list[TrainingJob]:
+    def _carry_out(self, work: Work, process: WorkerProcess | None, orders: Orders) -> list[Work]:
         timeout = self._options.timeout
         if work.task.device != "cpu":
             with self._gpu:

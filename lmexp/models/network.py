@@ -43,6 +43,7 @@ class Network:
         self.device = device
         self.positions = int(np.clip(LOGITS_AT_A_TIME // vocab, 16, 2048))  # to score at a time
         self.threads = 1
+        self.forward_passes = 0  # through `logits`
         self.check_stop: Callable[[], None] = lambda: None  # it raises to cut scoring short
         with isolation.isolated(), blamed(source):
             isolation.seed(0)  # for what the file draws as it is imported
@@ -77,6 +78,7 @@ class Network:
 
     def logits(self, inputs: Tensor, *more: Tensor) -> Tensor:
         """Return [B, vocab] for a window model, and [B, L, vocab] for a sequence model."""
+        self.forward_passes += 1
         with blamed(self.source):
             logits = logits_in(self.module(inputs, *more))
         wanted = [*inputs.shape, self.vocab] if self.sequence else [len(inputs), self.vocab]

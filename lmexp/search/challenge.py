@@ -1,7 +1,7 @@
 """The search of a challenge, which decides after every run what to run next, if anything.
 
 Most edits lose, and a loser needs only to be shown no winner. So the search spends its runs on the
-few that may win. docs/challenges.md explains the rules.
+few that may win. docs/method.md explains the rules.
 
 An *option* is one side at one learning rate. To *crown* the challenger is to make it the champion,
 which takes a gain that is surely above `band.lower` (0.5 ε). It is *ruled out* at a rate once a

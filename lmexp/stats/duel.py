@@ -1,6 +1,6 @@
 """A challenger against a champion: the bounds that drop it, and those that crown it.
 
-docs/challenges.md explains the rules.
+docs/method.md explains the rules.
 """
 
 import math

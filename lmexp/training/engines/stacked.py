@@ -184,6 +184,7 @@ class Stack:
         self.engines = engines
         self.first = engines[0]
         self.hidden_state = hidden_state(self.first)
+        self.passes_checked: dict[ModuleEngine, int] = {}
         self._require_all_unchanged()
         if any(p._backward_hooks for p in self.first.trained.values()):
             raise CannotStack("would leave out the hooks on the model's parameters")
@@ -214,8 +215,11 @@ class Stack:
         return logs
 
     def _require_all_unchanged(self) -> None:
+        """Check each model whose code has run since its last check. The first's runs every time."""
         for engine in self.engines:
-            require_same(self.hidden_state, hidden_state(engine))
+            if engine is self.first or self.passes_checked.get(engine) != engine.forward_passes:
+                require_same(self.hidden_state, hidden_state(engine))
+                self.passes_checked[engine] = engine.forward_passes
 
     @contextmanager
     def _leaving_no_trace(self) -> Iterator[None]:

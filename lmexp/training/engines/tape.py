@@ -126,6 +126,8 @@ class Tape(TorchDispatchMode):
             return in_numpy
         if op in (aten.zeros_like.default, aten.new_zeros.default):
             return output.zero_
+        if op is aten.ones_like.default:
+            return partial(output.fill_, 1)
         results = _as_tuple(output)
         variant = _out_variant(op)
         if variant and all(result is not None for result in results):
