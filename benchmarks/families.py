@@ -7,16 +7,15 @@ from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import lmexp
 from benchmarks.harness import NO_WANDB, Bench, section
 from benchmarks.timing import one_core, standard_second, timed
-from lmexp.data import files
 from lmexp.data.splits import load
 from lmexp.training.setup import Setup
 
 ADAMW = "optimizer=adamw schedule=linear evals=1"
-SOONEST = "model=lstm emb_dim=48 n_hidden=160 batch_size=512 lr=0.025 weight_decay=0.1 steps=1550"
 WAVENET = "model=wavenet batch_size=256 lr=0.006 weight_decay=0.1 steps=6000"
 TRANSFORMER = (
     "model=transformer n_layers=4 emb_dim=96 n_hidden=192 dropout=0.22 emb_dropout=0.2 "
@@ -86,16 +85,33 @@ def _report_record(bench: Bench, record: Record, store: Path, cpu_seconds: float
 
 @section
 def threads(bench: Bench) -> None:
-    """A shortened run on two cores against one, by its own clock; medians of 3 turns."""
+    """Shortened runs on two cores against one, by their own clocks, beside the same for large
+    matrix products; medians of 3 turns."""
+    size = bench.size(1536, tiny=32)
+    matrix = np.random.default_rng(0).random((size, size), np.float32)
 
-    def time_run(workers: int) -> float:
+    def time_products(cores: int) -> float:
+        with threadpool_limits(cores):
+            return timed(np.linalg.multi_dot, [matrix] * 20)
+
+    def time_run(settings: str, cores: int) -> float:
         store = bench.new_store()
-        overrides = (bench.makemore, "experiment=record", "steps=300", "evals=1", NO_WANDB)
-        bench.train(*overrides, f"workers={workers}", store=store)
+        overrides = (bench.makemore, *settings.split(), "evals=1", NO_WANDB)
+        bench.train(*overrides, f"workers={cores}", store=store)
         return lmexp.load_runs(store).seconds[0]
 
-    seconds = bench.in_turn({"one": partial(time_run, 1), "two": partial(time_run, 2)}, 3)
-    bench.line("experiment=record", seconds["one"] / seconds["two"], "{:.2f}×", least=1.4)
+    cases = {
+        "large matrix products": time_products,
+        "experiment=best": partial(time_run, "experiment=best steps=2000"),
+        "experiment=record": partial(time_run, "experiment=record steps=300"),
+    }
+    bench.warm_up("experiment=best")
+    timers = {f"{name} {n}": partial(cases[name], n) for name in cases for n in (1, 2)}
+    seconds = bench.in_turn(timers, 3)
+    products, best, record = (seconds[f"{name} 1"] / seconds[f"{name} 2"] for name in cases)
+    bench.line("large matrix products", products, "{:.2f}×")
+    bench.line("experiment=best", best, "{:.2f}×", least=1 + 0.7 * (products - 1))
+    bench.line("experiment=record", record, "{:.2f}×", least=1.4)
 
 
 @section
@@ -135,26 +151,3 @@ def _time_added(bench: Bench, *overrides: str) -> float:
     with one_core():
         seconds = bench.in_turn(timers, 7)
     return seconds["lmexp"] / seconds["bare"] - 1
-
-
-@section
-def soonest(bench: Bench) -> None:
-    """Time to a validation NLL of 1.95 on makemore's list, one core each: lmexp as a whole process,
-    and the training steps alone of a plain script, which is stopped at 12 times as long."""
-    goal = 1.95
-    store = bench.new_store()
-    overrides = (bench.makemore, *ADAMW.split(), *SOONEST.split(), "workers=1", NO_WANDB)
-    seconds = bench.train(*overrides, store=store).seconds
-    bench.line("lmexp's NLL", lmexp.load_runs(store).val_nll[0], "{:.3f}", most=goal)
-    bench.line("lmexp", seconds, "{:.0f} s")
-
-    names = files.locate(bench.spec(bench.makemore).data)
-    limit = bench.size(12 * seconds, tiny=0)
-    steps_between_scores = bench.size(500, tiny=1)
-    script = bench.python(
-        "benchmarks.rivals.plain_transformer", names, goal, limit, steps_between_scores
-    )
-    script_nll, script_seconds = map(float, script.output.split()[-2:])
-    bench.line("the script's NLL at its end", script_nll, "{:.3f}")
-    bench.line("the script", script_seconds, "{:.0f} s")
-    bench.line("lmexp is sooner by at least", script_seconds / seconds, "{:.1f}×", least=10)

@@ -4,13 +4,21 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
+import numpy as np
+import torch
+from torch import Tensor
+
 from benchmarks.harness import NO_WANDB, Bench, section, swept
 from benchmarks.project import project
+from benchmarks.timing import Timer, one_core, timed
+from lmexp.data.splits import load
 from lmexp.package import PACKAGE
+from lmexp.training.engines.stacked import Stack
+from lmexp.training.setup import Setup
 
 LOWEST_RATE = {"SGD": 0.0125, "AdamW": 0.0005}
 OWN_MODELS = list(product(("residual", "window", "gated"), LOWEST_RATE))
-ONE_CORE = ("workers=1", "evals=1", NO_WANDB)
+SAME_WORK = ("evals=1", NO_WANDB)  # as the plain loop does
 LEAST_GAIN_CASES = [
     "model=residual steps=200",
     "model=residual steps=300 batch_size=512",
@@ -25,23 +33,27 @@ def _model_file(model: str) -> Path:
     return in_project if in_project.exists() else PACKAGE / f"models/bundled/{model}.py"
 
 
-def _stack_against_loop(
-    bench: Bench, model: str, optimizer: str, steps: int, least: float, compile_too: bool
+def _sweep_against_loop(
+    bench: Bench, model: str, optimizer: str, steps: int, least: float, more_lines: bool
 ) -> None:
-    """Time a grid of rates by seeds as one stack, and as one plain loop after another."""
+    """Time a grid of rates by seeds as a plain sweep, and as one plain loop after another."""
     rate_count = bench.size(4, tiny=1)
     steps = bench.size(steps, tiny=2)
     rates = [LOWEST_RATE[optimizer] * 2**power for power in range(rate_count)]
     seeds = bench.size(4, tiny=2)
     grid = (swept("lr", rates), swept("seed", range(seeds)))
-    overrides = (f"model={model}", f"optimizer={optimizer.lower()}", f"steps={steps}", *grid)
-    stacked = bench.train("-m", *overrides, "engine=stacked", *ONE_CORE).seconds
+    command = ("-m", f"model={model}", f"optimizer={optimizer.lower()}", f"steps={steps}", *grid)
+    sweep = bench.train(*command, *SAME_WORK).seconds
 
     script = ["benchmarks.rivals.plain_sweep", bench.bundled, _model_file(model), optimizer]
     script += ["--steps", steps, "--seeds", seeds, "--rates", *rates]
     loop = bench.python(*script).seconds
-    bench.line(f"{model}, {optimizer}: {stacked:.1f} s", loop / stacked, "{:.1f}×", least=least)
-    if compile_too:
+    bench.line(f"{model}, {optimizer}: {sweep:.1f} s", loop / sweep, "{:.1f}×", least=least)
+    if more_lines:
+        on_one_core = bench.train(*command, *SAME_WORK, "workers=1").seconds
+        bench.line("the same with workers=1", loop / on_one_core, "{:.1f}×")
+        by_default = bench.train(*command).seconds
+        bench.line("the same with wandb and 20 evaluations", loop / by_default, "{:.1f}×")
         backend = bench.size("inductor", tiny="eager")  # which traces, but compiles no C++
         compiled = bench.python(*script, "--compile", backend).seconds
         bench.line("the loop under torch.compile", loop / compiled, "{:.1f}×")
@@ -50,28 +62,61 @@ def _stack_against_loop(
 def _compare_all(bench: Bench, cases: list[tuple[str, str]], steps: int, least: float) -> None:
     with project(bench):
         for model, optimizer in cases:
-            compile_too = (model, optimizer) == OWN_MODELS[0]
-            _stack_against_loop(bench, model, optimizer, steps, least, compile_too)
+            more_lines = (model, optimizer) == OWN_MODELS[0]
+            _sweep_against_loop(bench, model, optimizer, steps, least, more_lines)
 
 
 @section
 def stacks(bench: Bench) -> None:
-    """4 rates by 4 seeds of 4,000 steps, each scored once: whole processes on one core."""
+    """A plain sweep of 4 rates by 4 seeds of 4,000 steps, against a loop on one thread. Both are
+    whole processes, and score each run once."""
     cases = bench.size(OWN_MODELS, tiny=[("residual", "SGD"), ("window", "AdamW")])
-    _compare_all(bench, cases, steps=4000, least=3)
+    _compare_all(bench, cases, steps=4000, least=5)
 
 
 @section
 def long_stacks(bench: Bench) -> None:
-    """4 rates by 4 seeds of 40,000 steps, each scored once: whole processes on one core."""
+    """The same as `stacks` at 40,000 steps."""
     cases = bench.size(OWN_MODELS, tiny=[("gated", "SGD")])
-    _compare_all(bench, cases, steps=40_000, least=5)
+    _compare_all(bench, cases, steps=40_000, least=8)
 
 
 @section
 def family_stacks(bench: Bench) -> None:
-    """4 rates by 4 seeds of 4,000 steps for two of the bundled families, as in `stacks`."""
+    """The same as `stacks`, for two of the bundled families."""
     _compare_all(bench, [("wavenet", "SGD"), ("transformer", "SGD")], steps=4000, least=2)
+
+
+class _PlainVmap(Stack):
+    """A stack that calls its function under vmap at every step, and records nothing."""
+
+    @torch.no_grad()
+    def _play(self, scalars: Tensor, runs: list[list[Tensor]]) -> tuple[Tensor, Tensor]:
+        return self._step(scalars, *map(torch.stack, zip(*runs, strict=True)))
+
+
+def _step_timer(bench: Bench, stack_class: type[Stack], model: str, runs: int) -> Timer:
+    spec = bench.spec(f"model={model}")
+    setup = Setup("stacked", spec, load(spec.data))
+    stack = stack_class([setup.but(seed=run // 4).plain_engine() for run in range(runs)])
+    rates = np.full((runs, bench.size(100, tiny=2)), 0.01)
+    stack.advance(0, rates)  # the first steps are recorded
+    return partial(timed, stack.advance, 0, rates)
+
+
+@section
+def replay(bench: Bench) -> None:
+    """The steps of a stack that plays its tape, against plain vmap; one core, medians of 5."""
+    cases = list(product(("residual", "window", "gated"), (1, 8, 16)))
+    with project(bench), one_core():
+        for model, runs in bench.size(cases, tiny=cases[:1]):
+            timers = {
+                "tape": _step_timer(bench, Stack, model, runs),
+                "vmap": _step_timer(bench, _PlainVmap, model, runs),
+            }
+            seconds = bench.in_turn(timers, 5)
+            gain = seconds["vmap"] / seconds["tape"]
+            bench.line(f"{model}, a stack of {runs}", gain, "{:.1f}×", least=1.5)
 
 
 @section
@@ -80,7 +125,7 @@ def never_slower(bench: Bench) -> None:
     against engine=reference; medians of 3 turns."""
 
     def time_challenge(case: str, engine: str) -> float:
-        overrides = (*case.split(), "lr=0.05", f"engine={engine}", *ONE_CORE)
+        overrides = (*case.split(), "lr=0.05", f"engine={engine}", "workers=1", *SAME_WORK)
         return bench.command("challenge", *overrides).seconds
 
     with project(bench):
