@@ -4,12 +4,14 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 import lmexp
 from benchmarks.harness import NO_WANDB, Bench, NotMeasured, section, swept
 from benchmarks.project import project
 from lmexp.data.files import BUNDLED
+from lmexp.reporting.forecast import Forecast
 
 SGD = "lr=0.05,0.1,0.2,0.4,0.8"
 ADAMW = "optimizer=adamw schedule=linear lr=0.001,0.003,0.009,0.027"
@@ -79,17 +81,43 @@ SMALL_LISTS = [
 TINY_SMALL_LISTS = [(64, Curve("lr=0.1", "steps", 320))]
 
 
+class Case(NamedTuple):
+    """A forecast and its rivals' guesses, beside the loss that training gave."""
+
+    forecast: Forecast
+    truth: float
+    baselines: dict[str, float]  # by name
+
+
+def baselines(sizes: pd.DataFrame, losses: pd.Series, target: list[float]) -> dict[str, float]:
+    """Guess the loss at the target in two plain ways, from runs with a column for each size.
+
+    The last value is the loss of the largest run, by the product of its sizes. The power law is a
+    straight line through the logarithms, fitted by least squares, so it has no floor.
+    """
+    log_sizes = np.log(sizes.to_numpy(float))  # [runs, keys]
+    last_value = losses.iloc[log_sizes.sum(axis=1).argmax()]
+    terms = np.column_stack([np.ones(len(log_sizes)), log_sizes])
+    factors, *_ = np.linalg.lstsq(terms, np.log(losses.to_numpy(float)), rcond=None)
+    power_law = np.exp(factors[0] + factors[1:] @ np.log(target))
+    return {"the last value": float(last_value), "a plain power law": float(power_law)}
+
+
 class Answer(NamedTuple):
-    """A forecast with its interval, beside the loss that training gave."""
+    """A case that lmexp did not decline, with the forecast's interval."""
 
     value: float
     low: float
     high: float
     truth: float
+    baselines: dict[str, float]
 
     @property
     def error(self) -> float:
-        return abs(self.value / self.truth - 1)
+        return self.error_of(self.value)
+
+    def error_of(self, guess: float) -> float:
+        return abs(guess / self.truth - 1)
 
     @property
     def half_width(self) -> float:
@@ -100,26 +128,41 @@ class Answer(NamedTuple):
         return self.low <= self.truth <= self.high
 
 
-def _answers(cases: list[tuple]) -> list[Answer]:
-    """Take pairs of a forecast and the truth, and leave out those in which lmexp declined."""
-    return [
-        Answer(forecast.value, forecast.low, forecast.high, truth)
-        for forecast, truth in cases
-        if forecast.value is not None
-    ]
+def _answers(cases: list[Case]) -> list[Answer]:
+    """Leave out the cases in which lmexp declined."""
+    answers = []
+    for forecast, truth, guesses in cases:
+        if forecast.value is None or forecast.low is None or forecast.high is None:
+            continue
+        answers.append(Answer(forecast.value, forecast.low, forecast.high, truth, guesses))
+    return answers
 
 
-def _forecast_and_train(bench: Bench, curve: Curve, store: Path) -> list[tuple]:
-    """Return the forecast and the truth for each size ahead."""
+def _report_baselines(bench: Bench, answers: list[Answer]) -> None:
+    """Give each baseline's errors on the very cases that lmexp answered."""
+    for name in answers[0].baselines:
+        errors = [answer.error_of(answer.baselines[name]) for answer in answers]
+        bench.line(f"{name}: median error", median(errors), "{:.1%}")
+        bench.line(f"{name}: worst error", max(errors), "{:.1%}")
+
+
+def _at_best_rates(store: Path, sweep: str, key: str) -> pd.Series:
+    runs = lmexp.load_runs(store, sweep=sweep).query("status == 'finished'")
+    return runs.groupby(key).val_nll.min()
+
+
+def _forecast_and_train(bench: Bench, curve: Curve, store: Path) -> list[Case]:
+    """Return a case for each size ahead."""
     overrides = (*curve.settings.split(), *bench.copy_for(curve.settings), "evals=1", NO_WANDB)
     known = bench.call(lmexp.run_sweep, curve.sizes(KNOWN), *overrides, store=store)
     ahead = bench.call(lmexp.run_sweep, curve.sizes(AHEAD), *overrides, store=store)
-    runs = lmexp.load_runs(store, sweep=ahead).query("status == 'finished'")
-    at_best_rates = runs.groupby(curve.key).val_nll.min()
-    return [
-        (lmexp.forecast({curve.key: size}, known, store=store), truth)
-        for size, truth in at_best_rates.items()
-    ]
+    known_losses = _at_best_rates(store, known, curve.key)
+    known_sizes = known_losses.index.to_frame()
+    cases = []
+    for size, truth in _at_best_rates(store, ahead, curve.key).to_dict().items():
+        forecast = lmexp.forecast({curve.key: size}, known, store=store)
+        cases.append(Case(forecast, truth, baselines(known_sizes, known_losses, [size])))
+    return cases
 
 
 @section
@@ -139,8 +182,10 @@ def forecasts(bench: Bench) -> None:
             bench.line("covered", covered, "{:.0%}", least=0.85)
             error = median(answer.error for answer in answers)
             bench.line("median error", error, "{:.1%}", most=0.01)
+            bench.line("worst error", max(answer.error for answer in answers), "{:.1%}")
             half_width = median(answer.half_width for answer in answers)
             bench.line("median half-width", half_width, "{:.1%}", most=0.03)
+            _report_baselines(bench, answers)
 
 
 @section
@@ -173,7 +218,8 @@ def scaling(bench: Bench) -> None:
         known = small[small.training_set == run.training_set]
         at = {"parameters": run.parameters, "tokens": run.tokens}
         forecast = lmexp.forecast(at, table=known, metric="c4_val_loss")
-        cases.append((forecast, run.c4_val_loss))
+        guesses = baselines(known[list(at)], known.c4_val_loss, list(at.values()))
+        cases.append(Case(forecast, run.c4_val_loss, guesses))
 
     answers = _answers(cases)
     covered = sum(answer.covered for answer in answers)
@@ -183,3 +229,4 @@ def scaling(bench: Bench) -> None:
     bench.line("worst error", max(errors), "{:.1%}", most=0.05)
     half_width = median(answer.half_width for answer in answers)
     bench.line("median half-width", half_width, "{:.1%}", most=0.06)
+    _report_baselines(bench, answers)

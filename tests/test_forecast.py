@@ -8,6 +8,7 @@ import pytest
 from conftest import NAMES, follow, loaded, report, train
 
 import lmexp
+from benchmarks.forecasts import baselines
 from lmexp import LmexpError, figures
 from lmexp.stats.forecast import Trend
 
@@ -167,3 +168,10 @@ def test_the_largest_model_of_an_equal_compute_sweep_is_not_taken_for_an_upturn(
     table = pd.DataFrame([(*s, law(*s)) for s in sizes], columns=["parameters", "tokens", "loss"])
     found = lmexp.forecast({"parameters": 7e9, "tokens": 1.4e11}, table=table, metric="loss")
     assert found.value == pytest.approx(law(7e9, 1.4e11), rel=0.03)
+
+
+def test_the_benchmarks_baselines_are_the_largest_run_and_an_exact_power_law():
+    sizes = pd.DataFrame({"parameters": [1, 8, 2, 4], "tokens": [4, 8, 1, 2]})
+    losses = 3 * sizes.parameters**-0.1 * sizes.tokens**-0.2
+    expected = {"the last value": losses[1], "a plain power law": 3 * 64**-0.1 * 32**-0.2}
+    assert baselines(sizes, losses, [64, 32]) == pytest.approx(expected)
