@@ -15,6 +15,7 @@ from lmexp.reporting.figures.embeddings import embeddings as draw_embeddings
 from lmexp.reporting.figures.finder import finder as draw_finder
 from lmexp.reporting.figures.forecast import forecasts as draw_forecasts
 from lmexp.reporting.figures.heatmaps import heatmaps as draw_heatmaps
+from lmexp.reporting.figures.palette import Palette
 from lmexp.reporting.figures.plateau import plateau as draw_plateau
 from lmexp.reporting.figures.series import staircase
 from lmexp.reporting.forecast import forecast as forecast_of
@@ -45,7 +46,7 @@ def plateau(
 ) -> Figure:
     """Draw NLL against `key`, and the gain of each step."""
     study = open_study(store, sweep)
-    return draw_plateau(study, curves(study, key, eps))
+    return draw_plateau(study, curves(study, key, eps), Palette.of([study]))
 
 
 def forecast(at: Mapping[str, float], sweep: str = "latest", *, store: Folder = "runs") -> Figure:
@@ -95,12 +96,14 @@ def learning_curves(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
 
 def finder(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """Draw the range tests of a `task=lr_find` sweep."""
-    return draw_finder(open_study(store, sweep))
+    study = open_study(store, sweep)
+    return draw_finder(study, Palette.of([study]))
 
 
 def diagnostics(sweep: str = "latest", *, store: Folder = "runs") -> Figure:
     """Draw saturation, dead units, gradient norms and update ratios, by layer."""
-    return draw_diagnostics(open_study(store, sweep))
+    study = open_study(store, sweep)
+    return draw_diagnostics(study, Palette.of([study]))
 
 
 def activations(sweep: str = "latest", *, store: Folder = "runs") -> Figure:

@@ -53,7 +53,7 @@ def test_tables_for_a_paper_fold_the_seeds_and_keep_text_as_text(here):
     scores = lmexp.load_runs(sweep="latest").val_nll[:2]
     markdown, latex = (cli("runs", "--format", form).stdout for form in ("markdown", "latex"))
     assert (
-        len(markdown.splitlines()) == 6 and f"{scores.mean():.3f} ± {scores.std():.3f}" in markdown
+        len(markdown.splitlines()) == 8 and f"{scores.mean():.3f} ± {scores.std():.3f}" in markdown
     )
     assert r"a\_%\&#\|.txt" in markdown
     assert r"a\_\%\&\#\textbar{}.txt" in latex and r"\toprule" in latex and "±" not in latex

@@ -11,7 +11,8 @@ from conftest import cli, loaded, report, run
 
 import lmexp
 from lmexp import LmexpError
-from lmexp.reporting.figures.histories import learning_curves
+from lmexp.reporting.figures.histories import Course, learning_curves
+from lmexp.reporting.figures.palette import Palette
 from lmexp.tables import Question, Table
 from lmexp.tracking import folder
 from lmexp.tracking.logged import LoggedRun
@@ -124,7 +125,7 @@ def test_the_report_has_each_key_and_the_curves_of_whole_runs(logged):
     table = Table(Question.of({"table": "wandb", "metric": "val/loss"}))
     (histories,) = table.histories([table.ranking.choice], 9).values()
     assert [len(history.steps) for history in histories] == [4, 4]
-    (line,) = learning_curves({"best": histories}, "val/loss").axes[0].lines
+    (line,) = learning_curves([Course({}, histories)], "val/loss", Palette([])).axes[0].lines
     assert line.get_ydata()[[0, -1]] == pytest.approx([2.95, 2.2], abs=0.01)
 
 

@@ -77,6 +77,8 @@ def plateau(
     else:
         for curve in curves:
             terminal.table(*curve.table)
+            if curve.table_note:
+                terminal.show(curve.table_note)
             terminal.show("\n".join(["", *curve.lines, ""]))
 
 

@@ -22,6 +22,7 @@ def list_challenges(
         printing.print_json([challenge.as_dict() for challenge in series.challenges])
     else:
         terminal.table(*challenges.table(series))
+        terminal.show(challenges.TABLE_NOTE)
         terminal.show(f"\n{challenges.progress(opened, series)}")
 
 
@@ -44,6 +45,8 @@ def list_runs(
         raise LmexpError("Give --sweep or --all, not both.")
     runs = stored_runs(Store(store), None if every else sweep)
     runs = catalogue.select(runs, where or [], sort)
+    if form in ("markdown", "latex") and not sort:
+        runs = markup.in_order_of_values(runs)
     if form == "json":
         printing.print_json([run.row() for run in runs])
     elif form == "csv":

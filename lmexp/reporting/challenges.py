@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from lmexp.reporting import command_lines
+from lmexp.reporting import bars, command_lines
 from lmexp.reporting.amounts import with_bounds
 from lmexp.reporting.catalogue import Listing
 from lmexp.reporting.scripts import SCORE_STYLE
@@ -13,6 +13,8 @@ from lmexp.studies.comparison import champions_runs, since_the_first
 from lmexp.studies.differences import changed_data
 from lmexp.studies.script_scores import metric_of
 from lmexp.wording import counted, duration, number
+
+TABLE_NOTE = f"low and high are the ends of the gain's {bars.CHALLENGE_INTERVAL}."
 
 
 def table(series: Series) -> Listing:

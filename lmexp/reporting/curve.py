@@ -1,8 +1,9 @@
 """The verdict on one key in plain words, for a sweep or a table."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from lmexp.answer import Record
+from lmexp.reporting import bars
 from lmexp.reporting.amounts import amount, decimals, failure_verb
 from lmexp.reporting.catalogue import Listing
 from lmexp.settings.values import Flat, Value
@@ -31,13 +32,14 @@ class Curve(Record):
     data_id: str = ""
     metric: str = "val NLL"
     # The rest is only for showing it, and is no part of the JSON.
+    deviations: list[float | None] = field(default_factory=list)  # over each value's seeds
     decimals: int = 3
     failure_verb: str = "diverged"
     rise_warning: str | None = None  # one of `warnings`, which the page gives elsewhere
 
     def as_dict(self) -> dict[str, object]:
         fields = asdict(self)
-        del fields["decimals"], fields["failure_verb"], fields["rise_warning"]
+        del fields["deviations"], fields["decimals"], fields["failure_verb"], fields["rise_warning"]
         return fields
 
     @property
@@ -68,6 +70,14 @@ class Curve(Record):
             verdict = self.failure_verb if point.diverged else point.verdict
             rows.append([literal(point.value), *cells, verdict, _tuned_label(point)])
         return Listing(header, rows)
+
+    @property
+    def table_note(self) -> str:
+        """What the table's bounds are. It is empty if the table has none."""
+        if all(point.gain_low is None for point in self.values):
+            return ""
+        interval = bars.gain_interval(len(self.values), self.ordered)
+        return f"low and high are the ends of the gain's {interval}."
 
 
 def _tuned_label(point: Point) -> str:
@@ -111,9 +121,19 @@ def judged(key: str, fixed: Flat, judgement: Judgement, doubt: str | None = None
         values=points,
         summary=" ".join(sentences),
         warnings=[],
+        deviations=_deviations(judgement),
         decimals=decimals(band),
         failure_verb=failure_verb(band),
     )
+
+
+def _deviations(judgement: Judgement) -> list[float | None]:
+    tokens = judgement.ranking.evidence.tokens.sum()
+    deviations = []
+    for candidate in judgement.line.values():
+        losses = [float(by_word.sum(dtype=float) / tokens) for by_word in candidate.losses.values()]
+        deviations.append(bars.deviation(losses))
+    return deviations
 
 
 def _on_plateau(key: str, judgement: Judgement) -> str:

@@ -12,12 +12,15 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 
 from lmexp.errors import LmexpError
+from lmexp.reporting import bars
 from lmexp.reporting.catalogue import distinguishing_keys, score_name, values_of
 from lmexp.reporting.scripts import SCORE_STYLE
+from lmexp.reporting.value_order import ValueOrder
 from lmexp.store import Run
 from lmexp.terminal import printable
 
 FIGURES = ["parameters", "seeds", "validation NLL", "perplexity"]
+ALWAYS_SHOWN = ("steps", "lr")  # A reader cannot judge a score without them, varied or not.
 
 # An underscore inside a word starts no emphasis, so n_hidden needs no backslash.
 _MARKDOWN_SPECIALS = re.compile(r"[\\`*\[\]<>|&$~]|\b_|_\b")
@@ -46,6 +49,7 @@ class _Table:
     keys: list[str]
     figures: list[str]
     rows: list[list[str]]
+    note: str  # goes under the table, and says what its figures are
 
     @property
     def header(self) -> list[str]:
@@ -58,6 +62,8 @@ def markdown(runs: Sequence[Run]) -> str:
     alignments = ["---"] * len(table.keys) + ["---:"] * len(table.figures)
     lines = [_markdown_row(table.header), _markdown_row(alignments)]
     lines += [_markdown_row(row) for row in table.rows]
+    if table.note:
+        lines += ["", table.note]
     return "\n".join(lines)
 
 
@@ -77,8 +83,11 @@ def latex(runs: Sequence[Run]) -> str:
         r"\midrule",
         *map(_latex_row, table.rows),
         r"\bottomrule",
-        r"\end{tabular}",
     ]
+    if table.note:
+        note = r"\footnotesize " + table.note.translate(_LATEX_ESCAPES)
+        lines.append(rf"\multicolumn{{{len(table.header)}}}{{l}}{{{note}}}")
+    lines.append(r"\end{tabular}")
     return "\n".join(lines)
 
 
@@ -87,9 +96,22 @@ def _latex_row(cells: list[str]) -> str:
     return " & ".join(escaped) + r" \\"
 
 
+def in_order_of_values(runs: Sequence[Run]) -> list[Run]:
+    """Sort the runs by the table's columns, since a search trains them in no useful order."""
+    keys = _keys(runs)
+    settings = {run.id: {key: run.settings.get(key) for key in keys} for run in runs}
+    order = ValueOrder(settings.values())
+    return sorted(runs, key=lambda run: order.places(settings[run.id]))
+
+
+def _keys(runs: Sequence[Run]) -> list[str]:
+    varied = [key for key in distinguishing_keys(runs) if key not in ("seed", *ALWAYS_SHOWN)]
+    return varied + [key for key in ALWAYS_SHOWN if any(key in run.settings for run in runs)]
+
+
 def _fold_seeds(runs: Sequence[Run]) -> _Table:
     """Make one row of the runs that differ only in their seed."""
-    keys = [key for key in distinguishing_keys(runs) if key != "seed"]
+    keys = _keys(runs)
     are_scripts = any(run.script for run in runs)
     if are_scripts and len({run.scored_on for run in runs}) > 1:
         raise LmexpError("These runs have different metrics. Choose one sweep with --sweep.")
@@ -99,8 +121,24 @@ def _fold_seeds(runs: Sequence[Run]) -> _Table:
         configurations[tuple(values_of(run, keys))].append(run)
     rows = []
     for values, repeats in configurations.items():
-        rows.append([*map(printable, values), *figures_of(repeats)])
-    return _Table(keys, ["seeds", score_name(runs)] if are_scripts else FIGURES, rows)
+        cells = dict(zip(keys, map(printable, values), strict=True))
+        if cells.get("lr") == "auto":
+            cells["lr"] += _rates_found(repeats)
+        rows.append([*cells.values(), *figures_of(repeats)])
+
+    notes = []
+    if any("±" in cell for row in rows for cell in row[len(keys) :]):
+        notes.append("Mean ± standard deviation over seeds.")
+    if not are_scripts:
+        notes.append("NLL is in nats per token.")
+    figures = ["seeds", score_name(runs)] if are_scripts else FIGURES
+    return _Table(keys, figures, rows, " ".join(notes))
+
+
+def _rates_found(repeats: list[Run]) -> str:
+    """Give the rates that lr=auto chose, as in " (0.1, 0.2)"."""
+    rates = sorted({run.metrics.suggested_lr for run in repeats if run.metrics.suggested_lr})
+    return f" ({', '.join(f'{rate:g}' for rate in rates)})" if rates else ""
 
 
 def _seeds(repeats: list[Run]) -> str:
@@ -123,5 +161,5 @@ def _figures(repeats: list[Run]) -> list[str]:
     if not losses:
         return [parameters, seeds, "-", "-"]
     mean = fmean(losses)
-    spread = f" ± {stdev(losses):.3f}" if len(losses) > 1 else ""
+    spread = f" ± {bars.deviation_of_loss(losses)}" if len(losses) > 1 else ""
     return [parameters, seeds, f"{mean:.3f}{spread}", f"{math.exp(mean):.2f}"]

@@ -98,7 +98,12 @@ def searches(store: Store) -> str:
 
 def print_comparison(comparison: Comparison) -> None:
     """Print the two sides next to each other, what differs in their code, and the verdict."""
-    rows = [["runs", _side_name(comparison.a), _side_name(comparison.b)]]
+    sides = (comparison.a, comparison.b)
+    rows = []
+    if any(len(run_ids) == 1 for run_ids in sides):
+        rows.append(["run", *(run_ids[0] if len(run_ids) == 1 else "-" for run_ids in sides)])
+    if any(len(run_ids) > 1 for run_ids in sides):
+        rows.append(["seeds", *(str(len(run_ids)) for run_ids in sides)])
     for key, (a_value, b_value) in comparison.differences.items():
         rows.append([key, literal(a_value), literal(b_value)])
     style = SCORE_STYLE if comparison.metric else ".3f"
@@ -110,10 +115,6 @@ def print_comparison(comparison: Comparison) -> None:
         show(comparison.source_diff)
     show()
     show("\n".join(comparison.lines))
-
-
-def _side_name(run_ids: list[str]) -> str:
-    return run_ids[0] if len(run_ids) == 1 else counted(len(run_ids), "seed")
 
 
 def print_samples(samples: Sequence[str], is_text: bool) -> None:

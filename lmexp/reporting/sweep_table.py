@@ -3,18 +3,18 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean, stdev
 
 from lmexp import terminal
-from lmexp.reporting import command_lines, units
+from lmexp.reporting import bars, command_lines, units
 from lmexp.reporting.scripts import SCORE_STYLE
 from lmexp.settings.values import Flat
 from lmexp.store import SweepKind
 from lmexp.studies import Study, trained
 from lmexp.studies.evidence import evidence, scored
 from lmexp.studies.study import Entry
-from lmexp.wording import counted, literal, number
+from lmexp.wording import literal, number
 
 MOST_ROWS = 16
 BEST_ROWS = 12  # what is shown of a longer table, so that the line on the rest saves space
@@ -40,9 +40,10 @@ class _Configuration:
 class _Row:
     """The cells of one row. The terminal leaves out a column that is empty in every row."""
 
-    name: str
+    run: str = ""
     values: list[str] = field(default_factory=list)
     parameters: str = ""
+    seeds: str = ""
     train_nll: str = ""
     val_nll: str = ""
     spread: str = ""
@@ -54,7 +55,7 @@ class _Row:
     def cells(self) -> list[str]:
         scores = [self.train_nll, self.val_nll, self.spread, self.in_unit]
         ending = [self.suggested_lr, self.seconds, self.note]
-        return [self.name, *self.values, self.parameters, *scores, *ending]
+        return [self.run, *self.values, self.parameters, self.seeds, *scores, *ending]
 
 
 def telling_keys(finalists: Study) -> list[str]:
@@ -77,6 +78,8 @@ def print_table(study: Study, keys: list[str]) -> None:
 
     row_of = _script_row if study.sweep.script else _configuration_row
     rows = [row_of(configuration, keys) for configuration in shown]
+    if all(row.run for row in rows):  # Each row is one run, so there are no seeds to count.
+        rows = [replace(row, seeds="") for row in rows]
     rows += _baseline_rows(study, keys)
     terminal.table(_header(study, keys).cells(), [row.cells() for row in rows])
 
@@ -84,6 +87,8 @@ def print_table(study: Study, keys: list[str]) -> None:
         terminal.show(
             "NLL is the loss per token, in nats; lower is better. val is data not trained on."
         )
+    if any(row.spread for row in rows):
+        terminal.show("Scores are means, and ± sd is the standard deviation over the seeds.")
     hidden = len(configurations) - len(shown)
     if hidden:
         listing = command_lines.reading(study.store, "runs")
@@ -101,13 +106,14 @@ def _configurations(study: Study) -> list[_Configuration]:
 def _header(study: Study, keys: list[str]) -> _Row:
     used_units = dict.fromkeys(units.customary_unit(run.settings) for run in study.runs)
     return _Row(
-        name="run",
+        run="run",
         values=keys,
         parameters="parameters",
+        seeds="seeds",
         train_nll="train NLL",
         val_nll=study.metric.name if study.sweep.script else "val NLL",
         seconds="seconds",
-        spread="± seeds",
+        spread="± sd",
         in_unit=" or ".join(unit for unit in used_units if unit),
         suggested_lr="suggested lr",
         note="note",
@@ -117,7 +123,8 @@ def _header(study: Study, keys: list[str]) -> _Row:
 def _named_row(configuration: _Configuration, keys: list[str]) -> _Row:
     entries = configuration.entries
     return _Row(
-        name=entries[0].id[:8] if len(entries) == 1 else counted(len(entries), "seed"),
+        run=entries[0].id[:8] if len(entries) == 1 else "",
+        seeds=str(len(entries)),
         values=[literal(configuration.values.get(key, "-")) for key in keys],
         note=_unfinished(entries),
     )
@@ -147,7 +154,7 @@ def _configuration_row(configuration: _Configuration, keys: list[str]) -> _Row:
         row.train_nll = number(_mean(each.train_nll for each in metrics), style)
         row.val_nll = number(_mean(each.val_nll for each in metrics), style)
     if len(losses) > 1:
-        row.spread = f"{stdev(losses):.3f}"
+        row.spread = bars.deviation_of_loss(losses)
     if losses:
         row.in_unit = units.in_customary_unit(configuration.mean_loss, runs[0].settings)
     suggested_lr = _mean(each.suggested_lr for each in metrics)
@@ -174,10 +181,11 @@ def _baseline_rows(study: Study, keys: list[str]) -> list[_Row]:
     settings_by_list = {run.scored_on: run.settings for run in study.runs}
     rows = []
     for scored_on, audit in study.audits.items():
-        note = study.data_name(scored_on) if len(study.audits) > 1 else ""
+        on_words = f" on {study.data_name(scored_on)}" if len(study.audits) > 1 else ""
         losses = {"bigram": audit["baselines"]["bigram"], "n-gram": audit["baselines"]["ngram"]}
         for name, loss in losses.items():
-            row = _Row(name, values=[""] * len(keys), val_nll=number(loss), note=note)
+            note = f"{name} baseline{on_words}"
+            row = _Row(values=[""] * len(keys), val_nll=number(loss), note=note)
             row.in_unit = units.in_customary_unit(loss, settings_by_list[scored_on])
             rows.append(row)
     return rows

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 
 from lmexp.errors import LmexpError
 from lmexp.reporting import catalogue
-from lmexp.reporting.figures import style
+from lmexp.reporting.figures import scales, style
+from lmexp.reporting.figures.palette import MARKERS, Palette
 from lmexp.reporting.figures.specimens import specimens
 from lmexp.reporting.figures.style import legible, styled
 from lmexp.store import Run, Store
@@ -41,19 +42,31 @@ def runs_that_log_layers(study: Study) -> list[Run]:
 
 
 @styled
-def diagnostics(study: Study) -> Figure:
+def diagnostics(study: Study, palette: Palette) -> Figure:
     """Draw a panel for each diagnostic, with a line for each activation and layer."""
+    runs = _best_of_the_deepest(study)
+    activations = sorted(runs, key=lambda name: palette.places({"activation": name}))
     lines: dict[str, dict[str, Any]] = {diagnostic: {} for diagnostic in _PANELS}
-    for activation, run in _best_of_the_deepest(study).items():
+    looks = {}
+    for activation in activations:
+        run = runs[activation]
+        layer_colours = style.distinct_colours(int(run.number("n_layers")))
         for column, line in _history(study.store, run).items():
             if match := _LAYER_COLUMN.fullmatch(str(column)):
-                lines[match["diagnostic"]][f"{activation}, layer {match['layer']}"] = line
+                name = f"{activation}, layer {match['layer']}"
+                lines[match["diagnostic"]][name] = line
+                place = int(match["layer"]) - 1
+                if len(activations) > 1:
+                    colour = palette.colour({"activation": activation})
+                else:
+                    colour = layer_colours[place]  # as in the histograms
+                looks[name] = {"color": colour, "marker": MARKERS[place % len(MARKERS)]}
 
     logged = [diagnostic for diagnostic in _PANELS if lines[diagnostic]]
     figure, axes = style.panels(len(logged))
     for ax, diagnostic in zip(axes, logged, strict=True):
         panel = _PANELS[diagnostic]
-        _draw_over_steps(ax, pd.DataFrame(lines[diagnostic]), panel.log_scale)
+        _draw_over_steps(ax, pd.DataFrame(lines[diagnostic]), looks, panel.log_scale)
         ax.set(title=panel.title, ylabel=panel.y_label)
     return figure
 
@@ -72,11 +85,18 @@ def _best_of_the_deepest(study: Study) -> dict[str, Run]:
 def update_ratios(study: Study) -> Figure:
     """Draw how far one step moves each tensor, in a panel for each specimen."""
     runs = specimens(study)
+    ratios = {}
+    for name, run in runs.items():
+        logged = _history(study.store, run).filter(like=_UPDATE_RATIO)
+        ratios[name] = logged.rename(columns=_tensor_name)
+    tensors = list(dict.fromkeys(tensor for logged in ratios.values() for tensor in logged))
+    colours = zip(tensors, style.distinct_colours(len(tensors)), strict=True)
+    looks = {str(tensor): {"color": colour, "marker": "o"} for tensor, colour in colours}
+
     figure, axes = style.panels(len(runs))
-    for ax, (name, run) in zip(axes, runs.items(), strict=True):
-        ratios = _history(study.store, run).filter(like=_UPDATE_RATIO)
-        _draw_over_steps(ax, ratios.rename(columns=_tensor_name), log_scale=True)
-        style.dotted_line(ax, USUAL_UPDATE_RATIO)
+    for ax, name in zip(axes, runs, strict=True):
+        _draw_over_steps(ax, ratios[name], looks, log_scale=True)
+        scales.dotted_line(ax, USUAL_UPDATE_RATIO)
         ax.set(title=legible(f"Update ratios: {name}"), ylabel="one step / the tensor, in norm")
 
     # A model of many tensors has a tall legend, which would squeeze the axes.
@@ -96,15 +116,19 @@ def _history(store: Store, run: Run) -> pd.DataFrame:
     return catalogue.history_frame(store, [run]).set_index("step")
 
 
-def _draw_over_steps(ax: Axes, lines: pd.DataFrame, log_scale: bool) -> None:
-    colours = style.distinct_colours(len(lines.columns))
-    for name, colour in zip(lines.columns, colours, strict=True):
+def _draw_over_steps(
+    ax: Axes, lines: pd.DataFrame, looks: dict[str, dict[str, Any]], log_scale: bool
+) -> None:
+    for name in lines.columns:
         line = lines[name].dropna()
         if log_scale:
             line = line[line > 0]
-        ax.plot(line, ".-", color=colour, linewidth=1, label=legible(str(name), 26))
+        ax.plot(line, linewidth=1, markersize=3, label=legible(name, 26), **looks[name])
     if log_scale:
         ax.set_yscale("log")
-        style.log_scale(ax.yaxis, *ax.get_ylim())
-    style.step_axis(ax)
+        scales.log_scale(ax.yaxis, *ax.get_ylim())
+    else:  # a share, which is never negative
+        top = max(ax.get_ylim()[1], 0.01)
+        ax.set_ylim(-0.03 * top, top)
+    scales.step_axis(ax)
     style.legend_below(ax, 5)

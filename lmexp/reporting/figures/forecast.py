@@ -6,8 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lmexp.reporting.figures import style
-from lmexp.reporting.figures.style import BLUE, INK, RED, legible, styled
+from lmexp.reporting import bars
+from lmexp.reporting.figures import scales, style
+from lmexp.reporting.figures.style import BLUE, INK, LOSS, RED, legible, styled
+from lmexp.stats.metric import VALIDATION_LOSS
 from lmexp.studies.trends import Extrapolation
 
 FORECAST_REACH = 10  # A page forecasts this many times the largest size that was trained.
@@ -28,17 +30,19 @@ def _draw_forecast(ax: Axes, extrapolation: Extrapolation) -> None:
     metric = extrapolation.metric
     sizes = trend.sizes[:, 0]
     order = sizes.argsort()
-    ax.plot(sizes[order], metric.to_score(trend.losses[order]), "o-", color=BLUE, label="trained")
+    ax.plot(
+        sizes[order], metric.to_score(trend.losses[order]), "o-", color=INK, ms=4, label="trained"
+    )
 
     beyond = np.geomspace(sizes.max(), extrapolation.target[0], 12)
     predictions = np.array([trend.predict(np.array([size])) for size in beyond])
     value, low, high = np.vectorize(metric.within_range)(metric.to_score(predictions)).T
     ax.plot(beyond, value, "--", color=RED, label="forecast")
-    ax.fill_between(beyond, low, high, fc=RED, alpha=0.2, label="90% interval")
+    ax.fill_between(beyond, low, high, fc=RED, alpha=0.2, label=bars.FORECAST_INTERVAL)
 
     tested_sizes = sizes[trend.kept_back]
-    ax.plot(tested_sizes, metric.to_score(trend.tests), "x", color=INK, ms=8, label="self-test")
-    style.log_scale(ax.xaxis, sizes.min(), beyond[-1], units=beyond[-1] > 1000)
+    ax.plot(tested_sizes, metric.to_score(trend.tests), "x", color=BLUE, ms=8, label="self-test")
+    scales.value_axis(ax, [*sizes, extrapolation.target[0]], units=beyond[-1] > 1000)
     ax.set_title(legible(f"What more {key} would buy"))
-    ax.set(xlabel=legible(key), ylabel=legible(metric.name))
-    style.legend_below(ax, 4)
+    ax.set(xlabel=legible(key), ylabel=LOSS if metric == VALIDATION_LOSS else legible(metric.name))
+    style.legend_below(ax, 2)

@@ -11,11 +11,16 @@ from matplotlib.figure import Figure
 
 from lmexp.data.dataset import Array
 from lmexp.errors import LmexpError
+from lmexp.reporting import bars
 from lmexp.reporting.figures import style
 from lmexp.reporting.figures.points import Scatter
 from lmexp.reporting.figures.style import NLL, ORANGE, styled
 
 MAX_ANNOTATED = 7  # With more rows or columns, a number does not fit in its cell.
+OVERFITTING = (
+    "A model overfits when it beats a smaller one by more than ε on training words but not on "
+    "validation."
+)
 
 
 @styled
@@ -34,6 +39,9 @@ def heatmaps(scatter: Scatter, rows: str, columns: str, eps: float) -> Figure:
     _draw_map(right, gaps.unstack(), "Validation minus train NLL", "rocket_r")
     for ax in (left, right):
         _outline(ax, overfits)
+        style.footnote(ax, bars.mean_in_words(cells.seeds))
+        if overfits.any():
+            style.explain(ax, OVERFITTING)
     return figure
 
 
@@ -42,7 +50,8 @@ def _best_in_each_cell(scatter: Scatter, rows: str, columns: str) -> pd.DataFram
     for point in scatter.points:
         if rows in point.values and columns in point.values:
             train_nll = fmean(run.metrics.train_nll or 0 for run in point.runs)
-            records.append(point.values | {"val_nll": point.mean, "train_nll": train_nll})
+            scores = {"val_nll": point.mean, "train_nll": train_nll, "seeds": len(point.runs)}
+            records.append(point.values | scores)
     return pd.DataFrame(records).sort_values("val_nll").drop_duplicates([rows, columns])
 
 

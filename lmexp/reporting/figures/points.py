@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from lmexp.errors import LmexpError
+from lmexp.reporting.figures.palette import SWEEP, Palette, name_among
 from lmexp.reporting.figures.style import LOSS
 from lmexp.settings.values import Flat
 from lmexp.stats.metric import Metric
+from lmexp.stats.rates import TUNED
 from lmexp.store import Run, Stage, SweepKind
 from lmexp.studies import Study, answer, trained
 from lmexp.tables.table import Table, configuration_of
@@ -28,10 +30,17 @@ class Point:
     recommended: bool
     runs: Sequence[Run] = ()
     sweep: str = ""  # its sweep's name, if several sweeps share the figure
+    sweep_id: str = ""
 
     @property
     def mean(self) -> float:
         return fmean(self.scores)
+
+    def line(self, keys: Sequence[str]) -> Flat:
+        """Return what names its line where these keys part the lines, unless the sweeps do."""
+        if self.sweep:
+            return {SWEEP: self.sweep_id}
+        return {key: self.values[key] for key in keys if key in self.values}
 
 
 @dataclass
@@ -40,10 +49,17 @@ class Scatter:
 
     points: list[Point]
     keys: list[str]  # the settings that vary
+    palette: Palette
     are_trials: bool = False  # A tune's trials differ in many keys at once, so they form no lines.
     ngram: float | None = None  # the baseline's loss
     metric: Metric = _VALIDATION_LOSS
     quantity: str = "Loss"  # what a title calls the metric
+    rate: str = "lr"  # the key of the learning rate
+
+    @property
+    def untuned_keys(self) -> list[str]:
+        """The varied keys, without those that each configuration takes at its best."""
+        return [key for key in self.keys if key not in (self.rate, *TUNED)]
 
     @property
     def are_scripts(self) -> bool:
@@ -72,24 +88,36 @@ def of_table(table: Table) -> Scatter:
     points = []
     for option in shown[:MOST_POINTS]:
         scores = list(configuration_of(option).scores.values())
-        points.append(Point(option.values, scores, recommended=option.values == choice.values))
-    keys = table.option_keys[:MOST_KEYS]
-    return Scatter(points, keys, metric=table.metric, quantity=table.metric.name)
+        is_choice = option.values == choice.values
+        points.append(Point(table.named(option.values), scores, recommended=is_choice))
+    palette = Palette(table.named(option.values) for option in table.options)
+    return Scatter(
+        points,
+        table.keys[:MOST_KEYS],
+        palette,
+        metric=table.metric,
+        quantity=table.metric.name,
+        rate=table.column_of("lr"),
+    )
 
 
-def of_sweeps(studies: Sequence[Study], eps: float | None = None) -> Scatter:
+def of_sweeps(
+    studies: Sequence[Study], eps: float | None = None, palette: Palette | None = None
+) -> Scatter:
+    """Gather the sweeps' configurations. A page that shows more than these gives its `palette`."""
+    palette = palette or Palette.of(studies)
     keys = list(dict.fromkeys(key for study in studies for key in study.questions))
     points = []
     for study in studies:
         _require_one_word_list(study)
-        points += _points_of(study, keys, _name_among(study, studies), eps)
+        points += _points_of(study, keys, name_among(study, studies), eps)
     varied_keys = [key for key in keys if _varies(key, points)]
     audits = list(studies[0].audits.values())
     ngram = audits[0]["baselines"]["ngram"] if audits else None
     if studies[0].sweep.script:
         metric = studies[0].metric
-        return Scatter(points, varied_keys, metric=metric, quantity=metric.name)
-    return Scatter(points, varied_keys, has_trials(studies[0]), ngram)
+        return Scatter(points, varied_keys, palette, metric=metric, quantity=metric.name)
+    return Scatter(points, varied_keys, palette, has_trials(studies[0]), ngram)
 
 
 def _require_one_word_list(study: Study) -> None:
@@ -99,16 +127,6 @@ def _require_one_word_list(study: Study) -> None:
             f"Sweep {study.sweep.id} uses several word lists or splits, which cannot share a "
             "figure. `lmexp report` draws each of them."
         )
-
-
-def _name_among(study: Study, studies: Sequence[Study]) -> str:
-    """Return what tells this sweep from the others in the figure, if there are any."""
-    if len(studies) == 1:
-        return ""
-    names = [other.sweep.name for other in studies]
-    if names.count(study.sweep.name) > 1:
-        return study.sweep.id
-    return study.sweep.name
 
 
 def _points_of(study: Study, keys: list[str], sweep_name: str, eps: float | None) -> list[Point]:
@@ -132,6 +150,7 @@ def _points_of(study: Study, keys: list[str], sweep_name: str, eps: float | None
                 recommended=marks_choice and values == sweep_answer.ranking.choice.values,
                 runs=runs,
                 sweep=sweep_name,
+                sweep_id=study.sweep.id,
             )
             points.append(point)
     return points

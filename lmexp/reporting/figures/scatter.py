@@ -1,6 +1,6 @@
 """Every configuration's score, against each varied key and against its cost."""
 
-from collections import defaultdict
+from collections.abc import Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -8,15 +8,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lmexp.reporting.figures import style
+from lmexp.reporting import bars
+from lmexp.reporting.figures import scales, style
 from lmexp.reporting.figures.points import Point, Scatter
-from lmexp.reporting.figures.style import COLOURS, FAINT, INK, colour, legible, styled
-from lmexp.settings.values import Value
-from lmexp.stats import without
-from lmexp.stats.rates import TUNED
+from lmexp.reporting.figures.style import COLOURS, FAINT, INK, MARKER_SIZE, legible, styled
+from lmexp.settings.values import Flat
 from lmexp.wording import label, literal
 
-MANY_TRIALS = 12  # With more, the worst are left above the top of the axes.
+HUGE = 1e6  # A value this large is written as 1M.
+MANY_TRIALS = 12  # With more, the worst are left off the scale.
 
 
 class Cost(Enum):
@@ -39,6 +39,11 @@ class _Placed(NamedTuple):
     point: Point
 
 
+class _Line(NamedTuple):
+    values: Flat  # those that all its points share
+    points: list[Point]  # the best first
+
+
 @styled
 def by_key(scatter: Scatter) -> Figure:
     """Draw a panel for each of `scatter.keys`, in their order."""
@@ -51,110 +56,159 @@ def by_key(scatter: Scatter) -> Figure:
 def _draw_key(ax: Axes, scatter: Scatter, key: str) -> None:
     points = [point for point in scatter.points if key in point.values]
     values: list[Any] = list(dict.fromkeys(point.values[key] for point in points))
+    values.sort(key=lambda value: scatter.palette.places({key: value}))
     numeric = all(type(value) in (int, float) for value in values)
-    if numeric:
-        values.sort()
+    are_many = len(values) > scales.MAX_NAMED_TICKS
+    are_huge = numeric and values[-1] >= HUGE
+    to_scale = numeric and (are_many or are_huge or scatter.are_trials or key == scatter.rate)
+    x_of = {value: value if to_scale else place for place, value in enumerate(values)}
 
-    too_many_to_name = len(values) > style.MAX_NAMED_TICKS
-    if numeric and (too_many_to_name or scatter.are_trials or key == "lr"):
-        x_of = {value: value for value in values}
-        lowest = values[0] if values[0] > 0 else np.inf  # No log axis reaches down to zero.
-        style.log_scale(ax.xaxis, lowest, values[-1])
+    lines = [] if scatter.are_trials else _lines(scatter, points, _line_keys(scatter, key))
+    on_lines = []
+    others = []
+    for place, line in enumerate(lines):
+        shift = 0 if to_scale else style.side_by_side(place, len(lines))
+        best_at: dict[float, _Placed] = {}
+        for point in line.points:
+            x = x_of[point.values[key]] + shift
+            if x in best_at:
+                others.append(_Placed(x, point))
+            else:
+                best_at[x] = _Placed(x, point)
+        on_lines.append([best_at[x] for x in sorted(best_at)])
+    if scatter.are_trials:
+        others = [_Placed(x_of[point.values[key]], point) for point in points]
+    elif others:
+        style.explain(ax, "At each value, the grey dots did worse than the point that is marked.")
+
+    # Among many values, neighbours seldom share their other settings, and a line would zigzag.
+    zigzags = are_many and len(lines) == 1 and len(scatter.keys) > 1
+    drawn = _draw_points(ax, scatter, lines, on_lines, others, joined=numeric and not zigzags)
+    if to_scale:
+        scales.value_axis(ax, drawn, units=are_huge)
     else:
-        x_of = {value: position for position, value in enumerate(values)}
-        style.name_ticks(ax, [literal(value) for value in values])
-
-    for rank, (name, line) in enumerate(_lines(scatter, key).items()):
-        in_order = sorted(line, key=lambda value: x_of[value])
-        x = [x_of[value] for value in in_order]
-        means = [line[value].mean for value in in_order]
-        lows = [min(line[value].scores) for value in in_order]
-        highs = [max(line[value].scores) for value in in_order]
-        ax.plot(x, means, "o-" if numeric else "o", color=colour(rank), label=legible(name))
-        ax.vlines(x, lows, highs, color=colour(rank))
-
-    placed = [_Placed(x_of[point.values[key]], point) for point in points]
-    _draw_every_point(ax, scatter, placed)
+        scales.name_ticks(ax, [literal(value) for value in values])
     _add_labels(ax, scatter, key, x_label=key)
 
 
-def _lines(scatter: Scatter, key: str) -> dict[str, dict[Value, Point]]:
-    """Return the best point at each value of the key, for each line by its name."""
-    if scatter.are_trials:
-        return {}
-    line_keys = _keys_that_part_lines(scatter, key)
-    best_first = sorted(scatter.points, key=scatter.loss)
-    lines: dict[str, dict[Value, Point]] = defaultdict(dict)
-    for point in best_first:
-        if key not in point.values:
-            continue
-        fixed = {other: point.values[other] for other in line_keys if other in point.values}
-        name = point.sweep or label(fixed)
-        lines[name].setdefault(point.values[key], point)
-    return dict(sorted(lines.items()))
-
-
-def _keys_that_part_lines(scatter: Scatter, key: str) -> list[str]:
+def _line_keys(scatter: Scatter, key: str) -> list[str]:
     """Return the keys whose combinations each get a line, so that a crossing shows.
 
     If there are more combinations than colours, each model gets a line instead.
     """
-    other_keys = [other for other in scatter.keys if other not in (key, *TUNED)]
-    combinations = {label(without(point.values, key, *TUNED)) for point in scatter.points}
+    other_keys = [other for other in scatter.untuned_keys if other != key]
+    combinations = {label(point.line(other_keys)) for point in scatter.points}
     if len(combinations) <= len(COLOURS):
         return other_keys
     return ["model"] if "model" in other_keys else []
+
+
+def _lines(scatter: Scatter, points: list[Point], keys: Sequence[str]) -> list[_Line]:
+    """Group the points by their values of these keys, in the order of those values."""
+    lines: dict[str, _Line] = {}
+    for point in sorted(points, key=scatter.loss):
+        values = point.line(keys)
+        line = lines.setdefault(label(values), _Line(values, []))
+        line.points.append(point)
+    return sorted(lines.values(), key=lambda line: scatter.palette.places(line.values))
 
 
 @styled
 def frontier(scatter: Scatter) -> Figure:
     """Draw the loss against each cost, joining the configurations that nothing cheaper beats."""
     scatter.refuse_scripts("frontier")
-    lines: dict[str, list[Point]] = defaultdict(list)
-    for point in scatter.points:
-        name = point.sweep or str(point.values.get("model", "best for its cost"))
-        lines[name].append(point)
-
+    lines = _lines(scatter, scatter.points, ["model"])
     figure, axes = style.panels(len(Cost))
     for ax, cost in zip(axes, Cost, strict=True):
-        for rank, (name, points) in enumerate(lines.items()):
-            cheapest_first = sorted((cost.of(point), point.mean) for point in points)
-            x, y = np.array(cheapest_first, float).T
-            best = y == np.minimum.accumulate(y)
-            ax.plot(x[best], y[best], "o-", color=colour(rank), markersize=5, label=legible(name))
-        costs = [cost.of(point) for point in scatter.points]
-        style.log_scale(ax.xaxis, min(costs), max(costs), units=True)
-        _draw_every_point(ax, scatter, [_Placed(cost.of(point), point) for point in scatter.points])
+        on_lines = []
+        others = []
+        for line in lines:
+            unbeaten: list[_Placed] = []
+            for point in sorted(line.points, key=cost.of):
+                if not unbeaten or point.mean < unbeaten[-1].point.mean:
+                    unbeaten.append(_Placed(cost.of(point), point))
+                else:
+                    others.append(_Placed(cost.of(point), point))
+            on_lines.append(unbeaten)
+        if any(len(unbeaten) > 1 for unbeaten in on_lines):
+            style.explain(ax, "A line joins the configurations that nothing cheaper beats.")
+        drawn = _draw_points(ax, scatter, lines, on_lines, others, joined=True)
+        scales.value_axis(ax, drawn, units=True)
         _add_labels(ax, scatter, cost.value, x_label=cost.axis_label)
     return figure
 
 
-def _draw_every_point(ax: Axes, scatter: Scatter, placed: list[_Placed]) -> None:
-    """Draw a grey dot for each point, a star on the recommended ones, and the baseline."""
-    means = [point.mean for _, point in placed]
-    ax.plot([x for x, _ in placed], means, ".", color=FAINT, zorder=1)
-    star_x = [x for x, point in placed if point.recommended]
-    star_y = [point.mean for _, point in placed if point.recommended]
-    ax.plot(star_x, star_y, "*", color=INK, mfc="gold", ms=15, zorder=5, label="recommended")
-    if scatter.are_trials and len(placed) > MANY_TRIALS:  # The worst would flatten the rest.
-        low, high = np.quantile(means, [0, 0.85])
-        span = high - low
-        ax.set_ylim(low - 0.08 * span - 1e-3, high + 0.1 * span + 1e-3)
+def _draw_points(
+    ax: Axes,
+    scatter: Scatter,
+    lines: list[_Line],
+    on_lines: list[list[_Placed]],
+    others: list[_Placed],
+    joined: bool,
+) -> list[float]:
+    """Draw each line's points with their bars, the others in grey, the star and the baseline.
+
+    Return the x of each point that is drawn.
+    """
+    names = [line.values for line in lines]
+    shape: dict[str, Any] = {"linestyle": "-" if joined else "", "markersize": MARKER_SIZE}
+    marked = []
+    for placed, look in zip(on_lines, scatter.palette.looks(names), strict=True):
+        x = [x for x, _ in placed]
+        means = [point.mean for _, point in placed]
+        deviations = [bars.deviation(point.scores) for _, point in placed]
+        ax.plot(x, means, linewidth=1.2, zorder=3, **look, **shape)
+        style.error_bars(ax, x, means, deviations, look["color"])
+        marked += placed
+    scatter.palette.add_to_legend(ax, names, **shape)
+    if marked:
+        style.footnote(ax, bars.spread_in_words(len(point.scores) for _, point in marked))
+
+    _draw_stars(ax, [placed for placed in marked + others if placed.point.recommended])
+    if others:
+        others = _draw_others(ax, scatter, others, marked)
     if scatter.ngram:
-        _draw_ngram_if_near(ax, scatter.ngram)
+        scales.baselines(ax, {"n-gram": scatter.ngram})
+    return [x for x, _ in marked + others]
 
 
-def _draw_ngram_if_near(ax: Axes, ngram: float) -> None:
-    """Leave out a baseline that is so far off that it would flatten the points."""
-    low, high = ax.get_ylim()
-    reach = 3 * (high - low)
-    if low - reach < ngram < high + reach:
-        margin = 0.06 * (max(high, ngram) - min(low, ngram))
-        ax.set_ylim(min(low, ngram - margin), max(high, ngram + margin))
-        style.dotted_line(ax, ngram, label="n-gram")
+def _draw_stars(ax: Axes, recommended: list[_Placed]) -> None:
+    """The star lies under the point and its bar, so that it hides neither."""
+    if recommended:
+        x = [x for x, _ in recommended]
+        y = [point.mean for _, point in recommended]
+        look: dict[str, Any] = {"mfc": "gold", "mec": INK, "mew": 0.4, "ms": 17, "zorder": 2}
+        ax.plot(x, y, "*", label="recommended", clip_on=False, **look)
+
+
+def _draw_others(
+    ax: Axes, scatter: Scatter, others: list[_Placed], marked: list[_Placed]
+) -> list[_Placed]:
+    """Draw a grey dot for each, but only count those that are bad enough to flatten the rest."""
+    losses = [scatter.loss(point) for _, point in marked + others]
+    if scatter.are_trials and len(losses) > MANY_TRIALS:
+        limit = np.quantile(losses, 0.85)
+    elif marked:
+        worst = max(scatter.loss(point) for _, point in marked)
+        limit = max(worst + (worst - min(losses)) / 2, np.median(losses))
+    else:
+        limit = max(losses)
+    shown = [
+        placed
+        for placed in others
+        if placed.point.recommended or scatter.loss(placed.point) <= limit
+    ]
+
+    name = "trials" if scatter.are_trials else "other settings"
+    if len(shown) < len(others):
+        name += f" ({len(others) - len(shown):,} off the scale)"
+    x = [x for x, _ in shown]
+    means = [point.mean for _, point in shown]
+    ax.plot(x, means, ".", color=FAINT if marked else style.GREY, zorder=1, label=name)
+    return shown
 
 
 def _add_labels(ax: Axes, scatter: Scatter, against: str, x_label: str) -> None:
     ax.set_title(legible(f"{scatter.quantity} against {against}"))
     ax.set(xlabel=legible(x_label), ylabel=legible(scatter.metric.name))
-    style.legend_below(ax, 3)
+    style.legend_below(ax, 4)

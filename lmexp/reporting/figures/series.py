@@ -2,12 +2,24 @@
 
 import math
 from itertools import accumulate
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lmexp.reporting import bars
 from lmexp.reporting.figures import style
-from lmexp.reporting.figures.style import BLUE, GREEN, INK, LOSS, ORANGE, RED, legible, styled
+from lmexp.reporting.figures.style import (
+    BLUE,
+    GREEN,
+    INK,
+    LOSS,
+    MARKER_SIZE,
+    ORANGE,
+    RED,
+    legible,
+    styled,
+)
 from lmexp.store import Challenge, Series
 from lmexp.studies.script_scores import metric_of
 from lmexp.wording import duration
@@ -15,16 +27,18 @@ from lmexp.wording import duration
 _OUTCOME_COLOURS = {
     "first": GREEN,
     "better": GREEN,
-    "worse": RED,
-    "same": BLUE,
     "undecided": ORANGE,
+    "same": BLUE,
+    "worse": RED,
     "failed": INK,
 }
 MOST_NOTES = 45  # in a longer series, only the champions' notes are shown
 NOTE_CHARACTERS = 34
 INCHES_A_NOTE = 0.18
 NOTES_HEIGHT = 1.7  # inches
+LEGEND_WIDTH = 1.1
 MOST_TIMES = 6  # along the top
+SAME = 'One that is "same" is no winner, but was not shown to be worse at every learning rate.'
 
 
 @styled
@@ -48,11 +62,17 @@ def staircase(series: Series) -> Figure:
     ax.set(title=legible(f"The series {series.name}"), xlim=(0.3, len(steps) + 0.7))
     ax.set_ylabel(legible(metric.name) if series.script else LOSS)
     _show_times(ax, series)
+    _name_outcomes(ax, series)
+    if ax.containers:
+        style.footnote(ax, f"Bars: the gain's {bars.CHALLENGE_INTERVAL}.")
+        style.explain(ax, "A challenger lies below or above the champion by its gain or loss.")
+    if "same" in style.legend_labels(ax):
+        style.explain(ax, SAME)
     if any(challenge.note for challenge in series.challenges):
         _show_notes(figure, ax, series)
-        ax.legend(loc="best", ncols=2)
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1))  # The notes take the room below.
     else:
-        ax.locator_params("x", integer=True)
+        ax.locator_params("x", integer=True, min_n_ticks=1)
         ax.set_xlabel("challenge")
         style.legend_below(ax, 6)
     return figure
@@ -60,17 +80,25 @@ def staircase(series: Series) -> Figure:
 
 def _draw_challenger(ax: Axes, number: int, challenge: Challenge, score: float) -> None:
     """One that has no gain, as when it failed, is a cross on the champion's step."""
-    was_measured = challenge.gain is not None or challenge.crowned
-    in_legend = challenge.outcome in style.legend_labels(ax)
-    ax.errorbar(
-        number,
-        score,
-        yerr=(challenge.gain_high or 0) - (challenge.gain or 0),
-        fmt="o" if was_measured else "x",
-        capsize=2,
-        color=_OUTCOME_COLOURS[challenge.outcome],
-        label=None if in_legend else challenge.outcome,
-    )
+    colour = _OUTCOME_COLOURS[challenge.outcome]
+    ax.plot(number, score, color=colour, zorder=3, **_mark(challenge))
+    if challenge.gain is not None and challenge.gain_high is not None:
+        margin = challenge.gain_high - challenge.gain
+        style.error_bars(ax, [number], [score], [margin or None], colour)
+
+
+def _mark(challenge: Challenge) -> dict[str, Any]:
+    if challenge.gain is not None or challenge.crowned:
+        return {"linestyle": "", "marker": "o", "markersize": MARKER_SIZE + 1}
+    return {"linestyle": "", "marker": "x"}
+
+
+def _name_outcomes(ax: Axes, series: Series) -> None:
+    """Give the legend the outcomes that occur, from the best to the worst."""
+    examples = {challenge.outcome: challenge for challenge in reversed(series.challenges)}
+    for outcome, colour in _OUTCOME_COLOURS.items():
+        if outcome in examples:
+            ax.plot([], color=colour, label=outcome, **_mark(examples[outcome]))
 
 
 def _show_times(ax: Axes, series: Series) -> None:
@@ -82,6 +110,7 @@ def _show_times(ax: Axes, series: Series) -> None:
     numbers = range(len(totals), 0, -math.ceil(len(totals) / MOST_TIMES))
     top = ax.secondary_xaxis("top")
     top.set_xticks(numbers, [duration(totals[number - 1]) for number in numbers], fontsize=8.5)
+    top.set_xlabel("time taken so far", fontsize=8.5)
 
 
 def _show_notes(figure: Figure, ax: Axes, series: Series) -> None:
@@ -103,7 +132,7 @@ def _show_notes(figure: Figure, ax: Axes, series: Series) -> None:
 
     width, height = figure.get_size_inches()
     needed = 1.3 + INCHES_A_NOTE * min(len(series.challenges), MOST_NOTES)
-    figure.set_size_inches(max(width, needed), height + NOTES_HEIGHT)
+    figure.set_size_inches(max(width, needed) + LEGEND_WIDTH, height + NOTES_HEIGHT)
 
 
 def _champions_apart(challenges: dict[int, Challenge], least_gap: int) -> dict[int, Challenge]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lmexp.reporting.figures.points import has_trials
+from lmexp.reporting.value_order import ValueOrder
 from lmexp.store import Run, word_lists
 from lmexp.studies import Study
 from lmexp.studies.study import grouped
@@ -21,6 +22,8 @@ def specimens(study: Study) -> dict[str, Run]:
     if not entries:
         study.best()  # This raises the error that says that no run is trained.
     groups = grouped(entries, _panel_keys(study))
+    order = ValueOrder(values for values, _ in groups)
+    groups.sort(key=lambda group: order.places(group[0]))
     evenly_spaced = np.linspace(0, len(groups) - 1, MAX_PANELS).round().astype(int)
 
     chosen = {}

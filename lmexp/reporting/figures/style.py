@@ -8,11 +8,11 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any, ParamSpec
 
+import numpy as np
 import seaborn as sns
-from matplotlib import font_manager, ticker
+from matplotlib import font_manager
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase
 from matplotlib.style import context
 from matplotlib.transforms import ScaledTranslation
 
@@ -35,11 +35,10 @@ BLACK = "#000000"
 COLOURS = [BLUE, RED, GREEN, PINK, ORANGE, SKY_BLUE, BLACK]
 
 DPI = 160
-MAX_NAMED_TICKS = 12
+MARKER_SIZE = 3.5  # points; a larger marker would hide a short bar
 _PANEL_WIDTH = 5.2  # inches
 _PANEL_HEIGHT = 4.1
-_AXIS_CHARACTERS = 50  # how many fit along a panel's x axis
-_LEGEND_CHARACTERS = 75  # how many fit across its legend
+_LEGEND_CHARACTERS = 75  # how many fit across a panel's legend
 _FONT = "DejaVu Sans"
 _STYLE: Any = [sns.axes_style("whitegrid"), Path(__file__).with_name("lmexp.mplstyle")]
 # Without a date, the same figure is always the same file.
@@ -66,15 +65,7 @@ def panels(count: int) -> tuple[Figure, list[Axes]]:
     return figure, [cells[i].subplots() for i in range(count)]
 
 
-def has_colour(rank: int) -> bool:
-    """Say whether the line of this rank gets a colour of its own, and so a place in the legend."""
-    return rank < len(COLOURS)
-
-
-def colour(rank: int) -> str:
-    return COLOURS[rank] if has_colour(rank) else FAINT
-
-
+@cache
 def distinct_colours(count: int) -> list[Any]:
     """Return a colour for each of `count` lines, where none may fade into the background."""
     if count <= len(COLOURS):
@@ -101,43 +92,33 @@ def legible(text: str, max_length: int = 48) -> str:
     return "".join(map(_visible, text))
 
 
-def log_scale(axis: Axis, low: float, high: float, units: bool = False) -> None:
-    """Use a log axis if the range calls for one, with plain labels. `units` writes 12000 as 12k."""
-    if high > 5 * low:
-        axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
-        multiples = (1,) if high > 300 * low else (1, 2, 5)
-        axis.set_major_locator(ticker.LogLocator(subs=multiples))
-    axis.set_major_formatter(ticker.EngFormatter(sep="") if units else "{x:g}")
-    axis.set_minor_formatter(ticker.NullFormatter())
+def error_bars(ax: Axes, x: Any, y: Any, sizes: Sequence[float | None], colour: Any) -> None:
+    """Draw a capped bar either side of each point that has a size, on top of every marker."""
+    errors = np.array(sizes, float)
+    if np.isfinite(errors).any():
+        look: dict[str, Any] = {"elinewidth": 1, "capsize": 3.5, "capthick": 1, "zorder": 4}
+        ax.errorbar(x, y, errors, fmt="none", color=colour, **look)
 
 
-def name_ticks(ax: Axes, names: Sequence[str]) -> None:
-    """Label positions 0, 1, 2... with as many of the names as fit."""
-    longest = max(map(len, names))
-    widths_needed = len(names) * (longest + 2) / _AXIS_CHARACTERS
-    stride = 1 if len(names) <= MAX_NAMED_TICKS else math.ceil(widths_needed)
-    ax.set_xticks(range(0, len(names), stride), [legible(name, 16) for name in names[::stride]])
-    if widths_needed > stride:
-        ax.tick_params("x", labelsize=max(5.5, 10 / widths_needed))
-    ax.set_xlim(-0.5, len(names) - 0.5)
+def side_by_side(place: int, count: int) -> float:
+    """Return how far to shift one of several lines, so that their bars do not hide each other."""
+    gap = min(0.09, 0.4 / count)
+    return gap * (place - (count - 1) / 2)
 
 
-def dotted_line(ax: Axes, y: float, **options: Any) -> None:
-    ax.axhline(y, color=GREY, linewidth=1, linestyle=":", **options)
+def footnote(ax: Axes, text: str) -> None:
+    """Write under a panel what its bars mean. Unlike a caption, this is part of the saved file."""
+    ax.figure.supxlabel(text, fontsize=8.5, color=INK)
 
 
-def named_level(ax: Axes, y: float, name: str) -> None:
-    """Draw a dotted line across the axes, with its name above its right end."""
-    dotted_line(ax, y)
-    ax.annotate(
-        name,
-        xy=(1, y),
-        xycoords=ax.get_yaxis_transform(),
-        xytext=(0, 2),
-        textcoords="offset points",
-        ha="right",
-        fontsize=8.5,
-    )
+def explain(ax: Axes, sentence: str) -> None:
+    """Add a sentence to the page's caption of this panel, about something that it has drawn."""
+    panel = ax.figure
+    panel.set_label("\n".join([*explanations(panel), sentence]))
+
+
+def explanations(panel: FigureBase) -> list[str]:
+    return str(panel.get_label()).splitlines()
 
 
 def legend_labels(ax: Axes) -> list[str]:
@@ -147,26 +128,24 @@ def legend_labels(ax: Axes) -> list[str]:
 
 def legend_below(ax: Axes, max_columns: int, title: str | None = None) -> None:
     """Put the legend under the axes, where it covers no data, in no more columns than fit."""
-    labels = legend_labels(ax)
+    handles, labels = ax.get_legend_handles_labels()
     if not labels:
         return
     column_width = max(map(len, labels)) + 8
-    columns = min(max_columns, _LEGEND_CHARACTERS // column_width)
+    columns = max(1, min(max_columns, _LEGEND_CHARACTERS // column_width))
+    # Matplotlib fills a legend by columns, and a reader reads it by rows.
+    by_rows = sorted(range(len(labels)), key=lambda place: place % columns)
     half_an_inch_down = ScaledTranslation(0, -0.5, ax.figure.dpi_scale_trans)
     ax.legend(
-        ncols=max(1, columns),
+        [handles[place] for place in by_rows],
+        [labels[place] for place in by_rows],
+        ncols=columns,
         title=title,
         loc="upper center",
         bbox_to_anchor=(0.5, 0),
         bbox_transform=ax.transAxes + half_an_inch_down,
         borderaxespad=0,
     )
-
-
-def step_axis(ax: Axes) -> None:
-    ax.set_xlabel("step")
-    ax.xaxis.set_major_formatter("{x:,g}")
-    ax.locator_params("x", nbins=5, integer=True)
 
 
 def render(figure: Figure, form: str) -> bytes:

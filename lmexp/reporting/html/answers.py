@@ -100,7 +100,7 @@ def written_answers(
         if sweep.challenge and study.series:
             answer.blocks.append(blocks.preformatted("\n".join(sweep.challenge.lines[1:])))
             answer.blocks.append(blocks.paragraph(challenges.progress(study.store, study.series)))
-            answer.series = blocks.grid(*challenges.table(study.series))
+            answer.series = blocks.grid(*challenges.table(study.series), challenges.TABLE_NOTE)
         else:
             answer.blocks += _recommendations(sweep, with_summaries)
 

@@ -42,13 +42,14 @@ class Grid(NamedTuple):
 
     header: list[str]
     rows: list[list[str]]
+    note: str = ""  # goes under it
 
 
-def grid(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Grid:
+def grid(header: Sequence[str], rows: Sequence[Sequence[str]], note: str = "") -> Grid:
     """Make a table of these cells, without the columns that are empty in every row."""
     filled = [column for column in range(len(header)) if any(row[column] for row in rows)]
 
     def filled_cells(row: Sequence[str]) -> list[str]:
         return [row[column] for column in filled]
 
-    return Grid(filled_cells(header), [filled_cells(row) for row in rows])
+    return Grid(filled_cells(header), [filled_cells(row) for row in rows], note)

@@ -11,6 +11,7 @@ from lmexp.errors import LmexpError
 from lmexp.reporting import catalogue, command_lines
 from lmexp.reporting.curve import Curve
 from lmexp.reporting.figures import diagnostics, embeddings, heatmaps, histograms, plateau, points
+from lmexp.reporting.figures.palette import Palette
 from lmexp.reporting.html import blocks
 from lmexp.reporting.html.blocks import Block, Grid
 from lmexp.reporting.html.exhibit import Exhibit, Gallery, Place, Topic, galleries
@@ -86,7 +87,9 @@ def _warnings(sweep: Findings) -> list[Block]:
 
 
 def _verdicts(curves: list[Curve]) -> list[KeyVerdict]:
-    return [KeyVerdict(curve.sentence, blocks.grid(*curve.table)) for curve in curves]
+    return [
+        KeyVerdict(curve.sentence, blocks.grid(*curve.table, curve.table_note)) for curve in curves
+    ]
 
 
 def _origins(study: Study) -> list[Origin]:
@@ -111,16 +114,17 @@ def _word_lists(study: Study) -> list[WordList]:
     return [WordList(study.data_name(scored_on), audit_facts(audit)) for scored_on, audit in audits]
 
 
-def folded_exhibits(sweep: Findings, trust_source: bool) -> list[Exhibit]:
+def folded_exhibits(sweep: Findings, palette: Palette, trust_source: bool) -> list[Exhibit]:
     """Choose the figures of one sweep's evidence and insides."""
     exhibits = []
     for key, curves in sweep.curves_by_key.items():
-        draw = partial(plateau.plateau, sweep.study, curves)
+        draw = partial(plateau.plateau, sweep.study, curves, palette)
         exhibits.append(Exhibit(Topic.PLATEAU, Place.EVIDENCE, draw, suffix=key))
     if sweep.study.sweep.script:  # lmexp cannot see inside it
         return [replace(exhibit, of_script=True) for exhibit in exhibits]
     for number, part in enumerate(sweep.word_lists, 1):
-        of_this_list = [*_heatmaps(part, sweep.eps), *_insides(part, sweep.eps, trust_source)]
+        of_this_list = list(_heatmaps(part, sweep.eps))
+        of_this_list += _insides(part, sweep.eps, palette, trust_source)
         if len(sweep.word_lists) > 1:
             name = sweep.study.data_name(part.best().scored_on)
             of_this_list = [
@@ -141,7 +145,7 @@ def _heatmaps(study: Study, eps: float) -> Iterator[Exhibit]:
     yield Exhibit(Topic.HEATMAPS, Place.EVIDENCE, draw)
 
 
-def _insides(study: Study, eps: float, trust_source: bool) -> Iterator[Exhibit]:
+def _insides(study: Study, eps: float, palette: Palette, trust_source: bool) -> Iterator[Exhibit]:
     watched = view_of(study).watched(study)
     with suppress(LmexpError):  # The words have moved, or the model's file has changed.
         probes = histograms.probes(watched, trust_source)
@@ -149,7 +153,8 @@ def _insides(study: Study, eps: float, trust_source: bool) -> Iterator[Exhibit]:
         yield Exhibit(Topic.GRADIENTS, Place.INSIDE, partial(histograms.gradients, probes))
     yield Exhibit(Topic.UPDATES, Place.INSIDE, partial(diagnostics.update_ratios, watched))
     if diagnostics.runs_that_log_layers(watched):
-        yield Exhibit(Topic.DIAGNOSTICS, Place.INSIDE, partial(diagnostics.diagnostics, watched))
+        health = partial(diagnostics.diagnostics, watched, palette)
+        yield Exhibit(Topic.DIAGNOSTICS, Place.INSIDE, health)
     recommended = answer(study, eps).run
     if recommended.embedding:
         draw = partial(embeddings.embeddings, study.store, recommended)

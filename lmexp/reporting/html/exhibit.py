@@ -11,7 +11,7 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 from PIL import Image
 
-from lmexp.reporting.figures.style import render
+from lmexp.reporting.figures.style import explanations, render
 
 
 class Topic(StrEnum):
@@ -33,33 +33,19 @@ class Topic(StrEnum):
     EMBEDDINGS = auto()
 
 
+# Each is true of every such figure. A panel adds sentences on the marks that only some have.
 _CAPTIONS = {
     Topic.FINDER: "The loss on training words, in nats, as the learning rate rises in a short run.",
-    Topic.SERIES: "Each challenger, below or above the champion by its gain, with its interval.",
-    Topic.KEYS: (
-        "A point is a configuration's mean over its seeds, and a bar spans them. A line takes the "
-        "best rate at each value; the grey dots are the other configurations."
-    ),
-    Topic.FRONTIER: "A line against cost joins the configurations that nothing cheaper beats.",
+    Topic.SERIES: "The champion's score after each challenge.",
+    Topic.KEYS: "Each point is the score of one configuration.",
+    Topic.FRONTIER: "Each point is the score of one configuration.",
     Topic.FORECAST: (
         "The cross is what the same method makes of the largest size, from the smaller ones."
     ),
-    Topic.LEARNING: (
-        "Dashes are the loss on training words. A wide gap means that the model memorises."
-    ),
-    Topic.HISTORIES: (
-        "A line is the mean over a configuration's seeds, and its band spans them. The first is "
-        "the recommended one, and the others are the best of the rest."
-    ),
-    Topic.PLATEAU: (
-        "NLL against the key, with 90% intervals over seeds. The bars on the differences also "
-        "count the finite validation set."
-    ),
-    Topic.HEATMAPS: (
-        "Each cell is the mean over seeds, at the best of any other varied setting. A model "
-        "overfits when it beats a smaller one by more than ε on training words but not on "
-        "validation."
-    ),
+    Topic.LEARNING: "The loss as training goes on.",
+    Topic.HISTORIES: "The course of the recommended configuration, and of the best of any others.",
+    Topic.PLATEAU: "The score at each value of the key, and the differences between the values.",
+    Topic.HEATMAPS: "Each cell is at the best of any other varied setting.",
     Topic.ACTIVATIONS: "Each layer's outputs. A tanh that piles up at ±1 is saturated, and slow.",
     Topic.GRADIENTS: (
         "The loss's gradient at those outputs. Layers far apart learn at unequal speeds."
@@ -70,10 +56,7 @@ _CAPTIONS = {
         "The vector that the recommended run learned for each token. Alike ones lie close."
     ),
 }
-_CAPTIONS_OF_SCRIPTS = {
-    Topic.LEARNING: "Every value that the script gave, as a mean in a band that spans the seeds.",
-    Topic.PLATEAU: "The score against the key, with 90% intervals over seeds.",
-}
+_CAPTIONS_OF_SCRIPTS = {Topic.LEARNING: "Every value that the script gave."}
 
 
 class Place(Enum):
@@ -90,7 +73,7 @@ class Picture(NamedTuple):
 
     title: str
     png: str  # in base 64
-    caption: str  # the whole figure's
+    caption: tuple[str, ...]  # the whole figure's, and then the panel's own sentences
 
 
 @dataclass(eq=False)
@@ -140,7 +123,8 @@ class Exhibit:
             left, bottom, right, top = panel.bbox_relative.extents
             box = (left * width, (1 - top) * height, right * width, (1 - bottom) * height)
             png = base64.b64encode(_png(self._image.crop(box))).decode()
-            pictures.append(Picture(panel.axes[0].get_title("left"), png, self.caption))
+            caption = (self.caption, *explanations(panel))
+            pictures.append(Picture(panel.axes[0].get_title("left"), png, caption))
         return pictures
 
 
@@ -157,8 +141,8 @@ class Gallery(NamedTuple):
 
     @property
     def caption(self) -> str:
-        distinct = dict.fromkeys(picture.caption for picture in self.pictures)
-        return " ".join(distinct)
+        sentences = [sentence for picture in self.pictures for sentence in picture.caption]
+        return " ".join(dict.fromkeys(sentences))
 
 
 def galleries(exhibits: Iterable[Exhibit]) -> list[Gallery]:

@@ -6,6 +6,7 @@ from functools import partial
 
 from lmexp.reporting.figures import finder, forecast, learning, points, scatter, series
 from lmexp.reporting.figures.forecast import FORECAST_REACH
+from lmexp.reporting.figures.palette import Palette
 from lmexp.reporting.figures.points import Scatter
 from lmexp.reporting.figures.scatter import Cost
 from lmexp.reporting.forecast import foreseeable
@@ -19,15 +20,15 @@ _KEYS_OF_COMPUTE = {"model", "steps", "batch_size"}  # whose cost the parameters
 class Overview:
     """One set of validation words, with the parts of each sweep that are scored on it."""
 
-    def __init__(self, parts: Sequence[Study], eps: float) -> None:
+    def __init__(self, parts: Sequence[Study], eps: float, palette: Palette) -> None:
         self.parts = parts
         first = parts[0]
         self.name = first.data_name(first.runs[0].scored_on) or first.sweep.name
 
-        self.exhibits = list(_range_tests(parts))
-        self._configurations = Scatter(points=[], keys=[])
+        self.exhibits = list(_range_tests(parts, palette))
+        self._configurations = Scatter(points=[], keys=[], palette=palette)
         if trained := [part for part in parts if part.trained]:
-            self._configurations = points.of_sweeps(trained, eps)
+            self._configurations = points.of_sweeps(trained, eps, palette)
             self.exhibits += _comparisons(trained, self._configurations, eps)
         self.recommended = [point for point in self._configurations.points if point.recommended]
 
@@ -65,10 +66,10 @@ class Overview:
         return []
 
 
-def _range_tests(parts: Sequence[Study]) -> Iterator[Exhibit]:
+def _range_tests(parts: Sequence[Study], palette: Palette) -> Iterator[Exhibit]:
     for part in parts:
         if any(run.range_test for run in part.runs):
-            yield Exhibit(Topic.FINDER, Place.ANSWER, partial(finder.finder, part))
+            yield Exhibit(Topic.FINDER, Place.ANSWER, partial(finder.finder, part, palette))
 
 
 def _comparisons(parts: list[Study], configurations: Scatter, eps: float) -> Iterator[Exhibit]:
@@ -91,5 +92,6 @@ def _comparisons(parts: list[Study], configurations: Scatter, eps: float) -> Ite
             yield Exhibit(Topic.FORECAST, Place.ANSWER, partial(forecast.forecasts, extrapolations))
 
     watched = [view_of(part).watched(part) for part in parts]
-    draw = partial(learning.learning_curves, first.store, points.of_sweeps(watched, eps))
+    in_training = points.of_sweeps(watched, eps, configurations.palette)
+    draw = partial(learning.learning_curves, first.store, in_training)
     yield Exhibit(Topic.LEARNING, Place.TRAINING, draw)

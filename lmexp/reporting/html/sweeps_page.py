@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lmexp.reporting.figures.palette import Palette
 from lmexp.reporting.html import answers
 from lmexp.reporting.html.details import details_of, folded_exhibits
 from lmexp.reporting.html.exhibit import Gallery, galleries
@@ -27,14 +28,15 @@ class Showcase(NamedTuple):
 
 def sweeps_page(sweeps: Sequence[Findings], trust_source: bool) -> Page:
     _refuse_scripts_that_do_not_compare(sweeps)
+    palette = Palette.of([sweep.study for sweep in sweeps])
     details = []
     figures = []
     for sweep in sweeps:
-        exhibits = folded_exhibits(sweep, trust_source)
+        exhibits = folded_exhibits(sweep, palette, trust_source)
         details.append(details_of(sweep, exhibits, is_one_of_several=len(sweeps) > 1))
         figures += [FigureFile(sweep.study.sweep.id, exhibit.name, exhibit) for exhibit in exhibits]
 
-    overviews = _overviews(sweeps)
+    overviews = _overviews(sweeps, palette)
     figures += _files_of_overviews(overviews)
     showcases = [_showcase(overview, len(overviews) > 1, trust_source) for overview in overviews]
     lead = None
@@ -66,12 +68,12 @@ def _refuse_scripts_that_do_not_compare(sweeps: Sequence[Findings]) -> None:
             refuse_other_data(runs[0], run.scored_on, {})
 
 
-def _overviews(sweeps: Sequence[Findings]) -> list[Overview]:
+def _overviews(sweeps: Sequence[Findings], palette: Palette) -> list[Overview]:
     by_words: dict[str, list[Study]] = defaultdict(list)
     for sweep in sweeps:
         for part in sweep.study.by_data():
             by_words[part.runs[0].scored_on].append(part)
-    return [Overview(parts, sweeps[0].eps) for parts in by_words.values()]
+    return [Overview(parts, sweeps[0].eps, palette) for parts in by_words.values()]
 
 
 def _files_of_overviews(overviews: list[Overview]) -> list[FigureFile]:

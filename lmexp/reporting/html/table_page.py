@@ -5,6 +5,7 @@ from functools import partial
 from lmexp.reporting import table_forecast
 from lmexp.reporting.figures import forecast, histories, points, scatter
 from lmexp.reporting.figures.forecast import FORECAST_REACH
+from lmexp.reporting.figures.histories import Course
 from lmexp.reporting.figures.style import COLOURS
 from lmexp.reporting.html import blocks
 from lmexp.reporting.html.blocks import Block
@@ -12,8 +13,7 @@ from lmexp.reporting.html.exhibit import Exhibit, Place, Topic, galleries
 from lmexp.reporting.html.page import FigureFile, Page, render
 from lmexp.reporting.recommendation import Recommendation
 from lmexp.tables import Table, notes
-from lmexp.tracking.logged import History
-from lmexp.wording import label, listed, literal
+from lmexp.wording import listed, literal
 
 MOST_ROWS = 1000  # of the runs that the page lists
 MOST_SEEDS = 20  # whose curves are read for one configuration
@@ -45,9 +45,10 @@ def _answer(table: Table, recommendation: Recommendation) -> list[Block]:
 
 
 def _exhibits(table: Table) -> list[Exhibit]:
-    exhibits = [Exhibit(Topic.KEYS, Place.ANSWER, partial(scatter.by_key, points.of_table(table)))]
+    configurations = points.of_table(table)
+    exhibits = [Exhibit(Topic.KEYS, Place.ANSWER, partial(scatter.by_key, configurations))]
     if curves := _histories_of_the_best(table):
-        draw = partial(histories.learning_curves, curves, table.metric.name)
+        draw = partial(histories.learning_curves, curves, table.metric.name, configurations.palette)
         exhibits.append(Exhibit(Topic.HISTORIES, Place.ANSWER, draw))
     if extrapolations := table_forecast.foreseeable(table, FORECAST_REACH):
         draw = partial(forecast.forecasts, extrapolations)
@@ -55,16 +56,16 @@ def _exhibits(table: Table) -> list[Exhibit]:
     return exhibits
 
 
-def _histories_of_the_best(table: Table) -> dict[str, list[History]]:
+def _histories_of_the_best(table: Table) -> list[Course]:
     """Read the curves of the choice, and of as many of the best others as there are colours."""
     ranking = table.ranking
     leaders = [ranking.choice, *sorted(ranking.contenders, key=table.loss)]
     shown = list(dict.fromkeys(leaders))[: len(COLOURS)]
-    curves = {}
+    curves = []
     for candidate, runs in table.histories(shown, MOST_SEEDS).items():
         # A score that was logged once, or put in the summary alone, has no course to draw.
         if drawable := [run for run in runs if len(run.steps) > 1]:
-            curves[label(table.named(candidate.values))] = drawable
+            curves.append(Course(table.named(candidate.values), drawable))
     return curves
 
 
