@@ -18,6 +18,7 @@ from lmexp.parts.source import Source
 from lmexp.settings.values import Flat
 
 LOGITS_AT_A_TIME = 2**22  # in scoring
+WINDOWS_AT_A_TIME = 1024  # with more, a layer's outputs take fresh memory from the system each time
 
 
 def logits_in(output: Any) -> Any:
@@ -104,10 +105,14 @@ class Network:
 
     def log_probs(self, inputs: Array) -> Array:
         """Return log-probabilities in the shape of the logits."""
+        with isolation.isolated(self.threads, self.dtype):
+            return self._log_probs(inputs)
+
+    @torch.no_grad()
+    def _log_probs(self, inputs: Array) -> Array:
         self.check_stop()
-        with isolation.isolated(self.threads, self.dtype), torch.no_grad():
-            logits = self.logits(self.indices(inputs))
-            return logits.float().log_softmax(-1).cpu().numpy()
+        logits = self.logits(self.indices(inputs))
+        return logits.float().log_softmax(-1).cpu().numpy()
 
     def next_log_probs(self, prefixes: Array, text: bool = False) -> Array:
         """Return log-probabilities [n, vocab] after the tokens [n, length] of words or texts."""
@@ -123,15 +128,16 @@ class Network:
 
     def token_nll(self, data: Dataset, split: Split) -> Array:
         """Return the NLL of each token in the split."""
-        if self.sequence:
-            return self._nll_by_sequences(data, split)
-        return self._nll_by_windows(data, split)
+        with isolation.isolated(self.threads, self.dtype):
+            if self.sequence:
+                return self._nll_by_sequences(data, split)
+            return self._nll_by_windows(data, split)
 
     def _nll_by_sequences(self, data: Dataset, split: Split) -> Array:
         nll = np.empty(data.size(split), np.float32)
         for batch in Sequences(data, split, self.block_size).batches(self.positions):
             rows, columns = np.nonzero(batch.targets != IGNORED)
-            log_probs = self.log_probs(batch.inputs)
+            log_probs = self._log_probs(batch.inputs)
             targets = batch.targets[rows, columns]
             nll[batch.examples[rows, columns]] = -log_probs[rows, columns, targets]
         return nll
@@ -140,7 +146,7 @@ class Network:
         """Score each distinct context once, however many examples have it."""
         distinct = windows(data, split, self.block_size)
         pair_nll = []
-        for contexts, pairs, rows in distinct.pieces(self.positions):
-            log_probs = self.log_probs(contexts)
+        for contexts, pairs, rows in distinct.pieces(min(self.positions, WINDOWS_AT_A_TIME)):
+            log_probs = self._log_probs(contexts)
             pair_nll.append(-log_probs[rows, distinct.target[pairs]])
         return np.concatenate(pair_nll)[distinct.pair]
