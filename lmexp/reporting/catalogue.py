@@ -177,17 +177,19 @@ def sweep_row(store: Store, sweep: Sweep) -> Flat:
     study = Study.of(store, sweep)
     started = datetime.fromtimestamp(sweep.started).astimezone()
     data_names = dict.fromkeys(_data_name(run) for run in study.every_run if not run.script)
-    return {
+    row: Flat = {
         "id": sweep.id,
         "name": sweep.name,
         "date": started.isoformat(timespec="seconds"),
         "data": ", ".join(map(_last_part, data_names)),
         "runs": len(sweep.runs),
         "best_val_nll": _best_loss(study),
-        "metric": sweep.script.metric if sweep.script else None,  # whose score that then is
         "bytes": removal.size(store, [run.id for run in study.every_run]),
         "command": command_lines.of_sweep(sweep),
     }
+    if sweep.script:
+        row["metric"] = sweep.script.metric  # whose best score is in best_val_nll
+    return row
 
 
 def _data_name(run: Run) -> str:

@@ -66,7 +66,7 @@ def print_facts(facts: Mapping[str, str]) -> None:
 
 def print_sweeps(rows: Sequence[Mapping[str, Any]]) -> None:
     """Print the rows of `catalogue.sweep_row`, shortened to fit a terminal."""
-    best = "best score" if any(row["metric"] for row in rows) else "best NLL"
+    best = "best score" if any("metric" in row for row in rows) else "best NLL"
     header = ["sweep", "runs", "date", "data", best, "MB", "command"]
     table(header, [_sweep_cells(row) for row in rows])
 
@@ -78,7 +78,7 @@ def _sweep_cells(row: Mapping[str, Any]) -> list[str]:
         str(row["runs"]),
         f"{started:%Y-%m-%d %H:%M}",
         row["data"],
-        number(row["best_val_nll"], SCORE_STYLE if row["metric"] else ".3f"),
+        number(row["best_val_nll"], SCORE_STYLE if "metric" in row else ".3f"),
         f"{row['bytes'] / 1e6:.1f}",
         row["command"].removeprefix("python -m lmexp."),
     ]
