@@ -98,7 +98,7 @@ def flaky_champions():
 
 def test_a_champion_that_fails_later_is_named_and_an_edit_that_mends_it_wins():
     series = next(flaky_champions())
-    long_duels = (series.challenge(Edit(1.0 * EPS, noisiness=4, ruined=0.05)) for _ in range(30))
+    long_duels = (series.challenge(Edit(0.75 * EPS, noisiness=4, ruined=0.05)) for _ in range(30))
     assert any(verdict.champion_failures for verdict in long_duels)
     assert series.champion == 0
     loser = series.challenge(Edit(-9 * EPS))
