@@ -1,20 +1,23 @@
 """What a figure or a table must get right before it goes into a paper. Nothing here is rendered."""
 
 import re
+import sys
 from contextlib import chdir
 from functools import partial
 from pathlib import Path
 from statistics import stdev
 
+import pandas as pd
 import pytest
 from conftest import cli, report, train, with_words
 from matplotlib.colors import to_hex
 
 import lmexp
 from lmexp import figures
-from lmexp.reporting.figures import scales, style
+from lmexp.reporting.figures import points, scales, scatter, style
 from lmexp.reporting.figures.series import staircase
 from lmexp.store import Challenge, Series
+from lmexp.tables import Question, Table
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 SPREAD = "Mean ± standard deviation over 2 seeds."
@@ -132,6 +135,16 @@ def test_a_caption_speaks_of_grey_dots_only_where_there_are_some(rates):
     assert ("grey dots" in page) == (len(rates) > 1)
 
 
+def test_the_trials_of_a_random_search_are_drawn_to_scale_and_not_joined():
+    rows = [{"width": 10 + n * n, "dropout": n * 5 % 9 / 17, "val_loss": 2 + n} for n in range(9)]
+    question = {"table": pd.DataFrame(rows), "metric": "val_loss", "keys": ["width", "dropout"]}
+    configurations = points.of_table(Table(Question.of(question)))
+    for ax in scatter.by_key(configurations).axes:
+        trials = ax.lines[0]
+        assert list(trials.get_xdata()) == sorted(row[ax.get_xlabel()] for row in rows)
+        assert trials.get_linestyle() == "None"
+
+
 def test_the_staircase_gives_its_levels_and_lists_the_outcomes_in_order():
     record = partial(Challenge, run="", champion=None, sweep="", held=False, fresh=0)
     gain = {"gain": -0.02, "gain_low": -0.03, "gain_high": -0.01}
@@ -166,3 +179,12 @@ def test_a_table_for_a_paper_gives_its_steps_rate_and_seeds_and_explains_its_spr
     assert r"\multicolumn{8}{l}{\footnotesize Mean $\pm$ standard deviation over seeds." in latex
     markdown = cli("runs", "--format", "markdown", "--store", grid).stdout
     assert "\n\nMean ± standard deviation over seeds." in markdown
+
+
+def test_a_script_on_one_seed_gets_no_interval():
+    Path("job.py").write_text("import sys\nprint('loss', 1 / int(sys.argv[1]))")
+    command = [sys.executable, "-S", "job.py", "{width}", "{seed}"]
+    lmexp.run_sweep("width=2,3", "metric=loss", command=command)
+    scores, gains = figures.plateau("width").axes
+    assert footnote(scores) == "One seed each, so the spread is unknown."
+    assert not gains.collections and not footnote(gains)

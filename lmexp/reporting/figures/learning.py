@@ -45,10 +45,10 @@ def learning_curves(store: Store, scatter: Scatter) -> Figure:
     for point, look in zip(named, palette.looks(names), strict=True):
         curves.append(_Curve(_means(store, point), look | {"zorder": 3, "linewidth": 1.1}))
     grey = {"color": FAINT, "zorder": 2, "linewidth": 0.5}
-    curves += [_Curve(_means(store, point), grey) for point in others]
+    grey_curves = [_Curve(_means(store, point), grey) for point in others]
 
     titles = {"val_nll": "Validation loss during training", "batch_loss": "Batch loss, smoothed"}
-    for curve in curves:
+    for curve in curves + grey_curves:
         for column in curve.means.columns:
             if column.startswith(_EXTRA_LOSS):
                 titles[column] = f"The loss's {legible(column.removeprefix(_EXTRA_LOSS))}"
@@ -57,16 +57,18 @@ def learning_curves(store: Store, scatter: Scatter) -> Figure:
     for ax, (column, title) in zip(axes, titles.items(), strict=True):
         _draw_column(ax, curves, column)
         palette.add_to_legend(ax, names, markersize=MARKER_SIZE)
-        if others:
-            ax.plot([], color=FAINT, linewidth=0.8, label="others")
         ax.set_title(title)
-        scales.step_axis(ax)
         style.footnote(ax, bars.mean_in_words(len(point.runs) for point in named))
     axes[0].set_ylabel(NLL)
     axes[1].set_ylabel("training loss")
     if len(named) <= len(COLOURS):  # Among more lines, the dashes would be clutter.
-        _draw_training_losses(axes[0], curves[: len(named)])
-    for ax in axes:
+        _draw_training_losses(axes[0], curves)
+    for ax, column in zip(axes, titles, strict=True):
+        if others:
+            ax.set_ylim(ax.get_ylim())  # A poor run must not flatten the named ones.
+            _draw_column(ax, grey_curves, column)
+            ax.plot([], color=FAINT, linewidth=0.8, label="other settings")
+        scales.step_axis(ax)
         style.legend_below(ax, 4)
     return figure
 
@@ -110,7 +112,8 @@ def _draw_column(ax: Axes, curves: list[_Curve], column: str) -> None:
         if column in means:
             line = means[column].dropna()
             stride = max(1, math.ceil(len(line) / MARKERS_ON_A_LINE))
-            ax.plot(line, markersize=MARKER_SIZE, markevery=stride, **look)
+            lone_point = {"marker": "."} if len(line) == 1 else {}  # which no line would show
+            ax.plot(line, markersize=MARKER_SIZE, markevery=stride, **(lone_point | look))
 
 
 def _draw_training_losses(ax: Axes, curves: list[_Curve]) -> None:

@@ -61,10 +61,13 @@ def plateau(study: Study, curves: Sequence[Curve], palette: Palette) -> Figure:
     left.set(title=f"NLL against {first.key}", ylabel=NLL)
     scales.name_ticks(left, names)
 
+    # A script has no words to count, so with one seed its intervals would show only rounding.
+    has_seeds = any(point.seeds > 1 for curve in curves for point in curve.values)
+    with_bars = has_seeds or not study.sweep.script
     if first.ordered:
-        _draw_step_gains(right, lines, names, first.eps)
+        _draw_step_gains(right, lines, names, first.eps, with_bars)
     else:
-        _draw_gaps_to_best(right, lines, names, metric)
+        _draw_gaps_to_best(right, lines, names, metric, with_bars)
     if right.containers:
         counted = "seeds" if study.sweep.script else "seeds and of the validation words"
         interval = bars.gain_interval(len(values), first.ordered)
@@ -142,22 +145,26 @@ def _draw_losses(ax: Axes, lines: list[_Line], joined: bool) -> None:
         ax.plot([], "o", color=INK, mfc="none", markersize=9, label="plateau")
 
 
-def _draw_step_gains(ax: Axes, lines: list[_Line], names: list[str], eps: float) -> None:
+def _draw_step_gains(
+    ax: Axes, lines: list[_Line], names: list[str], eps: float, with_bars: bool
+) -> None:
     for line in lines:
         gains = line.numbers("step_gain")[1:]  # No step leads to the first value.
         margins = line.numbers("step_margin")[1:]
-        _draw_marks(ax, line, line.x[1:] - 1, gains, margins)
+        _draw_marks(ax, line, line.x[1:] - 1, gains, margins if with_bars else [])
     ax.axhline(0, color=INK, linewidth=0.8)
     scales.named_level(ax, eps, f"ε = {eps:g}")
     ax.set(title="What each step gains", ylabel="validation gain (nats)")
     scales.name_ticks(ax, [f"{smaller}→{larger}" for smaller, larger in pairwise(names)])
 
 
-def _draw_gaps_to_best(ax: Axes, lines: list[_Line], names: list[str], metric: Metric) -> None:
+def _draw_gaps_to_best(
+    ax: Axes, lines: list[_Line], names: list[str], metric: Metric, with_bars: bool
+) -> None:
     for line in lines:
         gaps = metric.to_loss(line.numbers("val_nll")) - _lowest_loss(line.curve, metric)
         margins = line.numbers("gain_high") - line.numbers("gain")
-        _draw_marks(ax, line, line.x, gaps, margins)
+        _draw_marks(ax, line, line.x, gaps, margins if with_bars else [])
     ax.axhline(0, color=INK, linewidth=0.8)
     ax.set(title="How far behind the best", ylabel="difference (nats)")
     scales.name_ticks(ax, names)

@@ -16,6 +16,7 @@ from lmexp.settings.values import Flat
 from lmexp.wording import label, literal
 
 HUGE = 1e6  # A value this large is written as 1M.
+LONGEST_NUMBER = 6  # characters; longer values make poor labels, and get round ticks instead
 MANY_TRIALS = 12  # With more, the worst are left off the scale.
 
 
@@ -59,8 +60,9 @@ def _draw_key(ax: Axes, scatter: Scatter, key: str) -> None:
     values.sort(key=lambda value: scatter.palette.places({key: value}))
     numeric = all(type(value) in (int, float) for value in values)
     are_many = len(values) > scales.MAX_NAMED_TICKS
-    are_huge = numeric and values[-1] >= HUGE
-    to_scale = numeric and (are_many or are_huge or scatter.are_trials or key == scatter.rate)
+    are_long = any(len(literal(value)) > LONGEST_NUMBER for value in values)
+    are_scattered = scatter.are_trials or _are_scattered(scatter, points, key)
+    to_scale = numeric and (are_many or are_long or are_scattered or key == scatter.rate)
     x_of = {value: value if to_scale else place for place, value in enumerate(values)}
 
     lines = [] if scatter.are_trials else _lines(scatter, points, _line_keys(scatter, key))
@@ -82,13 +84,20 @@ def _draw_key(ax: Axes, scatter: Scatter, key: str) -> None:
         style.explain(ax, "At each value, the grey dots did worse than the point that is marked.")
 
     # Among many values, neighbours seldom share their other settings, and a line would zigzag.
-    zigzags = are_many and len(lines) == 1 and len(scatter.keys) > 1
+    zigzags = are_scattered or (are_many and len(lines) == 1 and len(scatter.keys) > 1)
     drawn = _draw_points(ax, scatter, lines, on_lines, others, joined=numeric and not zigzags)
     if to_scale:
-        scales.value_axis(ax, drawn, units=are_huge)
+        scales.value_axis(ax, drawn, units=values[-1] >= HUGE)
     else:
         scales.name_ticks(ax, [literal(value) for value in values])
     _add_labels(ax, scatter, key, x_label=key)
+
+
+def _are_scattered(scatter: Scatter, points: list[Point], key: str) -> bool:
+    """Say whether no two points share their other settings, as in a random search."""
+    other_keys = [other for other in scatter.untuned_keys if other != key]
+    combinations = {label(point.line(other_keys)) for point in points}
+    return len(combinations) == len(points) > len(COLOURS)
 
 
 def _line_keys(scatter: Scatter, key: str) -> list[str]:
@@ -187,10 +196,10 @@ def _draw_others(
     """Draw a grey dot for each, but only count those that are bad enough to flatten the rest."""
     losses = [scatter.loss(point) for _, point in marked + others]
     if scatter.are_trials and len(losses) > MANY_TRIALS:
-        limit = np.quantile(losses, 0.85)
+        limit = float(np.quantile(losses, 0.85))
     elif marked:
         worst = max(scatter.loss(point) for _, point in marked)
-        limit = max(worst + (worst - min(losses)) / 2, np.median(losses))
+        limit = max(worst + (worst - min(losses)) / 2, float(np.median(losses)))
     else:
         limit = max(losses)
     shown = [
