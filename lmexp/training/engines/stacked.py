@@ -50,9 +50,21 @@ class _SwappedLayers(TorchFunctionMode):
 
     def __init__(self, drop: Callable[[Tensor, float], Tensor]) -> None:
         self.drop = drop
+        self.error: RuntimeError | None = None
+
+    def __exit__(self, *details: Any) -> None:
+        super().__exit__(*details)  # type: ignore[no-untyped-call]
+        if self.error:  # A model that has caught it went another way than it would go alone.
+            raise self.error
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        try:
+            return self._call(func, args, kwargs or {})
+        except RuntimeError as error:
+            self.error = error
+            raise
+
+    def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
         if func is F.dropout and kwargs["training"] and kwargs["p"] and not kwargs["inplace"]:
             return self.drop(args[0], kwargs["p"])
         if func is F.linear and len(args) == 3 and args[2] is not None:
@@ -102,6 +114,10 @@ def errors_as_reasons() -> Iterator[None]:
         raise CannotStack(f"cannot take its step ({first_line[:90]})") from error
 
 
+def _assigned_again(name: str) -> CannotStack:
+    return CannotStack(f"needs {name} to be changed in place, and not assigned again")
+
+
 def _places(module: nn.Module) -> dict[str, str]:
     """Map each place that holds a parameter or a buffer to the first name of its tensor.
 
@@ -122,6 +138,19 @@ def _places(module: nn.Module) -> dict[str, str]:
 def tensors_of(module: nn.Module) -> Tensors:
     """Return every parameter and buffer once, including the buffers that are not stored."""
     return dict(module.named_parameters()) | dict(module.named_buffers())
+
+
+def _addresses(engine: ModuleEngine) -> dict[str, int]:
+    return {name: tensor.data_ptr() for name, tensor in tensors_of(engine.module).items()}
+
+
+def _require_plain_modes(module: nn.Module) -> None:
+    """Refuse a layer's own train() or eval(), since a stack switches only its first model."""
+    for layer in module.modules():
+        for name in ("train", "eval"):
+            method = getattr(layer, name)
+            if getattr(method, "__func__", None) is not getattr(nn.Module, name):
+                raise CannotStack(f"would leave out {type(layer).__name__}'s own {name}()")
 
 
 class Dropout(NamedTuple):
@@ -188,6 +217,7 @@ class Stack:
         self._require_all_unchanged()
         if any(p._backward_hooks for p in self.first.trained.values()):
             raise CannotStack("would leave out the hooks on the model's parameters")
+        _require_plain_modes(self.first.module)
         self.places = _places(self.first.module)
         self.chunk = FIRST_CHUNK
         self.weights = _join([engine.trained for engine in engines])  # [runs, parameters]
@@ -195,6 +225,7 @@ class Stack:
         n_trained = sum(p.numel() for p in self.first.trained.values())
         self.padding = torch.zeros_like(self.weights[:, n_trained:])
         self.untrained = _join_untrained(engines)
+        self.addresses = {engine: _addresses(engine) for engine in engines}
         self.slots = _join_slots(engines)
         decays = [engine.spec.weight_decay for engine in engines]
         self.decay = self.weights.new_tensor(decays)[:, None] if any(decays) else None
@@ -210,9 +241,19 @@ class Stack:
             blamed(self.first.source),
             errors_as_reasons(),
         ):
+            self._require_all_joined()
             logs = self._take_steps(start, rates)
             self._require_all_unchanged()  # scoring a run may have changed its model
         return logs
+
+    def _require_all_joined(self) -> None:
+        """Require that scoring has left each model's tensors as views of the stack's."""
+        for engine, joined in self.addresses.items():
+            if self.passes_checked[engine] == engine.forward_passes:
+                continue
+            for name, address in _addresses(engine).items():
+                if address != joined.get(name):
+                    raise _assigned_again(name)
 
     def _require_all_unchanged(self) -> None:
         """Check each model whose code has run since its last check. The first's runs every time."""
@@ -235,7 +276,7 @@ class Stack:
         output = functional_call(module, by_place, inputs, tie_weights=False)
         for place, name in self.places.items():
             if by_place[place] is not tensors[name]:  # functional_call has written the new one back
-                raise CannotStack(f"needs {place} to be changed in place, and not assigned again")
+                raise _assigned_again(place)
         return output
 
     def _take_steps(self, start: int, rates: Array) -> list[StepLogs]:
