@@ -4,6 +4,7 @@ There are two kinds. On a score, it is one standard deviation over the seeds. On
 forecast, it is the interval that the verdict used, so that no figure can contradict a verdict.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from statistics import stdev
 
@@ -39,6 +40,13 @@ def deviation_of_loss(losses: Sequence[float]) -> str:
     """Write it with the decimals of a loss, or with more where those would show only zeros."""
     size = stdev(losses)
     return f"{size:.4f}" if size < 0.0005 else f"{size:.3f}"
+
+
+def finished_seeds(statuses: Iterable[str]) -> str:
+    """Count the seeds behind a table's mean, as in "3", or "2 of 3" if one did not finish."""
+    counts = Counter(statuses)
+    finished = counts["finished"]
+    return str(finished) if finished == counts.total() else f"{finished} of {counts.total()}"
 
 
 def spread_in_words(seeds: Iterable[int]) -> str:

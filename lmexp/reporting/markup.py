@@ -142,8 +142,7 @@ def _rates_found(repeats: list[Run]) -> str:
 
 
 def _seeds(repeats: list[Run]) -> str:
-    finished = sum(run.trained for run in repeats)
-    return str(finished) if finished == len(repeats) else f"{finished} of {len(repeats)}"
+    return bars.finished_seeds(run.status for run in repeats)
 
 
 def _figures_of_script(repeats: list[Run]) -> list[str]:

@@ -124,7 +124,7 @@ def _named_row(configuration: _Configuration, keys: list[str]) -> _Row:
     entries = configuration.entries
     return _Row(
         run=entries[0].id[:8] if len(entries) == 1 else "",
-        seeds=str(len(entries)),
+        seeds=bars.finished_seeds(entry.status for entry in entries),
         values=[literal(configuration.values.get(key, "-")) for key in keys],
         note=_unfinished(entries),
     )
