@@ -1,6 +1,7 @@
 """A user's module in a stack gives what it gives alone, or is not stacked."""
 
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from conftest import launch, train, training, wait_until
 from test_engines import assert_alike, trained
 
 import lmexp
+from lmexp.execution.computing import Computation
 from lmexp.launch.app import compose_spec
 from lmexp.stats.rate_curve import FIRST_DECIDING_SEED
 from lmexp.store.folder import WEIGHTS, Store
@@ -102,6 +104,8 @@ def test_the_bundled_families_stack_with_their_dropout(name, seeds, data):
         ("pass", "x = x + self.training * torch.randn_like(x)", "cannot take its step"),
         ("pass", "x = x / 2 if self.training and x.abs().max() > 9 else x", "cannot take its"),
         ("self.rnn = nn.GRU(12, 12)", "x = self.rnn(x[None])[0][0]", "cannot take its step"),
+        ("pass", "try: x = x / (1 + (x.max().item() > 9))\n        except Exception: pass", "item"),
+        ("pass\n    def train(self, mode=True): return super().train(mode)", "pass", "own train()"),
     ],
 )
 def test_what_a_stack_would_get_wrong_trains_alone(setup, step, reason, data, capsys):
@@ -114,6 +118,29 @@ def test_a_value_that_the_first_two_seeds_share_by_luck_is_not_given_to_a_third(
     spec = mine("self.sign = -1 if torch.initial_seed() == 2 else 1", "x = x * self.sign")
     engines = [dispatch.choose(spec.but(seed=seed), data, "cpu", True) for seed in range(4)]
     assert engines == ["stacked", "stacked", "reference", "stacked"]
+
+
+@pytest.mark.parametrize("bad", [1, 2])  # the checks of a model build seeds 0 and 1
+def test_a_seed_whose_model_cannot_be_built_fails_alone(bad):
+    mine(f"assert torch.initial_seed() != {bad}")
+    done = train("-m", "model=mine", "seed=0,1,2", "evals=1", "workers=1", status=1)
+    assert " 2 of 3 " in done.stdout  # the table's mean is over two seeds
+    statuses = lmexp.load_runs().set_index("seed").status.to_dict()
+    assert statuses == {0: "finished", 1: "finished", 2: "finished"} | {bad: "failed"}
+
+
+def test_a_seed_that_kills_its_process_fails_alone_under_a_timeout():
+    mine("import os; torch.initial_seed() == 2 and os._exit(1)")
+    train("-m", "model=mine", "seed=0,2", "evals=1", "workers=1", "timeout=60", status=1)
+    assert lmexp.load_runs().set_index("seed").status.to_dict() == {0: "finished", 2: "failed"}
+
+
+def test_a_model_that_swaps_its_weights_as_it_is_scored_gets_the_plain_result():
+    mine(step="if not self.training: self.hidden.weight.data = self.hidden.weight.data.clone()")
+    words = "-m", "model=mine", "seed=0,1", "evals=2", "workers=1"
+    assert "hidden.weight to be changed in place" in train(*words).stderr
+    train(*words, "engine=reference", "store=plain")
+    assert weights() == weights("plain")
 
 
 GRID = "-m", "model=mine", "optimizer=adamw", "engine=stacked", "evals=1"
@@ -150,6 +177,22 @@ def test_a_run_that_fails_leaves_the_others_of_its_stack_as_they_would_be():
     assert runs.status.to_dict() == {0.001: "finished", 0.002: "finished", 1: "failed"}
     assert runs.val_nll.drop(1).to_dict() == others.val_nll.to_dict()
     assert set(runs.engine) == {"stacked"}
+
+
+def test_a_run_that_leaves_its_stack_is_charged_only_its_share_of_the_time(monkeypatch):
+    mine(step="assert self.training or self.hidden.weight.abs().max() < 3")
+    words = "-m", "model=mine", "optimizer=adamw", "evals=1", "workers=1"
+    real_save = Computation._save
+
+    def save_after_a_minute(self, runs, fold):
+        if len(runs) == 3:
+            self.began = time.monotonic() - 60
+        real_save(self, runs, fold)
+
+    monkeypatch.setattr(Computation, "_save", save_after_a_minute)
+    train(*words, "lr=0.001,0.002,1", "checkpoint_seconds=1e-9", status=1)
+    finished = lmexp.load_runs().query("status == 'finished'")
+    assert finished.seconds.tolist() == pytest.approx([20, 20], abs=9)
 
 
 def test_a_plain_sweep_stacks_unasked_and_so_do_folds_and_runs_from_a_parent():

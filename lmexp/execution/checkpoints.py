@@ -23,7 +23,7 @@ class SavedRun:
     folds: list[Checkpoint]  # all but the last are finished
     engine: str
     device: str
-    seconds: float  # spent on it so far
+    seconds: float  # spent on it so far, which in a stack is its share
     rate: float | None  # the one that lr=auto found
 
 

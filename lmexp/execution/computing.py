@@ -77,7 +77,7 @@ class Computation:
             )
             return
         self.saved_folds = folds
-        self.began -= first.seconds
+        self.began -= sum(saved.seconds for saved in saved_runs)
 
     def _doubt_of(self, folds: list[list[Checkpoint]]) -> str | None:
         """Load each checkpoint, and say how an engine then differs from the one that saved it."""
@@ -243,7 +243,7 @@ class Computation:
                 folds=[*finished_folds, runs[i].checkpoint()],
                 engine=self.task.engine,
                 device=self.task.device,
-                seconds=self.last_saved - self.began,
+                seconds=(self.last_saved - self.began) / len(runs),
                 rate=self.found_rate,
             )
             checkpoints.save(self.store, run_id, saved)

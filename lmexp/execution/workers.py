@@ -11,13 +11,13 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from lmexp import machine
-from lmexp.execution.alarm import TimedOut
 from lmexp.execution.events import GIVE_WAY, STOP, Done, Emit, Event, Orders, Planned, Waiting
 from lmexp.execution.executor import Assignment
 from lmexp.execution.jobs import TrainingJob, training_jobs
 from lmexp.execution.tasks import Task, plan
 from lmexp.execution.work import Work
 from lmexp.execution.worker_process import POLL_SECONDS, WorkerProcess
+from lmexp.parts.blame import PartError
 from lmexp.settings.options import Options
 from lmexp.store import Run
 from lmexp.training.rehearsal import shortened
@@ -110,10 +110,10 @@ class Workers:
         configurations = {shortened(job.spec) for job in jobs}
         try:
             return self._process(0).call(planning, words, checks=len(configurations))
-        except TimedOut:
+        except PartError:  # the code has hung, or has killed its process
             if any(job.spec.engine == "stacked" for job in jobs):
                 raise
-        # Each run trains alone, so that only those that hang fail.
+        # Each run trains alone, so that only those at fault fail.
         return planning(may_stack=False)
 
     def _head_start(self) -> float:

@@ -61,7 +61,10 @@ def examine(
 
 def _warn_of_a_fixed_seed(network: Network) -> None:
     """Seeds that share their first weights cannot show how much of a score is the luck of those."""
-    other = Network(network.source, network.settings, network.vocab, seed=1)
+    try:
+        other = Network(network.source, network.settings, network.vocab, seed=1)
+    except PartError:  # only a run with that seed should fail
+        return
     pairs = zip(network.module.parameters(), other.module.parameters(), strict=False)
     made = [(a, b) for a, b in pairs if not is_lazy(a)]
     looks_random = any(a.unique().numel() > FEW_VALUES for a, _ in made)

@@ -5,6 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from lmexp.data.dataset import Array, Dataset
+from lmexp.models import families
 from lmexp.settings.spec import RunSpec
 from lmexp.training.engine import CannotStack
 from lmexp.training.engines.module import ModuleEngine
@@ -39,6 +40,7 @@ def mismatch(spec: RunSpec, data: Dataset, device: str) -> str | None:
 
 
 @lru_cache(maxsize=256)
+@errors_as_reasons()
 def _hidden_state_with(setup: Setup, seed: int) -> Snapshot:
     return hidden_state(setup.but(seed=seed).plain_engine())
 
@@ -46,7 +48,7 @@ def _hidden_state_with(setup: Setup, seed: int) -> Snapshot:
 @lru_cache(maxsize=256)
 def _step_mismatch(setup: Setup) -> str | None:
     """Say how the first steps of a stack of two runs depart from those of the runs alone."""
-    is_sequence = setup.plain_engine().sequence
+    is_sequence = families.profile(setup.spec, setup.data.vocab).sequence
     for seed in range(0, 2 * PAIRS_OF_SEEDS, 2):
         # A sequence model's batches have other shapes under another seed.
         seeds = (seed, seed) if is_sequence else (seed, seed + 1)
@@ -58,23 +60,23 @@ def _step_mismatch(setup: Setup) -> str | None:
     return "cannot be checked, since the model gives NaN in its first steps without a stack too"
 
 
+@errors_as_reasons()
 def _compare(setups: list[Setup]) -> bool:
     """Raise CannotStack if a stack departs from these runs. Return False if they give NaN alone."""
     rates = np.outer(RATES, np.ones(STEPS))
     alone = [setup.plain_engine() for setup in setups]
     stacked = [setup.plain_engine() for setup in setups]
-    with errors_as_reasons():
-        before = [_arrays_of(engine) for engine in alone]
-        for engine, run_rates in zip(alone, rates, strict=True):
-            losses = _train_and_score(engine, run_rates)
-            if not np.isfinite(losses).all():
-                return False
-        Stack(stacked).advance(0, rates)
-        for plain_engine, stacked_engine, initial in zip(alone, stacked, before, strict=True):
-            actual = _arrays_of(stacked_engine)
-            for name, expected in _arrays_of(plain_engine).items():
-                if not _agrees(actual[name], expected, initial[name]):
-                    raise CannotStack(f"would give {name} other values than the plain loop does")
+    before = [_arrays_of(engine) for engine in alone]
+    for engine, run_rates in zip(alone, rates, strict=True):
+        losses = _train_and_score(engine, run_rates)
+        if not np.isfinite(losses).all():
+            return False
+    Stack(stacked).advance(0, rates)
+    for plain_engine, stacked_engine, initial in zip(alone, stacked, before, strict=True):
+        actual = _arrays_of(stacked_engine)
+        for name, expected in _arrays_of(plain_engine).items():
+            if not _agrees(actual[name], expected, initial[name]):
+                raise CannotStack(f"would give {name} other values than the plain loop does")
     return True
 
 
