@@ -112,7 +112,7 @@ def _draw_column(ax: Axes, curves: list[_Curve], column: str) -> None:
         if column in means:
             line = means[column].dropna()
             stride = max(1, math.ceil(len(line) / MARKERS_ON_A_LINE))
-            lone_point = {"marker": "."} if len(line) == 1 else {}  # which no line would show
+            lone_point: dict[str, Any] = {"marker": "."} if len(line) == 1 else {}
             ax.plot(line, markersize=MARKER_SIZE, markevery=stride, **(lone_point | look))
 
 
