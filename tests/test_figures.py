@@ -88,6 +88,16 @@ def test_the_bar_on_a_score_is_its_deviation_and_the_figure_says_so(grid):
     assert "96% interval" in cli("plateau", "block_size", "--store", grid).stdout
 
 
+def test_the_bar_on_a_step_reaches_as_low_as_the_bound_that_the_verdict_used(grid):
+    _, gains = figures.plateau("n_hidden", store=grid).axes
+    (curve,) = [c for c in lmexp.plateau("n_hidden", store=grid) if c.fixed["block_size"] == 1]
+    (lines,) = gains.containers[0].lines[2]
+    (_, bottom), (_, top) = lines.get_segments()[-1]
+    middle = curve.values[1]  # whose only larger value is the next one
+    assert (bottom, top) == pytest.approx((middle.gain_low, middle.gain_high))
+    assert footnote(gains) == "Bars: 96% interval, with the low end for all values at once."
+
+
 def test_a_far_baseline_is_written_at_the_edge_and_a_near_one_is_drawn(grid):
     ax = figures.by_key(store=grid).axes[0]
     losses = lmexp.load_runs(grid).val_nll

@@ -26,8 +26,10 @@ CHALLENGE_INTERVAL = (
 
 def gain_interval(values: int, ordered: bool) -> str:
     """Name the interval of the gains between so many values of one key."""
-    if ordered or values <= 2:
+    if values <= 2:
         return GAIN_INTERVAL
+    if ordered:
+        return f"{GAIN_INTERVAL}, with the low end for all values at once"
     return f"{GAIN_INTERVAL}, for all pairs at once"
 
 

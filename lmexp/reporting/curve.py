@@ -33,13 +33,15 @@ class Curve(Record):
     metric: str = "val NLL"
     # The rest is only for showing it, and is no part of the JSON.
     deviations: list[float | None] = field(default_factory=list)  # over each value's seeds
+    step_lows: list[float | None] = field(default_factory=list)  # of each value's `step_gain`
     decimals: int = 3
     failure_verb: str = "diverged"
     rise_warning: str | None = None  # one of `warnings`, which the page gives elsewhere
 
     def as_dict(self) -> dict[str, object]:
         fields = asdict(self)
-        del fields["deviations"], fields["decimals"], fields["failure_verb"], fields["rise_warning"]
+        for name in ("deviations", "step_lows", "decimals", "failure_verb", "rise_warning"):
+            del fields[name]
         return fields
 
     @property
@@ -122,6 +124,7 @@ def judged(key: str, fixed: Flat, judgement: Judgement, doubt: str | None = None
         summary=" ".join(sentences),
         warnings=[],
         deviations=_deviations(judgement),
+        step_lows=[judgement.step_lows.get(point.value) for point in points],
         decimals=decimals(band),
         failure_verb=failure_verb(band),
     )

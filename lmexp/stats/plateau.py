@@ -75,6 +75,7 @@ class Judgement:
         self.ordered = ordered
         self.answer: Point | None = None
         self.settled = False
+        self.step_lows: dict[Any, float] = {}  # by value, at the risk of a verdict's lower bound
 
         # The recommendation's own rule judges the line, as a sweep of this one key.
         self._points: dict[Candidate, Point] = {}
@@ -139,6 +140,8 @@ class Judgement:
         point = self._points[following]
         point.step_gain = step.value
         point.step_margin = step.high - step.value
+        shared = self.ranking.gain(candidate, following, self.ranking.shared_alpha)
+        self.step_lows[point.value] = shared.low
 
     def _add_harms(self, candidate: Candidate, larger: Sequence[Candidate]) -> None:
         """Mark the larger values that are surely worse than this one, by more than ε."""

@@ -150,8 +150,9 @@ def _draw_step_gains(
 ) -> None:
     for line in lines:
         gains = line.numbers("step_gain")[1:]  # No step leads to the first value.
-        margins = line.numbers("step_margin")[1:]
-        _draw_marks(ax, line, line.x[1:] - 1, gains, margins if with_bars else [])
+        below = gains - np.array(line.curve.step_lows, float)[1:]
+        above = line.numbers("step_margin")[1:]
+        _draw_marks(ax, line, line.x[1:] - 1, gains, [below, above] if with_bars else [])
     ax.axhline(0, color=INK, linewidth=0.8)
     scales.named_level(ax, eps, f"ε = {eps:g}")
     ax.set(title="What each step gains", ylabel="validation gain (nats)")

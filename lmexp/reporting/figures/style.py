@@ -92,8 +92,8 @@ def legible(text: str, max_length: int = 48) -> str:
     return "".join(map(_visible, text))
 
 
-def error_bars(ax: Axes, x: Any, y: Any, sizes: Sequence[float | None], colour: Any) -> None:
-    """Draw a capped bar either side of each point that has a size, on top of every marker."""
+def error_bars(ax: Axes, x: Any, y: Any, sizes: Sequence[Any], colour: Any) -> None:
+    """Draw capped bars on top of every marker. `sizes` is one row, or one for below and above."""
     errors = np.array(sizes, float)
     if np.isfinite(errors).any():
         look: dict[str, Any] = {"elinewidth": 1, "capsize": 3.5, "capthick": 1, "zorder": 4}
