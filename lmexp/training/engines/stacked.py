@@ -53,7 +53,7 @@ class _SwappedLayers(TorchFunctionMode):
         self.error: RuntimeError | None = None
 
     def __exit__(self, *details: Any) -> None:
-        super().__exit__(*details)  # type: ignore[no-untyped-call]
+        super().__exit__(*details)
         if self.error:  # A model that has caught it went another way than it would go alone.
             raise self.error
 
