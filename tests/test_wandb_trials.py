@@ -83,7 +83,7 @@ def result(lr, seed, val_nll, status="finished", words="a"):
     return SimpleNamespace(
         id=f"{lr}-{seed}",
         settings={"lr": lr, "seed": seed},
-        val_nll=val_nll,
+        loss=val_nll,
         status=status,
         trained=status == "finished",
         scored_on=words,

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
@@ -69,10 +70,7 @@ def _callers_state_set_aside() -> Iterator[None]:
     Plugins.instance()  # plugins add their configs only once, so they must be in the copy below
     configs = ConfigStore.instance()
     callers_configs = configs.repo
-    configs.repo = {
-        name: dict(node) if isinstance(node, dict) else node
-        for name, node in callers_configs.items()
-    }
+    configs.repo = _with_groups_copied(callers_configs)
     instances = Singleton._instances
     callers_instances = {kind: instances.pop(kind) for kind in SINGLETONS if kind in instances}
     try:
@@ -82,6 +80,14 @@ def _callers_state_set_aside() -> Iterator[None]:
         for kind in SINGLETONS:
             instances.pop(kind, None)
         instances.update(callers_instances)
+
+
+def _with_groups_copied(group: dict[str, Any]) -> dict[str, Any]:
+    """Copy a group of configs and the groups within it, such as hydra/launcher."""
+    return {
+        name: _with_groups_copied(node) if isinstance(node, dict) else node
+        for name, node in group.items()
+    }
 
 
 def _restore_asserts() -> None:

@@ -62,6 +62,8 @@ def _restore(owner: Any, members: dict[str, Any]) -> list[str]:
 
 def _is_a_parts_doing(owner: Any, name: str, old: Any, new: Any) -> bool:
     """Say whether a part has made this change. torch also adds members, and wraps its functions."""
+    if name == "Storage":  # torch.set_default_dtype sets it, and isolation sets it back
+        return False
     is_inherited = any(name in vars(base) for base in getattr(owner, "__mro__", ())[1:])
     if not callable(old) and not is_inherited:
         return False

@@ -245,7 +245,7 @@ class _Walk:
             if name in function.__globals__:
                 self.visit(name, function.__globals__[name])
             else:
-                self.visit(name, function.__builtins__.get(name, _ABSENT))  # type: ignore[attr-defined]
+                self.visit(name, function.__builtins__.get(name, _ABSENT))
         for name in used.imports:
             self.latest_path = name
             if not _is_known(name) and name not in RANDOM_MODULES:
