@@ -105,6 +105,8 @@ def test_the_bundled_families_stack_with_their_dropout(name, seeds, data):
         ("pass", "x = x / 2 if self.training and x.abs().max() > 9 else x", "cannot take its"),
         ("self.rnn = nn.GRU(12, 12)", "x = self.rnn(x[None])[0][0]", "cannot take its step"),
         ("pass", "try: x = x / (1 + (x.max().item() > 9))\n        except Exception: pass", "item"),
+        ("self.hidden.bias.on = 1e-9", "x = x + getattr(self.hidden.bias, 'on', 0)", "attributes"),
+        ("pass", "x = x + 1e-9 * isinstance(self.hidden.bias, nn.Parameter)", "other operations"),
         ("pass\n    def train(self, mode=True): return super().train(mode)", "pass", "own train()"),
     ],
 )

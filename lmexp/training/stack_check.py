@@ -1,11 +1,15 @@
 """Decides whether a run may join a stack, by comparing a stack's first steps with plain ones."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
+from torch.func import functional_call
+from torch.overrides import TorchFunctionMode
 
 from lmexp.data.dataset import Array, Dataset
 from lmexp.models import families
+from lmexp.parts import isolation
 from lmexp.settings.spec import RunSpec
 from lmexp.training.engine import CannotStack
 from lmexp.training.engines.module import ModuleEngine
@@ -77,6 +81,7 @@ def _compare(setups: list[Setup]) -> bool:
         for name, expected in _arrays_of(plain_engine).items():
             if not _agrees(actual[name], expected, initial[name]):
                 raise CannotStack(f"would give {name} other values than the plain loop does")
+    _require_same_operations(alone[0])
     return True
 
 
@@ -87,6 +92,38 @@ def _train_and_score(engine: ModuleEngine, rates: Array) -> Array:
     engine.next_log_probs(np.zeros((1, 0), int))
     require_same(before, hidden_state(engine))
     return logs["batch_loss"]
+
+
+class _Operations(TorchFunctionMode):
+    """Lists the functions of torch that are called, each with its arguments that are numbers."""
+
+    def __init__(self) -> None:
+        self.calls: list[tuple[object, list[str]]] = []
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        numbers = [repr(arg) for arg in (*args, *kwargs.values()) if isinstance(arg, int | float)]
+        self.calls.append((func, numbers))
+        return func(*args, **kwargs)
+
+
+def _require_same_operations(engine: ModuleEngine) -> None:
+    """Require that the model does the same with plain tensors in the place of its parameters.
+
+    A stack gives it those, and a difference may be too small for the first steps to show.
+    """
+    inputs = tuple(engine.batches(0, 1)[0].inputs)
+    own = tensors_of(engine.module)
+    plain = {name: p.detach().requires_grad_(p.requires_grad) for name, p in own.items()}
+    calls = []
+    with isolation.isolated(1, engine.dtype):
+        engine.module.train()
+        for tensors in (own, plain):
+            with _Operations() as operations:
+                functional_call(engine.module, tensors, inputs)
+            calls.append(operations.calls)
+    if calls[0] != calls[1]:
+        raise CannotStack("would make the model call other operations than it does alone")
 
 
 def _arrays_of(engine: ModuleEngine) -> dict[str, Array]:
