@@ -27,7 +27,7 @@ def test_a_plain_loser_costs_one_run_or_two_and_none_of_the_champions():
     verdicts = [series.challenge(Edit(-15 * EPS)) for _ in range(10)]
     assert {verdict.outcome for verdict in verdicts} == {"worse"}
     cheapest = min(verdicts, key=lambda verdict: verdict.runs_trained)
-    assert cheapest.runs_trained == 2 and "if its loss bends" in cheapest.lines[1]
+    assert cheapest.runs_trained == 2 and "no other rate could" in cheapest.lines[1]
 
 
 def test_true_gains_are_crowned_and_luck_is_not():

@@ -29,7 +29,7 @@ def test_a_sweep_ends_with_its_table_baselines_and_verdict(swept):
         assert any(f" {block_size} " in s and f"{nll:.3f}" in s for s in done.stdout.split("\n"))
     assert f"{lmexp.load_audit(store=store)['baselines']['bigram']:.3f}" in done.stdout
     assert (
-        "It trails the n-gram by" in done.stdout
+        "This model trails the n-gram by" in done.stdout
         and lmexp.recommend(store=store).summary in done.stdout
     )
     assert "\x1b" not in done.stdout + done.stderr

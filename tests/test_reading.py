@@ -126,7 +126,7 @@ def test_rates_are_tuned_troubles_named_and_splits_never_pooled():
     with pytest.raises(LmexpError, match="different data or splits"):
         lmexp.plateau("data.split_seed")
     train("-m", "n_hidden=10,20", "lr=0.001,0.1")
-    assert "grid's edge (lr=0.1" in lmexp.plateau("n_hidden")[0].warnings[0]
+    assert "values tried (lr=0.1" in lmexp.plateau("n_hidden")[0].warnings[0]
 
 
 def test_scores_add_up_to_the_validation_nll_and_name_what_cannot_be_read(stored):

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 from conftest import launch
+from hydra.core.config_store import ConfigStore
 
 import lmexp
 from lmexp.cli.restore import restore
@@ -68,6 +69,11 @@ def train(*overrides, command=AWK, status=0):
 
 def challenge(*overrides, command=AWK, status=0):
     return launch([*overrides, "--", *command], status, kind="challenge", verdicts=True)
+
+
+def test_a_command_leaves_no_config_behind_in_hydra():
+    train("metric=val_loss")
+    assert "slurm.yaml" not in ConfigStore.instance().list("hydra/launcher")
 
 
 def shell(text):

@@ -75,8 +75,9 @@ def progress(store: Store, series: Series) -> str:
     champions = f"first:{series.name}", f"champion:{series.name}"
     check = command_lines.reading(store, "compare", *champions, "--split", "test")
     return (
-        f"{opening} Its champion gains {since_the_first(store, series)} over the first. "
-        f"The validation words chose it, so for a paper check that with `{check}`."
+        f"{opening} Its champion gains {since_the_first(store, series)} over the first, "
+        f"with a {bars.GAIN_INTERVAL}. "
+        f"It was chosen on the validation words. Before you report that gain, run `{check}`."
     )
 
 
@@ -88,5 +89,5 @@ def _progress_of_script(store: Store, series: Series) -> str:
     band = Band(metric.default_eps([run.score for run in last]), metric)
     return (
         f"Its champion gains {with_bounds(since_the_first(store, series), band)} over the first. "
-        "The script's evaluation data chose it, so for a paper check that on other data."
+        "It was chosen on the script's evaluation data, so check it on other data too."
     )

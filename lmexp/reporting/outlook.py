@@ -25,7 +25,7 @@ class Prospect(NamedTuple):
 
     @property
     def sentence(self) -> str:
-        return f"The largest gain in sight is {self.way}:"
+        return f"To gain the most from here, {self.way}:"
 
 
 def against_counting(answer: Answer) -> str:
@@ -36,7 +36,7 @@ def against_counting(answer: Answer) -> str:
     band = answer.ranking.band
     loss = _loss_of_choice(answer)
     verb = "beats" if loss <= baseline.loss else "trails"
-    text = f"It {verb} the {baseline.name} by {amount(abs(baseline.loss - loss), band)}."
+    text = f"This model {verb} the {baseline.name} by {amount(abs(baseline.loss - loss), band)}."
     uniform_loss = math.log(len(answer.run.alphabet) + 1)  # the boundary is a token too
     if loss > uniform_loss:
         text += f" Even uniform guessing does better, at {amount(uniform_loss, band)}."
@@ -59,7 +59,7 @@ def _from_training_longer(answer: Answer) -> Prospect | None:
     if trained_longer is None or trained_longer.diverged:
         return None
     gain = _loss_of_choice(answer) - answer.longer.mean_loss[trained_longer]
-    way = f"to train longer, which gains {amount(gain, answer.ranking.band)}"
+    way = f"train longer, which gains {amount(gain, answer.ranking.band)}"
     run = trained(trained_longer.entries)[0]
     return Prospect(gain, way, command_lines.of_run(answer.study.store, run))
 
@@ -70,7 +70,7 @@ def _from_tuning(answer: Answer) -> Prospect | None:
         return None
     gain = _loss_of_choice(answer) - baseline.loss
     command = command_lines.of_tuning(answer.study.store, answer.run)
-    return Prospect(gain, "to close that gap, by tuning all the settings", command)
+    return Prospect(gain, "close that gap by tuning all the settings", command)
 
 
 def _best_baseline(answer: Answer) -> Baseline | None:

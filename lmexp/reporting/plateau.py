@@ -212,7 +212,7 @@ def _edge_warnings(study: Study, curve: Curve) -> list[str]:
             edges.append(f"{setting} for {label({curve.key: point.value})}")
     if not edges:
         return []
-    return [f"The best is at the grid's edge ({'; '.join(edges)}). Widen it."]
+    return [f"The best is at the edge of the values tried ({'; '.join(edges)}). Try more."]
 
 
 def _tuned_at_an_edge(study: Study, key: str, point: Point) -> list[str]:

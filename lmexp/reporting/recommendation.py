@@ -227,7 +227,7 @@ def _standing_of_runs(answer: Answer) -> Standing | None:
             reason += f" {_when_trained_longer(answer, answer.longer)}"
         return Standing(reason)
     if sweep.stopped:
-        return Standing(f"Not settled. {sweep.stopped}; the same command goes on from here.")
+        return Standing(f"Not settled. {sweep.stopped}. Run the same command again to continue.")
     if not answer.complete:
         same_command = command_lines.of_sweep(sweep)
         return Standing("Not settled: some configurations have no result.", same_command)
@@ -294,8 +294,9 @@ def _when_trained_longer(answer: Answer, longer: Ranking) -> str:
         return f"Its loss {at_length} is {loss}, and there {doubt}."
     risen = [run for run in check.runs if run.rise > band.eps]
     if risen:
-        return f"It holds {at_length}, though runs that long {_what_they_do(check.store, risen)}."
-    return f"It holds {at_length} too, where its loss is {loss}."
+        trouble = _what_they_do(check.store, risen)
+        return f"The answer holds {at_length}, though runs that long {trouble}."
+    return f"The answer holds {at_length} too, where the loss is {loss}."
 
 
 def _on_replacement(

@@ -25,6 +25,7 @@ MOST_TUNING_KEYS = 4
 class _Configuration:
     values: Flat
     entries: list[Entry]  # one for each seed
+    leaves_out_seeds: bool = False  # those that only chose its rate
 
     @property
     def losses(self) -> list[float]:
@@ -85,10 +86,12 @@ def print_table(study: Study, keys: list[str]) -> None:
 
     if study.trained and not study.sweep.script:
         terminal.show(
-            "NLL is the loss per token, in nats; lower is better. val is data not trained on."
+            "NLL is the loss, and lower is better. val NLL is on data kept out of training."
         )
     if any(row.spread for row in rows):
         terminal.show("Scores are means, and ± sd is the standard deviation over the seeds.")
+    if any(configuration.leaves_out_seeds for configuration in shown):
+        terminal.show("A seed that was used to choose the lr is not counted.")
     hidden = len(configurations) - len(shown)
     if hidden:
         listing = command_lines.reading(study.store, "runs")
@@ -98,8 +101,12 @@ def print_table(study: Study, keys: list[str]) -> None:
 def _configurations(study: Study) -> list[_Configuration]:
     if study.sweep.kind is SweepKind.SETTLE and study.trained:
         # Each is shown at its best rate, because the search tried the others only as a means.
-        candidates = evidence(study).candidates
-        return [_Configuration(candidate.values, scored(candidate)) for candidate in candidates]
+        configurations = []
+        for candidate in evidence(study).candidates:
+            entries = scored(candidate)
+            leaves_out_seeds = len(trained(entries)) < len(trained(candidate.entries))
+            configurations.append(_Configuration(candidate.values, entries, leaves_out_seeds))
+        return configurations
     return [_Configuration(values, entries) for values, entries in study.configurations]
 
 

@@ -70,7 +70,7 @@ def _opening(challenge: Challenge, series_name: str, duel: Duel, stopped: str | 
         case Ground.UNCHANGED:
             return "Same: nothing has changed since the champion."
         case Ground.BUDGET_SPENT:
-            return f"Undecided. {stopped}; the same command goes on."
+            return f"Undecided. {stopped}. Run the same command again to continue."
         case Ground.DIVERGES:
             return f"Worse: {_divergence(duel)}"
         case Ground.UNRELIABLE:
@@ -89,7 +89,7 @@ def _opening(challenge: Challenge, series_name: str, duel: Duel, stopped: str | 
     if challenge.outcome == "worse":
         return f"Worse: it {effect}. {STAYS}"
     if challenge.outcome == "same":
-        return f"Same: it {effect}, so it is no winner. {STAYS}"
+        return f"Same: it {effect}. It is no winner, but not clearly worse. {STAYS}"
     if challenge.ground is Ground.OUT_OF_SEEDS:
         return f"Undecided: it {effect}, after all the seeds that a challenge may have. {STAYS}"
     return f"Undecided: it {effect}. More seeds would hardly crown it. {STAYS}"
@@ -155,10 +155,9 @@ def _what_was_ruled_out(challenge: Challenge, duel: Duel) -> list[str]:
     where = f" at lr={listed(rates)}" if rates else ""
     text = f"A gain of {amount(duel.band.upper, duel.band)} is ruled out{where}"
     if challenge.ground is Ground.FAR_BEHIND:
-        text += f", and at any other if its {noun(duel.band)} bends with the rate about as the"
-        text += " series' has"
+        text += ". Judging by your earlier runs, no other rate could make up for so much"
     if len(challenge.scored) < 3:
-        text += ". That takes its seeds to be as noisy as the series' have been"
+        text += ". It ran on few seeds, so lmexp took the size of luck from your earlier runs"
     lines = [f"{text}."]
     if duel.curve.ceiling < math.inf:
         lines.append(f"It cannot use lr={duel.curve.ceiling:g} or more, since it diverged there.")

@@ -197,7 +197,7 @@ def _more_seeds(duel: Duel, option: Candidate, count: int) -> Batch:
     if duel.champion:
         for rival in dict.fromkeys([duel.champion[0], duel.defender]):
             of_champion += runs_at(rival, seeds)
-    why = "Adding seeds that have had no part in any choice"
+    why = "Scoring it on fresh seeds"
     return Batch(why, runs_at(option, seeds), wanted_of_champion=of_champion)
 
 

@@ -228,4 +228,4 @@ def _longer_check(ranking: Ranking, all_settings: AllSettings) -> Batch:
     for values in _on_first_seeds(candidates, CHECK_SEEDS, ranking):
         steps = int(all_settings(values)["steps"] or 0)
         wanted.append(values | {"steps": LONGER * steps})
-    return Batch(f"Settled, so checking it at {LONGER} times the steps", wanted, "check")
+    return Batch(f"Checking the answer at {LONGER} times the steps", wanted, "check")

@@ -67,7 +67,7 @@ class Comparison(Record):
         for side, leads in (("A", self.a_better), ("B", self.b_better)):
             if leads:
                 words = [f"{word} ({lead:.1f})" for word, lead in leads.items()]
-                lines.append(f"{side} is ahead most on {listed(words)}.")
+                lines.append(f"{side} is ahead most, in nats, on {listed(words)}.")
         return lines
 
     def _verdict(self) -> str:

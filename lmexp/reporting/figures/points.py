@@ -11,7 +11,9 @@ from lmexp.settings.values import Flat
 from lmexp.stats.metric import Metric
 from lmexp.stats.rates import TUNED
 from lmexp.store import Run, Stage, SweepKind
-from lmexp.studies import Study, answer, trained
+from lmexp.studies import Answer, Study, answer, trained
+from lmexp.studies.evidence import scored
+from lmexp.studies.study import Entry
 from lmexp.tables.table import Table, configuration_of
 
 MOST_POINTS = 2000  # of a table's configurations
@@ -81,8 +83,8 @@ def has_trials(study: Study) -> bool:
 def of_table(table: Table) -> Scatter:
     """Take the best configurations, less those whose mean is that of their survivors."""
     choice = table.ranking.choice
-    scored = [option for option in table.ranked_options if option.losses]
-    shown = [option for option in scored if not option.diverged] or scored
+    with_scores = [option for option in table.ranked_options if option.losses]
+    shown = [option for option in with_scores if not option.diverged] or with_scores
     if len(shown) > MOST_POINTS:
         shown.sort(key=lambda option: (option.values != choice.values, table.loss(option)))
     points = []
@@ -140,7 +142,7 @@ def _points_of(study: Study, keys: list[str], sweep_name: str, eps: float | None
         # The choice may appear in several stages, and is marked in the one that decided.
         marks_choice = len(stages) == 1 or stage == sweep_answer.study.stage
         for values, entries in study.at(stage).configurations:
-            runs = trained(entries)
+            runs = trained(_counted_entries(study, values, entries, sweep_answer))
             if not runs:
                 continue
             settings = runs[0].settings | values
@@ -154,6 +156,17 @@ def _points_of(study: Study, keys: list[str], sweep_name: str, eps: float | None
             )
             points.append(point)
     return points
+
+
+def _counted_entries(
+    study: Study, values: Flat, entries: list[Entry], sweep_answer: Answer
+) -> list[Entry]:
+    """Leave out the seeds that only chose a settling's rate, as its answer and its table do."""
+    if study.sweep.kind is SweepKind.SETTLE:
+        for candidate in sweep_answer.ranking.evidence.candidates:
+            if candidate.values == values:
+                return scored(candidate)
+    return entries
 
 
 def _varies(key: str, points: list[Point]) -> bool:

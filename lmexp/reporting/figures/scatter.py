@@ -81,7 +81,7 @@ def _draw_key(ax: Axes, scatter: Scatter, key: str) -> None:
     if scatter.are_trials:
         others = [_Placed(x_of[point.values[key]], point) for point in points]
     elif others:
-        style.explain(ax, "At each value, the grey dots did worse than the point that is marked.")
+        style.explain(ax, "The line takes the best at each value, and grey dots are the others.")
 
     # Among many values, neighbours seldom share their other settings, and a line would zigzag.
     zigzags = are_scattered or (are_many and len(lines) == 1 and len(scatter.keys) > 1)

@@ -19,7 +19,7 @@ from lmexp.reporting.html.findings import Findings
 from lmexp.reporting.html.views import view_of
 from lmexp.reporting.printing import audit_facts
 from lmexp.settings.defaults import GROUPS
-from lmexp.store import sources
+from lmexp.store import Run, sources
 from lmexp.studies import Study, answer
 from lmexp.wording import counted
 
@@ -60,6 +60,7 @@ def details_of(sweep: Findings, exhibits: list[Exhibit], is_one_of_several: bool
     study = sweep.study
     started = date.fromtimestamp(study.sweep.started)
     size = counted(len(study.everything), "run")
+    recommended = [answer(part, sweep.eps).run for part in sweep.word_lists]
     return Details(
         of_sweep=f" of {study.sweep.id}" if is_one_of_several else "",
         eps=sweep.eps,
@@ -68,7 +69,7 @@ def details_of(sweep: Findings, exhibits: list[Exhibit], is_one_of_several: bool
         verdicts={key: _verdicts(curves) for key, curves in sweep.curves_by_key.items()},
         inside=galleries(exhibit for exhibit in exhibits if exhibit.place is Place.INSIDE),
         runs=blocks.grid(*catalogue.runs_table(study.every_run)) if study.every_run else None,
-        origins=_origins(study),
+        origins=_origins(study, recommended),
         word_lists=_word_lists(study),
         signature=f"lmexp sweep {study.sweep.id} of {started}, {size}.",
         command=command_lines.of_sweep(study.sweep),
@@ -92,10 +93,14 @@ def _verdicts(curves: list[Curve]) -> list[KeyVerdict]:
     ]
 
 
-def _origins(study: Study) -> list[Origin]:
-    """Give a reviewer the best run of each version of the code and each choice of parts."""
+def _origins(study: Study, recommended: list[Run]) -> list[Origin]:
+    """Give a reviewer a run for each version of the code and each choice of parts.
+
+    That is a recommended run if there is one, and otherwise the best.
+    """
+    worst_first = sorted(study.every_run, key=lambda run: -run.loss)
     best_runs = {}
-    for run in sorted(study.every_run, key=lambda run: -run.loss):  # The best comes last.
+    for run in [*worst_first, *recommended]:
         parts = tuple(run.settings.get(group) for group in GROUPS)
         best_runs[run.provenance.source, parts] = run
 

@@ -48,10 +48,10 @@ _CAPTIONS = {
     Topic.HEATMAPS: "Each cell is at the best of any other varied setting.",
     Topic.ACTIVATIONS: "Each layer's outputs. A tanh that piles up at ±1 is saturated, and slow.",
     Topic.GRADIENTS: (
-        "The loss's gradient at those outputs. Layers far apart learn at unequal speeds."
+        "The loss's gradient at those outputs. If the curves differ, layers learn unequally fast."
     ),
     Topic.UPDATES: "How far one step moves each tensor. The dotted line is 0.001, a rule of thumb.",
-    Topic.DIAGNOSTICS: "The hidden layers' health, in the best of each activation's deepest runs.",
+    Topic.DIAGNOSTICS: "How the hidden layers fare. Each activation shows its best deepest run.",
     Topic.EMBEDDINGS: (
         "The vector that the recommended run learned for each token. Alike ones lie close."
     ),

@@ -28,7 +28,7 @@ class Samples(NamedTuple):
 
 def draw_samples(store: Store, point: Point, trust_source: bool, seed: int) -> Samples:
     model = Model(store, point.runs[0], (), trust_source)
-    caption = f"{point.sweep or 'The model'} (run {model.id})"
+    caption = f"{point.sweep or 'The model'} (run {model.id}) made these up."
     try:
         if model.settings["data.kind"] == "text":
             length = TEXT_CHARACTERS if model.settings["data.unit"] == "char" else TEXT_WORDS
@@ -41,7 +41,7 @@ def draw_samples(store: Store, point: Point, trust_source: bool, seed: int) -> S
     training_words = _training_words(model)
     words = [Word(word, is_copy=word in training_words) for word in drawn]
     if any(word.is_copy for word in words):
-        caption += "; the starred words are copies from training"
+        caption += " A star marks a word that is in the training list."
     return Samples(caption, words=words)
 
 
