@@ -103,7 +103,7 @@ def test_the_bundled_families_stack_with_their_dropout(name, seeds, data):
         ("pass", "x = x * (1 + (self.training and random.random() < 1e-3))", "outside torch"),
         ("pass", "x = x + self.training * torch.randn_like(x)", "cannot take its step"),
         ("pass", "x = x / 2 if self.training and x.abs().max() > 9 else x", "cannot take its"),
-        ("self.rnn = nn.GRU(12, 12)", "x = self.rnn(x[None])[0][0]", "cannot take its step"),
+        ("self.rnn = nn.GRU(12, 12)", "x = self.rnn(x[None])[0][0]", "recurrent layers"),
         ("pass", "try: x = x / (1 + (x.max().item() > 9))\n        except Exception: pass", "item"),
         ("self.hidden.bias.on = 1e-9", "x = x + getattr(self.hidden.bias, 'on', 0)", "attributes"),
         ("pass", "x = x + 1e-9 * isinstance(self.hidden.bias, nn.Parameter)", "other operations"),

@@ -217,6 +217,8 @@ class Stack:
         self._require_all_unchanged()
         if any(p._backward_hooks for p in self.first.trained.values()):
             raise CannotStack("would leave out the hooks on the model's parameters")
+        if any(isinstance(layer, nn.RNNBase) for layer in self.first.module.modules()):
+            raise CannotStack("does not support recurrent layers")  # vmap's own error is obscure
         if any(vars(tensor) for tensor in tensors_of(self.first.module).values()):
             raise CannotStack("would leave out the Python attributes of the model's tensors")
         _require_plain_modes(self.first.module)
