@@ -88,7 +88,7 @@ def threads(bench: Bench) -> None:
     """Shortened runs on two cores against one, by their own clocks, beside the same for large
     matrix products; medians of 3 turns."""
     size = bench.size(1536, tiny=32)
-    matrix = np.random.default_rng(0).random((size, size), np.float32)
+    matrix = np.full((size, size), 1 / size, np.float32)  # whose powers do not overflow
 
     def time_products(cores: int) -> float:
         with threadpool_limits(cores):
