@@ -88,7 +88,10 @@ class Workers:
         emit(Planned(seconds))
 
         queue = deque(self._work(task, assignment) for task in tasks)
-        for lane in self._lanes(tasks):
+        lanes = self._lanes(tasks)
+        if assignment.sweep.kind.is_search:
+            self._start_a_process_early()
+        for lane in lanes:
             self._submit(partial(self._serve, lane, queue))
         return self._relay_events(emit)
 
@@ -142,6 +145,11 @@ class Workers:
             return [Lane(n, worth_it and n > 0, waits_for_process=True) for n in range(count)]
         worth_it = count > 1 and self._torch_seconds > PROCESS_WORTH_SECONDS
         return [Lane(n, worth_it, waits_for_process=False) for n in range(count)]
+
+    def _start_a_process_early(self) -> None:
+        """A search begins with lone runs, so an idle core can get ready for its larger batches."""
+        if self._count > 1 and self._torch_seconds > PROCESS_START_SECONDS / 4:
+            self._process(1)
 
     def _submit(self, function: Callable[[], T]) -> Future[T]:
         future = self._threads.submit(function)

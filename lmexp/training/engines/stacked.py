@@ -260,9 +260,9 @@ class Stack:
                     raise _assigned_again(name)
 
     def _require_all_unchanged(self) -> None:
-        """Check each model whose code has run since its last check. The first's runs every time."""
+        """Check each model whose code has run since its last check. Taping has a check of its own."""
         for engine in self.engines:
-            if engine is self.first or self.passes_checked.get(engine) != engine.forward_passes:
+            if self.passes_checked.get(engine) != engine.forward_passes:
                 require_same(self.hidden_state, hidden_state(engine))
                 self.passes_checked[engine] = engine.forward_passes
 
