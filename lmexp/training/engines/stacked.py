@@ -260,7 +260,7 @@ class Stack:
                     raise _assigned_again(name)
 
     def _require_all_unchanged(self) -> None:
-        """Check each model whose code has run since its last check. Taping has a check of its own."""
+        """Check each model whose code has run since its last check. Taping is checked apart."""
         for engine in self.engines:
             if self.passes_checked.get(engine) != engine.forward_passes:
                 require_same(self.hidden_state, hidden_state(engine))
