@@ -86,7 +86,9 @@ def run(command, status=0, **options):
         list(map(str, command)), capture_output=True, encoding="utf-8", timeout=240, **options
     )
     assert done.returncode == status, done.stdout + done.stderr
-    assert "Traceback" not in done.stderr, done.stderr
+    # `wandb agent` sometimes prints a traceback of its own as it exits, after its last trial.
+    before_exit = done.stderr.partition("Exception in thread wandb-ServiceFinalizer")[0]
+    assert "Traceback" not in (before_exit if "agent" in command else done.stderr), done.stderr
     return done
 
 

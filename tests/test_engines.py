@@ -304,8 +304,8 @@ def test_the_matrix_kernels_are_right_at_each_vector_width_and_cached_apart(floa
 
     @compiler.kernel
     def both(product, flipped, a, b, m, k, n):
-        matmul(product, a, b, m, k, n, np.float32(1), np.float32(0))
-        transpose(flipped, b, k, n)
+        matmul(product, a, b, (0, m), k, n, np.float32(1), np.float32(0))
+        transpose(flipped, b, k, (0, n))
 
     for m, k, n in [(1, 1, 1), (7, 33, 17), (23, 300, 65)]:
         a, b = np.random.default_rng(0).random((2, 300, 320), np.float32)

@@ -215,7 +215,7 @@ def test_tune_holds_what_is_given_searches_the_rest_and_ends_with_a_model(here):
     assert found["keys"][0].startswith("What mattered") and "range: dropout (" in found["keys"][0]
     assert all(text in done.stdout for text in ("n-gram", "Samples: ", found["command"]))
     assert launch(given, kind="tune").stdout == done.stdout and len(lmexp.load_runs()) == len(runs)
-    page, counting = report(), re.search(r"It \w+ the n-gram by .*", done.stdout)
+    page, counting = report(), re.search(r"This model \w+ the n-gram by .*", done.stdout)
     assert "Loss against training compute" in page and counting[0] in page
     assert "0 runs to train" in follow(found["command"]).stderr
 

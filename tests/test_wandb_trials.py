@@ -84,6 +84,7 @@ def result(lr, seed, val_nll, status="finished", words="a"):
         id=f"{lr}-{seed}",
         settings={"lr": lr, "seed": seed},
         loss=val_nll,
+        script=None,
         status=status,
         trained=status == "finished",
         scored_on=words,

@@ -78,6 +78,4 @@ def _follow_orders(uploader: Uploader, replies: _Replies) -> None:
     # lmexp is done or was killed, so whatever is still open did not finish.
     threading.Timer(ORPHAN_SECONDS, os._exit, [1]).start()
     uploader.abandon_open_runs()
-    # Under an agent, a thread of wandb's may still try to free objects on the closed connection.
-    threading.excepthook = lambda _: None
     wandb.teardown()

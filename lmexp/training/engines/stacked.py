@@ -36,6 +36,7 @@ from lmexp.training.snapshot import Snapshot
 
 warnings.filterwarnings("ignore", "There is a performance drop")  # vmap loops over some layers
 ROW_ALIGNMENT = 16  # numbers; rows that are aligned alike also round alike
+_BUFFER_MARKS = {"persistent", "_is_buffer"}  # the attributes that nn.Buffer gives a tensor
 _PLAIN_EMBEDDING = {
     "padding_idx": None,
     "max_norm": None,
@@ -219,7 +220,7 @@ class Stack:
             raise CannotStack("would leave out the hooks on the model's parameters")
         if any(isinstance(layer, nn.RNNBase) for layer in self.first.module.modules()):
             raise CannotStack("does not support recurrent layers")  # vmap's own error is obscure
-        if any(vars(tensor) for tensor in tensors_of(self.first.module).values()):
+        if any(vars(t).keys() - _BUFFER_MARKS for t in tensors_of(self.first.module).values()):
             raise CannotStack("would leave out the Python attributes of the model's tensors")
         _require_plain_modes(self.first.module)
         self.places = _places(self.first.module)
