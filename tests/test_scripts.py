@@ -5,12 +5,11 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
 import pytest
-from conftest import launch
+from conftest import launch, wait_until
 from hydra.core.config_store import ConfigStore
 
 import lmexp
@@ -289,13 +288,6 @@ def _is_alive(pid):
         return False
 
 
-def _wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs setsid")
 @pytest.mark.parametrize("ending", ["timeout", signal.SIGINT, signal.SIGKILL])
 def test_no_child_outlives_its_run(ending, tmp_path, monkeypatch):
@@ -309,11 +301,11 @@ def test_no_child_outlives_its_run(ending, tmp_path, monkeypatch):
         words = [sys.executable, "-X", "importtime", "-m", "lmexp.train", "metric=loss", "--"]
         with (tmp_path / "imports").open("w") as imports:
             process = subprocess.Popen([*words, *command], stderr=imports)
-        _wait_until(pids.exists)
+        wait_until(pids.exists)
         process.send_signal(ending)
         process.wait()
         assert " torch\n" not in (tmp_path / "imports").read_text()
-    _wait_until(lambda: not any(_is_alive(int(pid)) for pid in pids.read_text().split()))
+    wait_until(lambda: not any(_is_alive(int(pid)) for pid in pids.read_text().split()))
 
 
 def test_a_script_that_only_logs_to_wandb_is_scored():
